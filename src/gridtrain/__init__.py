@@ -1,0 +1,1 @@
+"""Train a whole hyperparameter grid at once."""

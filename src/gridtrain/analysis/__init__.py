@@ -1,0 +1,1 @@
+"""Results, ranking, verdict and report. Reads the store and never trains."""

@@ -1,0 +1,1 @@
+"""The command line: a thin Hydra client of the Python API."""

@@ -1,0 +1,1 @@
+"""Files to arrays, and (seed, step) to a batch."""

@@ -1,0 +1,1 @@
+"""Many members at once: programs, layouts and devices."""

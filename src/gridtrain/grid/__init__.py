@@ -1,0 +1,1 @@
+"""Axes to members."""

@@ -1,0 +1,88 @@
+"""The keys that apply to a whole run, and so cannot be axes."""
+
+import dataclasses
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from gridtrain.errors import InputError
+from gridtrain.grid import rules
+
+
+def _key(default: Any, rule: rules.Rule, name: str | None = None) -> Any:
+    return dataclasses.field(default=default, metadata={"rule": rule, "key": name})
+
+
+def _path(key: str, value: Any) -> str:
+    if isinstance(value, bool) or not isinstance(value, str | int | os.PathLike) or value == "":
+        raise rules.refuse(key, value, "this must be the path of a folder")
+    return os.path.expanduser(str(value))
+
+
+def _cache(key: str, value: Any) -> bool | str:
+    return value if isinstance(value, bool) else _path(key, value)
+
+
+def _trackers(key: str, value: Any) -> tuple[str, ...]:
+    names = value if isinstance(value, list | tuple) else [value]
+    return tuple(rules.one_of("tensorboard", "mlflow")(key, name) for name in names)
+
+
+@dataclass(frozen=True)
+class Options:
+    """Checked run keys. docs/reference.md describes each."""
+
+    out: str | None = _key(None, _path)
+    overwrite: bool = _key(False, rules.flag)
+    dry_run: bool = _key(False, rules.flag)
+    quiet: bool = _key(False, rules.flag)
+    report: bool = _key(True, rules.flag)
+    trackers: tuple[str, ...] = _key((), _trackers)
+    rank_by: str | None = _key(None, rules.text)
+    rank_direction: str = _key("auto", rules.one_of("auto", "min", "max"))
+    rank_at: str = _key("last", rules.one_of("last", "best"))
+    target_metric: str | None = _key(None, rules.text, "target.metric")
+    target_value: float | None = _key(None, rules.number(), "target.value")
+    target_stop: bool = _key(False, rules.flag, "target.stop")
+    confirm: int = _key(0, rules.whole(0))
+    search: str = _key("grid", rules.one_of("grid", "halving"))
+    halving_factor: int = _key(4, rules.whole(2), "halving.factor")
+    halving_first_step: int | None = _key(None, rules.whole(1), "halving.first_step")
+    patience: int | None = _key(None, rules.whole(1))
+    samples: int | None = _key(None, rules.whole(1))
+    keep: str = _key("all", rules.one_of("all", "best", "none"))
+    checkpoint_every: float = _key(60.0, rules.number(least=0, noun="a time in seconds"))
+    max_memory: int | None = _key(None, rules.size)
+    compile_cache: bool | str = _key(True, _cache)
+    executor: str = _key("local", rules.one_of("local", "ray"))
+    workers: int | None = _key(None, rules.whole(1))
+    ray_address: str | None = _key(None, rules.text, "ray.address")
+    ray_cpus: float = _key(1.0, rules.number(least=0), "ray.cpus")
+    ray_gpus: float = _key(0.0, rules.number(least=0), "ray.gpus")
+
+    @classmethod
+    def from_keys(cls, keys: Mapping[str, Any]) -> "Options":
+        """Checks the run keys among `keys`, which are dotted. None means the default."""
+        options = cls(
+            **{
+                field.name: field.metadata["rule"](key, keys[key])
+                for key, field in RUN_KEYS.items()
+                if keys.get(key) is not None
+            }
+        )
+        if (options.target_metric is None) != (options.target_value is None):
+            raise InputError(
+                "target.metric and target.value go together, as in "
+                "target.metric=val_accuracy target.value=0.95."
+            )
+        if options.target_stop and options.target_metric is None:
+            raise InputError("target.stop=true needs a target. Set target.metric and target.value.")
+        return options
+
+    def to_keys(self) -> dict[str, Any]:
+        """The inverse of `from_keys`."""
+        return {key: getattr(self, field.name) for key, field in RUN_KEYS.items()}
+
+
+RUN_KEYS = {field.metadata["key"] or field.name: field for field in dataclasses.fields(Options)}

@@ -1,0 +1,1 @@
+"""Built-in models, data sets, optimizers and losses, by name."""

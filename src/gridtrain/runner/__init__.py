@@ -1,0 +1,1 @@
+"""The sweep loop, its jobs and where they run."""

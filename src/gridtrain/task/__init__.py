@@ -1,0 +1,1 @@
+"""How one member learns. Knows nothing of sweeps."""
