@@ -1,0 +1,30 @@
+"""Writes that a reader, a crash or a full disk never sees half done."""
+
+import contextlib
+import os
+import uuid
+from collections.abc import Iterator
+from pathlib import Path
+from typing import TextIO
+
+PARTIAL = ".gridtrain-partial-"
+"""The prefix of anything still being written. The next writer deletes what a crash left."""
+
+
+def partial_path(directory: Path) -> Path:
+    """A fresh name in `directory` to write under before a rename."""
+    return directory / f"{PARTIAL}{uuid.uuid4().hex[:12]}"
+
+
+@contextlib.contextmanager
+def replace_file(path: str | os.PathLike[str]) -> Iterator[TextIO]:
+    """Opens a text file that takes the place of `path` only once it is whole."""
+    partial = partial_path(Path(path).parent)
+    try:
+        with partial.open("w", encoding="utf-8", errors="backslashreplace", newline="") as file:
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
