@@ -1,0 +1,118 @@
+"""Quasi-random configs from a grid."""
+
+import itertools
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from gridtrain.grid.axes import MAX_MEMBERS, too_many
+from gridtrain.grid.blocks import Block, Factor, Point, length, rows
+from gridtrain.grid.keys import REPLICATES
+
+_SEED = 0  # with the order of the dimensions, this decides which stored members a rerun finds
+_BATCH = 256
+_PATIENCE = 4096  # this many fruitless draws in a row mean that little is left to find
+
+
+@dataclass
+class _Space:
+    """The blocks that hold the same configs, and so differ only in seeds or exclusions."""
+
+    blocks: list[Block]
+
+    def __post_init__(self) -> None:
+        self.intervals = self.blocks[0].intervals
+        drawn = (factor for factor in self.blocks[0].factors if factor.keys() - set(REPLICATES))
+        self.factors: dict[str, Factor] = dict(
+            sorted((min(factor), factor) for factor in drawn if length(factor) > 1)
+        )
+        self.size = math.prod(map(length, self.factors.values()))
+        self.replicates = max(block.size for block in self.blocks) // self.size
+
+    def draw(self, fractions: dict[str, float]) -> Point:
+        choice = {key: axis.at(fractions[key]) for key, axis in self.intervals.items()}
+        for name, factor in self.factors.items():
+            row = int(fractions[name] * length(factor))
+            choice |= {key: axis[row] for key, axis in factor.items()}
+        return choice
+
+    def everything(self) -> Iterator[Point]:
+        for combination in itertools.product(*map(rows, self.factors.values())):
+            yield {key: value for row in combination for key, value in row.items()}
+
+
+def sample(blocks: Sequence[Block], count: int) -> list[Point]:
+    """The members of the first `count` distinct configs along one scrambled Sobol sequence.
+
+    Nothing but the place to stop depends on `count`, so a larger one keeps the earlier points.
+    """
+    by_configs: dict[str, list[Block]] = {}
+    for block in blocks:
+        by_configs.setdefault(_describe(block.settings), []).append(block)
+    spaces = [_Space(by_configs[name]) for name in sorted(by_configs)]
+
+    capacity = sum(math.inf if space.intervals else space.size for space in spaces)
+    at_least = int(min(count, capacity)) * min(space.replicates for space in spaces)
+    if at_least > MAX_MEMBERS:
+        raise too_many(f"samples={count} makes {at_least:,} members")
+
+    points: list[Point] = []
+    configs: set[tuple[Any, ...]] = set()
+    tried: set[tuple[Any, ...]] = set()
+
+    def add(space: _Space, choice: Point) -> bool:
+        name = (id(space), *(_hashable(choice[key]) for key in sorted(choice)))
+        if name in tried:
+            return False
+        tried.add(name)
+        members = [point for block in space.blocks for point in block.points(choice)]
+        if len(points) + len(members) > MAX_MEMBERS:
+            raise too_many(f"samples={count} makes too many members")
+        if members:
+            points.extend(members)
+            configs.add(_config(members[0]))
+        return bool(members)
+
+    misses = 0
+    for space, choice in _draws(spaces):
+        misses = 0 if add(space, choice) else misses + 1
+        if len(configs) == count:
+            return points
+        if misses == _PATIENCE:
+            break
+    # Drawing is a slow way to find the last few configs of a finite grid.
+    for space in spaces:
+        if not space.intervals and space.size <= MAX_MEMBERS:
+            for choice in space.everything():
+                if add(space, choice) and len(configs) == count:
+                    return points
+    return points
+
+
+def _draws(spaces: list[_Space]) -> Iterator[tuple[_Space, Point]]:
+    from scipy.stats import qmc
+
+    names = sorted({name for space in spaces for name in (*space.factors, *space.intervals)})
+    sobol = qmc.Sobol(len(names) + 1, scramble=True, rng=_SEED)
+    while True:
+        for *fractions, which in sobol.random(_BATCH).tolist():
+            space = spaces[int(which * len(spaces))]
+            yield space, space.draw(dict(zip(names, fractions, strict=True)))
+
+
+def _describe(settings: Point) -> str:
+    """Sorts alike however the keys were ordered."""
+    return repr([(key, settings[key]) for key in sorted(settings) if key not in REPLICATES])
+
+
+def _config(point: Point) -> tuple[Any, ...]:
+    return tuple((key, _hashable(point[key])) for key in sorted(point) if key not in REPLICATES)
+
+
+def _hashable(value: Any) -> Any:
+    try:
+        hash(value)
+    except TypeError:
+        return id(value)
+    return value
