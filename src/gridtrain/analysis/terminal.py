@@ -1,0 +1,44 @@
+"""The ranked table and the verdict, on a terminal or a pipe."""
+
+import sys
+from typing import TextIO
+
+from rich import box
+from rich.console import Console
+from rich.table import Column, Table
+from rich.text import Text
+
+from gridtrain.analysis.leaderboard import Leaderboard, leaderboard
+from gridtrain.analysis.ranking import rank_configs
+from gridtrain.store.view import RunView
+
+_MOST_ROWS = 24
+_UNBOUNDED = 100_000
+
+
+def print_results(view: RunView, file: TextIO | None = None) -> None:
+    """Prints the best configs, then the verdict."""
+    file = file or sys.stdout
+    configs = rank_configs(view)
+    board = leaderboard(view, configs, _MOST_ROWS)
+    console = Console(file=file, width=None if file.isatty() else _UNBOUNDED, force_jupyter=False)
+    console.print(_table(board, console.encoding))
+    if board.footer:
+        console.print(Text(f"{board.footer} in summary.csv", "dim"))
+
+
+def _table(board: Leaderboard, encoding: str) -> Table:
+    header = [
+        Column(_text(name, encoding), justify="right", overflow="fold") for name in board.header
+    ]
+    table = Table(*header, box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
+    for row in board.rows:
+        table.add_row(*(_text(cell, encoding) for cell in row))
+    return table
+
+
+def _text(text: str, encoding: str, style: str = "") -> Text:
+    """Never read as markup, and never a UnicodeEncodeError after hours of training."""
+    if not encoding.startswith("utf"):
+        text = text.replace("±", "+/-")
+    return Text(text.encode(encoding, "backslashreplace").decode(encoding), style)

@@ -1,0 +1,90 @@
+"""Run views with invented scores, for testing what reads them."""
+
+import hashlib
+import itertools
+import json
+
+import numpy as np
+
+from gridtrain.grid.keys import REPLICATES
+from gridtrain.store.view import MemberView, RunView
+
+METRICS = ("train_loss", "val_loss", "train_accuracy", "val_accuracy")
+
+
+def _hash(settings):
+    return "m" + hashlib.sha1(json.dumps(settings, sort_keys=True).encode()).hexdigest()[:11]
+
+
+def member(settings, history, status="done", *, every=10, steps=None, stopped_by=None):
+    """`history` is a value, a curve, or a row of metrics per evaluation."""
+    history = np.atleast_1d(np.asarray(history, np.float32))
+    history = history[:, None] if history.ndim == 1 else history
+    eval_steps = every * np.arange(1, len(history) + 1)
+    trained = every * len(history) if steps is None else steps
+    return MemberView(
+        id=_hash(settings),
+        config=_hash({key: value for key, value in settings.items() if key not in REPLICATES}),
+        settings=settings,
+        status="stopped" if stopped_by else status,
+        steps=trained,
+        total_steps=trained if status == "done" and not stopped_by else 10 * every,
+        eval_steps=eval_steps,
+        history=history,
+        stopped_by=stopped_by,
+    )
+
+
+def view(members, metrics=("val_loss",), options=None, *, axes=None, confirmations=(), **info):
+    """Unless they are given, the axes are the keys that vary."""
+    if axes is None:
+        keys = dict.fromkeys(key for m in members for key in m.settings)
+        axes = [key for key in keys if len({repr(m.settings.get(key)) for m in members}) > 1]
+    info = {
+        "format_version": 1,
+        "members": len(members),
+        "groups": 1,
+        "member_steps": sum(m.steps for m in members),
+        "config": {},
+        "options": options or {},
+        "out": "runs/a",
+        "command": [],
+        "intervals": {},
+        "layouts": ["tiles"],
+        "devices": ["cpu:0", "cpu:1"],
+        "versions": {"gridtrain": "0.1.0", "jax": "0.10.2"},
+        "seconds": {"compile": 1.5, "train": 3.25},
+        "finished": True,
+    } | info
+    return RunView(tuple(axes), tuple(metrics), list(members), info, list(confirmations))
+
+
+def product(axes):
+    return [dict(zip(axes, values, strict=True)) for values in itertools.product(*axes.values())]
+
+
+def scored(axes, score, options=None, metrics=("val_loss",), **info):
+    """A full grid. `score(settings)` gives a member's history, or None if it diverged."""
+    members = []
+    for settings in product(axes):
+        history = score(settings)
+        diverged = history is None
+        history = np.zeros((0, len(metrics))) if diverged else history
+        members.append(member(settings, history, "diverged" if diverged else "done"))
+    return view(members, metrics, options, **info)
+
+
+def lifelike(points, options=None, evaluations=10, **info):
+    """Learning curves that are best near lr=0.01 and diverge above lr=0.5."""
+    rng = np.random.default_rng(0)
+    time = np.arange(1, evaluations + 1) / evaluations
+    members = []
+    for settings in points:
+        lr, decay = settings.get("lr", 0.01), settings.get("weight_decay", 0)
+        floor = 0.06 + 0.03 * np.log10(lr / 0.01) ** 2 + 0.1 * (decay - 0.1) ** 2
+        train = 2.3 * np.exp(-time * min(60 * lr**0.5, 9)) + floor / 2
+        val = (train + floor / 2) * np.exp(rng.normal(0, 0.05) + rng.normal(0, 0.02, len(time)))
+        history = np.stack([train, val, np.exp(-train / 2), np.exp(-val / 2)], 1)
+        kept, status = (2, "diverged") if lr > 0.5 else (evaluations, "done")
+        members.append(member(settings, history[:kept], status, every=100))
+    return view(members, METRICS, options, **info)
