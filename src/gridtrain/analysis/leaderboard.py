@@ -54,6 +54,6 @@ def _result(name: str, mean: float, std: float, config: RankedConfig, *, ranked:
         return text
     if math.isnan(mean):
         return "never"
-    if ranked and (missed := sum(map(math.isnan, config.values)) - config.diverged):
+    if ranked and (missed := len(config.members) - config.results - config.diverged):
         return f"{text} ({missed} never)"
     return text

@@ -215,6 +215,11 @@ class RankedConfig:
         return self.members[0].settings
 
     @property
+    def results(self) -> int:
+        """How many members have a value in the ranking column."""
+        return len(self.values) - sum(map(math.isnan, self.values))
+
+    @property
     def has_result(self) -> bool:
         """Whether any member has a value in the ranking column."""
         return not math.isnan(self.mean)
@@ -222,7 +227,7 @@ class RankedConfig:
     @property
     def complete(self) -> bool:
         """Whether every member finished with a value, so that the mean can be compared."""
-        return self.status == "done" and not any(map(math.isnan, self.values))
+        return self.status == "done" and self.results == len(self.members)
 
 
 def rank_configs(view: RunView) -> list[RankedConfig]:
@@ -276,7 +281,7 @@ def _order(config: RankedConfig, last: float, ranking: Ranking) -> tuple[float, 
         config.status != "done",
         config.diverged > 0,
         -trained,
-        sum(map(math.isnan, config.values)) / len(config.values),
+        -config.results / len(config.members),
         math.inf if math.isnan(config.mean) else ranking.column_sign * config.mean,
         math.inf if math.isnan(last) else ranking.sign * last,
     )

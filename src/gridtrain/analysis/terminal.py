@@ -10,6 +10,7 @@ from rich.text import Text
 
 from gridtrain.analysis.leaderboard import Leaderboard, leaderboard
 from gridtrain.analysis.ranking import rank_configs
+from gridtrain.analysis.verdict import verdict
 from gridtrain.store.view import RunView
 
 _MOST_ROWS = 24
@@ -25,6 +26,12 @@ def print_results(view: RunView, file: TextIO | None = None) -> None:
     console.print(_table(board, console.encoding))
     if board.footer:
         console.print(Text(f"{board.footer} in summary.csv", "dim"))
+    console.print()
+    for line in verdict(view, configs).lines:
+        topic = _text(f"{line.topic}: ", console.encoding, "bold")
+        console.print(Text.assemble(topic, _text(line.text, console.encoding)))
+        if line.code:  # left to the terminal to wrap, so that it is copied as one line
+            console.print(_text(f"  {line.code}", console.encoding, "cyan"), soft_wrap=True)
 
 
 def _table(board: Leaderboard, encoding: str) -> Table:

@@ -2,8 +2,11 @@
 
 import json
 import math
+import re
 from collections.abc import Iterable, Mapping
 from typing import Any
+
+_PLAIN = re.compile(r"(\.{0,2}/|[A-Za-z_])[A-Za-z0-9_./-]*")
 
 
 def printable(text: str) -> str:
@@ -47,3 +50,21 @@ def number(value: float, digits: int = 4) -> str:
 def count(amount: int, noun: str) -> str:
     """Such as `1 seed` or `1,200 seeds`."""
     return f"{amount:,} {noun}{'' if amount == 1 else 's'}"
+
+
+def override_value(value: Any) -> str:
+    """A value as Hydra's override grammar reads it back: text stays text."""
+    if isinstance(value, list | tuple):
+        return f"[{','.join(map(override_value, value))}]"
+    if not isinstance(value, str):
+        return spell(value)
+    if _PLAIN.fullmatch(value) and value.lower() not in ("true", "false", "null", "inf", "nan"):
+        return value
+    # A backslash is special only before a quote, the closing one included.
+    quoted = re.sub(r"(\\*)('|\Z)", lambda m: 2 * m[1] + (m[2] and r"\'"), uninterpolated(value))
+    return f"'{quoted}'"
+
+
+def uninterpolated(text: str) -> str:
+    """Escapes `${`, which OmegaConf would resolve."""
+    return re.sub(r"(\\*)\$\{", r"\1\1\\${", text)

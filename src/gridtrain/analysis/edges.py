@@ -1,0 +1,196 @@
+"""Where the grid may have cut the search short, and the values to try there."""
+
+import math
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import Any, Literal
+
+from gridtrain.analysis.axes import config_axes, is_number, level
+from gridtrain.analysis.ranking import RankedConfig
+from gridtrain.grid.axes import Interval
+from gridtrain.grid.keys import PLACEMENT
+from gridtrain.store.view import RunView
+
+_NEW_VALUES = 2
+_NEAR_END = 0.1  # of an interval's width: a sample never lands on the end itself
+_FRACTION = re.compile(r"(.*[._])?(b[123]|beta_?[12]|momentum|rho|dropout(_rate)?|smoothing)")
+_FRACTION_NAMES = ("optimizer.decay", "optimizer.decay_rate", "gamma", "discount")
+
+
+@dataclass(frozen=True)
+class Edge:
+    """A side of the best config on which too little is known."""
+
+    axis: str
+    kind: Literal["lowest", "highest", "divergence"]
+    value: float
+    """The best config's value, or for `divergence` that of the neighbour that diverged."""
+    proposal: tuple[float, ...] | Interval
+    """The values to add, or the wider interval. May be empty."""
+
+
+def find_edges(view: RunView, configs: Sequence[RankedConfig]) -> list[Edge]:
+    """The edges of the first of the ranked `configs`."""
+    best, axes = configs[0], config_axes(view)
+    numeric = [axis for axis in axes if is_number(best.settings.get(axis))]
+    # A joined grid can give each optimizer or model a range of its own.
+    alike = _sharing(configs, best, [axis for axis in axes if axis not in numeric])
+    # On a plateau, such as 100% accuracy, the first config of the grid wins by its place alone.
+    equals = [config for config in alike if config.complete and config.mean == best.mean] or [best]
+    intervals = view.info.get("intervals") or {}
+    tunable = [axis for axis in numeric if _is_tunable(axis)]
+
+    edges = []
+    for axis in tunable:
+        held = [c.settings[axis] for c in equals if is_number(c.settings.get(axis))]
+        if axis in intervals:
+            edges += _interval_edges(axis, held, intervals[axis])
+            continue
+        edges += _end_edges(axis, held, [c.settings[axis] for c in alike if axis in c.settings])
+        line = _sharing(alike, best, [other for other in numeric if other != axis])
+        edges += _divergence_edges(axis, best, line)
+    return edges + _sampled_divergence(best, alike, intervals)
+
+
+def _is_tunable(axis: str) -> bool:
+    """Data settings change the problem and placements only the speed, so neither has a best."""
+    return not axis.startswith("data.") and axis not in (*PLACEMENT, "eval_every")
+
+
+def _sharing(
+    configs: Sequence[RankedConfig], best: RankedConfig, axes: Sequence[str]
+) -> list[RankedConfig]:
+    wanted = [(axis, level(best.settings, axis)) for axis in axes]
+    return [c for c in configs if all(level(c.settings, axis) == value for axis, value in wanted)]
+
+
+def _is_fraction(axis: str, values: Sequence[float]) -> bool:
+    named = axis in _FRACTION_NAMES or _FRACTION.fullmatch(axis)
+    return bool(named) and min(values) >= 0 and max(values) <= 1
+
+
+def _end_edges(axis: str, held: list[float], tried: list[Any]) -> list[Edge]:
+    values = sorted({value for value in tried if is_number(value)})
+    if len(values) < 2:
+        return []
+    # batch_size=full and clip_norm=null lie beyond every number.
+    open_above = axis not in ("batch_size", "clip_norm") or all(map(is_number, tried))
+    if max(held) == values[0] and (new := _beyond(axis, values[::-1])):
+        return [Edge(axis, "lowest", values[0], new)]
+    if min(held) == values[-1] and open_above and (new := _beyond(axis, values)):
+        return [Edge(axis, "highest", values[-1], new)]
+    return []
+
+
+def _beyond(axis: str, values: list[float]) -> tuple[float, ...]:
+    """Continues `values` past the last. Nothing lies past a natural limit, such as 0."""
+    fraction = _is_fraction(axis, values)
+    if fraction and min(values[-2:]) >= 0.5:  # 0.9, 0.99: evenly spaced in 1 - x
+        new = [round(1 - gap, 12) for gap in _continued([round(1 - v, 12) for v in values])]
+    else:
+        new = _continued(values)
+    if all(isinstance(value, int) for value in values):
+        new = [round(value) for value in new]
+    return tuple(
+        value
+        for value in dict.fromkeys(new)
+        if value not in values
+        and (min(values) < 0 or value > 0 or (fraction and value == 0))
+        and not (fraction and value >= 1)
+    )
+
+
+def _continued(values: list[float]) -> list[float]:
+    before, last = values[-2:]
+    steps = range(1, _NEW_VALUES + 1)
+    even = len(values) > 2 and all(
+        math.isclose(b - a, last - before, rel_tol=1e-6) for a, b in pairwise(values)
+    )
+    if even or min(values) < 0:
+        linear = [float(f"{round(last + step * (last - before), 15):.12g}") for step in steps]
+        if min(values) < 0 or linear[0] > 0:
+            return linear
+    if last == 0:
+        return []
+    if before == 0:
+        return [_short(last * 3), _short(last * 10)]
+    ratio = min(max(last / before, 0.1), 10)
+    exact = isinstance(last, int)  # 1024 must stay 1024
+    return [last * ratio**step if exact else _short(last * ratio**step) for step in steps]
+
+
+def _short(value: float) -> float:
+    return float(f"{value:.3g}")
+
+
+def _divergence_edges(axis: str, best: RankedConfig, line: list[RankedConfig]) -> list[Edge]:
+    here = best.settings[axis]
+    diverged = {c.settings[axis]: c.diverged for c in line if is_number(c.settings.get(axis))}
+    below = max((value for value in diverged if value < here), default=None)
+    above = min((value for value in diverged if value > here), default=None)
+    edges = []
+    for there in (below, above):
+        if there is not None and diverged[there]:
+            middle = math.sqrt(here * there) if min(here, there) > 0 else (here + there) / 2
+            whole = isinstance(here, int) and isinstance(there, int)
+            middle = round(middle) if whole else _short(middle)
+            between = min(here, there) < middle < max(here, there)
+            edges.append(Edge(axis, "divergence", there, (middle,) if between else ()))
+    return edges
+
+
+def _position(value: float, span: Mapping[str, Any]) -> float:
+    """How far along the interval the value lies, from 0 to 1."""
+    scale = math.log if span["log"] else float
+    low, high = scale(span["low"]), scale(span["high"])
+    return (scale(value) - low) / (high - low)
+
+
+def _interval_edges(axis: str, held: list[float], span: Mapping[str, Any]) -> list[Edge]:
+    low, high, log = span["low"], span["high"], span["log"]
+    if not low <= min(held) <= max(held) <= high:  # from another part of a joined grid
+        return []
+    whole = all(isinstance(value, int) for value in held)
+    kind: Literal["lowest", "highest"]
+    if _position(max(held), span) <= _NEAR_END:
+        kind = "lowest"
+        reach = low / math.sqrt(high / low) if log else low - (high - low) / 2
+        low = reach if low < 0 else max(reach, low / 10 if not log else 0)
+    elif _position(min(held), span) >= 1 - _NEAR_END:
+        kind = "highest"
+        reach = high * math.sqrt(high / low) if log else high + (high - low) / 2
+        high = min(reach, 1 - (1 - high) / 10) if _is_fraction(axis, [low, high]) else reach
+    else:
+        return []
+    low, high = (math.ceil(end) if whole else float(f"{end:.6g}") for end in (low, high))
+    if (low, high) == (span["low"], span["high"]):
+        return []
+    return [Edge(axis, kind, held[0], Interval(low, high, log, whole))]
+
+
+def _sampled_divergence(
+    best: RankedConfig, alike: list[RankedConfig], intervals: Mapping[str, Any]
+) -> list[Edge]:
+    """Scattered points have no line through them, so the neighbour is the nearest point."""
+
+    def place(config: RankedConfig) -> dict[str, float]:
+        return {
+            axis: _position(value, span)
+            for axis, span in intervals.items()
+            if is_number(value := config.settings.get(axis))
+            and span["low"] <= value <= span["high"]
+        }
+
+    here = place(best)
+    gaps = [
+        ({axis: abs(there[axis] - here[axis]) for axis in here}, config)
+        for config in alike
+        if config is not best and (there := place(config)).keys() == here.keys()
+    ]
+    if not here or not gaps:
+        return []
+    gap, nearest = min(gaps, key=lambda pair: math.hypot(*pair[0].values()))
+    axis = max(gap, key=gap.__getitem__)
+    return [Edge(axis, "divergence", nearest.settings[axis], ())] if nearest.diverged else []

@@ -1,0 +1,64 @@
+"""Where a config's learning curve was heading when training ended."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+
+from gridtrain.analysis.ranking import RankedConfig, Ranking
+
+_FEWEST_EVALUATIONS = 4
+_TAIL = 0.2  # the part of the run that counts as its end
+_NOTICEABLE = 0.05  # of what is left to gain
+_AGREEING = 2 / 3  # of the seeds, to be exceeded
+
+
+@dataclass(frozen=True)
+class Trend:
+    """How the mean over seeds moved between `step` and the end."""
+
+    config: RankedConfig
+    kind: Literal["improving", "overfitting", "worsening", "level"]
+    step: int
+    then: float
+    last: float
+
+
+def find_trend(config: RankedConfig, metrics: tuple[str, ...], ranking: Ranking) -> Trend | None:
+    """None for a config that stopped early or was evaluated too seldom."""
+    members = [member for member in config.members if member.status == "done"]
+    members = [m for m in members if np.array_equal(m.eval_steps, members[0].eval_steps)]
+    if not members or len(steps := members[0].eval_steps) < _FEWEST_EVALUATIONS:
+        return None
+    history = ranking.sign * np.stack([member.history for member in members]).astype(float)
+    scores = history[:, :, metrics.index(ranking.metric)]  # lower is better
+    if not np.isfinite(scores).all():
+        return None
+    mean = scores.mean(axis=0)
+    threshold = _NOTICEABLE * _left_to_gain(ranking.sign * mean, ranking.sign)
+
+    def clear(changes: np.ndarray) -> bool:
+        return bool(changes.mean() > threshold and (changes > 0).mean() > _AGREEING)
+
+    kind: Literal["improving", "overfitting", "worsening", "level"]
+    peak = int(mean.argmin())
+    start = max(int(np.searchsorted(steps, (1 - _TAIL) * steps[-1], "right")) - 1, 0)
+    if clear(scores[:, -1] - scores[:, peak]):
+        start, kind = peak, "worsening"
+        twin = ranking.metric.replace("val_", "train_", 1)
+        if twin != ranking.metric and twin in metrics:
+            train = history[:, :, metrics.index(twin)].mean(axis=0)
+            kind = "overfitting" if train[-1] <= train[peak] else kind
+    else:
+        kind = "improving" if clear(scores[:, start] - scores[:, -1]) else "level"
+    then, last = (ranking.sign * mean[[start, -1]]).tolist()
+    return Trend(config, kind, int(steps[start]), then, last)
+
+
+def _left_to_gain(curve: np.ndarray, sign: int) -> float:
+    """The scale of a change: the loss or error that remains, or else the curve's whole range."""
+    if sign == 1 and curve.min() >= 0:
+        return float(curve[-1])
+    if sign == -1 and curve.min() >= 0 and curve.max() <= 1:
+        return max(1 - float(curve[-1]), 0.1)  # near 100%, a single example is not a trend
+    return float(np.ptp(curve))

@@ -1,0 +1,51 @@
+"""Hooks that watch a run and cannot harm it."""
+
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from gridtrain.store.view import MemberView, RunView
+
+
+class Callback:
+    """Override any of the three methods. All are called in the process that started the run."""
+
+    def on_start(self, view: RunView) -> None:
+        """Called before training, and again each time the run is resumed or extended."""
+
+    def on_evaluation(self, member: MemberView, step: int, metrics: dict[str, float]) -> None:
+        """Called for each evaluation of each member. A resumed run may repeat some."""
+
+    def on_end(self, view: RunView) -> None:
+        """Called after training, with the results."""
+
+
+class Guarded(Callback):
+    """Calls several callbacks. One that raises is reported once and dropped."""
+
+    def __init__(self, callbacks: Iterable[Callback], warn: Callable[[str], None]) -> None:
+        self._callbacks = list(callbacks)
+        self._warn = warn
+
+    def __bool__(self) -> bool:
+        """False when nobody listens, so that the runner can skip preparing the calls."""
+        return bool(self._callbacks)
+
+    def on_start(self, view: RunView) -> None:
+        self._call("on_start", view)
+
+    def on_evaluation(self, member: MemberView, step: int, metrics: dict[str, float]) -> None:
+        self._call("on_evaluation", member, step, metrics)
+
+    def on_end(self, view: RunView) -> None:
+        self._call("on_end", view)
+
+    def _call(self, method: str, *arguments: Any) -> None:
+        for callback in self._callbacks:
+            try:
+                getattr(callback, method)(*arguments)
+            except Exception as error:
+                self._callbacks = [other for other in self._callbacks if other is not callback]
+                self._warn(
+                    f"{type(callback).__name__}.{method} failed ({type(error).__name__}: {error}). "
+                    "The run goes on without it."
+                )
