@@ -2,16 +2,24 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import glob
+import os
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
+from gridtrain.data.arrays import gather, split_arrays
 from gridtrain.data.dataset import Dataset
-from gridtrain.data.splitting import Rows, Splitting
+from gridtrain.data.splitting import Splitting
+from gridtrain.data.targets import Targets, task_rule
+from gridtrain.errors import suggest
 from gridtrain.grid import rules
 
-# Two-hot inputs take 8p³ bytes and token ids 8p², so each limit is about 1 GB.
+__all__ = ["DATA", "digits", "file", "modular", "split_arrays"]
+
+# Two-hot inputs take 8p³ bytes, which is 1 GB at the limit.
 _MAX_MODULUS = 512
 _MAX_TOKEN_MODULUS = 4096
 
@@ -30,7 +38,7 @@ def digits(
     table = np.load(Path(__file__).with_name("digits.npy"))
     x = table[:, :-1].reshape(-1, 8, 8).astype(np.float32) / 16
     y = table[:, -1].astype(np.int32)
-    return _dataset("digits", x, y, 10, splitting, splitting.rows(len(y), y))
+    return gather(x, Targets(y, 10), splitting.rows(len(y), y), splitting, "digits")
 
 
 def modular(
@@ -55,13 +63,103 @@ def modular(
     else:
         x = np.zeros((p * p, 2 * p), np.float32)
         x[pair, a] = x[pair, p + b] = 1
-    return _dataset("modular", x, (a + b) % p, p, splitting, splitting.rows(p * p))
+    # Not stratified: the published results draw the training pairs at random.
+    return gather(x, Targets((a + b) % p, p), splitting.rows(p * p), splitting, "modular")
 
 
-def _dataset(name, x, y, classes, splitting, rows: Rows) -> Dataset:
-    train, val, test = ((x[part], y[part]) if len(part) else None for part in rows)
-    train = train[0], splitting.with_noise(train[1], classes)
-    return Dataset(train, val, test, classes, source=name)
+def file(
+    *,
+    path: str,
+    target: str | Sequence[str] | None = None,
+    task: str = "auto",
+    val_path: str | None = None,
+    test_path: str | None = None,
+    categorical: Sequence[str] = (),
+    drop: Sequence[str] = (),
+    separator: str | None = None,
+    decimal: str | None = None,
+    encoding: str | None = None,
+    header: bool = True,
+    day_first: bool | None = None,
+    tokens: bool = False,
+    train_fraction: float = 0.8,
+    label_noise: float = 0.0,
+    seed: int = 0,
+    test_fraction: float = 0.0,
+    folds: int | None = None,
+    fold: int = 0,
+) -> Dataset:
+    """A CSV, TSV, Parquet or .npz file, or a folder of IDX files. docs/data.md has the keys."""
+    from gridtrain.data.array_files import holds_arrays, load_arrays
+    from gridtrain.data.table_files import TableOptions, load_table
+    from gridtrain.data.tables.delimited import SEPARATORS, Dialect
+    from gridtrain.data.tables.numerals import MARKS
+
+    splitting = Splitting(train_fraction, label_noise, seed, test_fraction, folds, fold)
+    task = task_rule("data.task", task)
+    tokens = rules.flag("data.tokens", tokens)
+    options = TableOptions(
+        _names("data.target", target),
+        _names("data.categorical", categorical),
+        _names("data.drop", drop),
+        _character("data.decimal", decimal, MARKS),
+        None if day_first is None else rules.flag("data.day_first", day_first),
+        Dialect(
+            _character("data.separator", separator, SEPARATORS),
+            None if encoding is None else rules.text("data.encoding", encoding),
+            rules.flag("data.header", header),
+        ),
+    )
+    paths = {"train": _existing("data.path", path)}
+    is_arrays = holds_arrays(paths["train"])
+    for split, other in (("val", val_path), ("test", test_path)):
+        if other is not None:
+            paths[split] = _existing(f"data.{split}_path", other)
+            if holds_arrays(paths[split]) != is_arrays:
+                kind = "arrays" if is_arrays else "a table"
+                raise rules.refuse(f"data.{split}_path", other, f"it must hold {kind}, like {path}")
+
+    if not is_arrays:
+        if tokens:
+            raise rules.refuse("data.tokens", "true", "this is for .npz files, not for tables")
+        return load_table(paths, splitting, task, options)
+    for key, value in options.changed().items():
+        if (key, value) != ("target", "y"):
+            raise rules.refuse(f"data.{key}", value, f"this is for tables, but {path} holds arrays")
+    return load_arrays(paths, splitting, task, tokens)
 
 
-DATA: dict[str, Callable[..., Dataset]] = {"digits": digits, "modular": modular}
+def _existing(key: str, value: Any) -> Path:
+    if not isinstance(value, str | os.PathLike) or not os.fspath(value):
+        raise rules.refuse(key, value, "this must be the path of a file")
+    if "://" in str(value):
+        raise rules.refuse(key, value, "this must be a local file. Download it first")
+    path = Path(os.path.expanduser(value))
+    # os.path, as Path's own tests raise on a name that is too long or a folder that is closed.
+    if os.path.isfile(path) or os.path.isdir(path):
+        return path
+    if os.path.exists(path):
+        raise rules.refuse(key, value, "this must be a regular file, which can be read again")
+    hint = suggest(path.name, glob.glob("*", root_dir=path.parent))
+    hint = f" {hint}" if hint.startswith("Did") else ""
+    raise rules.refuse(key, value, f"there is no such file in {path.absolute().parent}.{hint}")
+
+
+def _names(key: str, value: Any) -> tuple[str, ...]:
+    """Column names. The command line gives one like 2024 as a number."""
+    if value is None:
+        return ()
+    names = value if isinstance(value, Sequence) and not isinstance(value, str) else [value]
+    if not all(isinstance(name, str | int | float) and name != "" for name in names):
+        raise rules.refuse(key, value, "this must be a column name or a list of them")
+    return tuple(map(str, names))
+
+
+def _character(key: str, value: Any, named: Mapping[str, str]) -> str | None:
+    """A character, or its name, which needs no quotes on the command line."""
+    if value is None or value in named.values():
+        return value
+    return named[rules.one_of(*named)(key, "tab" if value == "\\t" else value)]
+
+
+DATA: dict[str, Callable[..., Dataset]] = {"digits": digits, "modular": modular, "file": file}

@@ -1,0 +1,20 @@
+# Your own data: a CSV, TSV, Parquet or .npz file, or a folder of IDX files.
+name: file
+path: ???
+target: null  # the column to predict
+task: auto  # or classification, regression
+val_path: null
+test_path: null
+categorical: []
+drop: []
+separator: null  # comma, semicolon, tab, pipe or space; null finds it
+decimal: null  # point or comma; null finds it
+encoding: null
+header: true
+day_first: null
+tokens: false
+train_fraction: 0.8
+label_noise: 0.0
+seed: 0
+test_fraction: 0.0
+folds: null
