@@ -71,9 +71,8 @@ class Encoder:
         layouts = [inputs, self.columns, [feature.name for feature in self.features]]
         table = as_table(raw, self.dialect or Dialect(), layouts)
         names = {each: table.require(each.name, "cannot predict") for each in self.features}
-        numeric = [each for each in names if isinstance(each, Scaled) and each.day_first is None]
-        usual = "," if any(each.decimal == "," for each in numeric) else "."
-        marks = find_marks(table, [names[each] for each in numeric], usual)
+        trained = {name: each.decimal for each, name in names.items() if isinstance(each, Scaled)}
+        marks = find_marks(table, trained, trained)
         columns = {each: _read(each, table, name, marks) for each, name in names.items()}
         return encode(columns, len(table))
 

@@ -115,7 +115,9 @@ def _parse(files: tuple[tuple[str, disk.Stamp], ...], task: str, options: TableO
     ]
     if any(isinstance(column, NumberColumn) and column.decimal == "," for column in columns):
         notes.append("Read commas in numbers as decimal marks (data.decimal).")
-    if any(name in categorical for name in target) and task == "auto":
+    if both := [name for name in target if name in categorical]:
+        if task == "regression":
+            raise InputError(f"data.categorical={both[0]}: a regression target is not categories.")
         task = "classification"
     targets, kept = _read_targets(table, target, task, marks)
 

@@ -38,7 +38,10 @@ def infer_targets(values: np.ndarray, task: str, name: str, *, typed: bool = Fal
     if values.dtype.kind not in "biuf":
         if task == "regression":
             raise rules.refuse("data.task", task, f"{name} holds text, not numbers")
-        return _classes(values.astype(str), task, name)
+        is_bytes = values.dtype.kind == "S"
+        return _classes(
+            np.strings.decode(values, errors="replace") if is_bytes else values, task, name
+        )
     if task == "classification" or (task == "auto" and _look_like_classes(values, typed)):
         return _classes(values, task, name)
     other = task == "auto" and values.ndim == 1 and not (values % 1).any()

@@ -36,6 +36,12 @@ class NumberColumn:
     day_first: bool | None = None
     """None unless these are dates."""
 
+    def notes(self) -> list[str]:
+        steps = np.diff(self.values)
+        if self.day_first is not None or len(steps) < 20 or (steps == 1).mean() < 0.95:
+            return []
+        return [f"{quoted(self.name)} counts the rows. If it is only an id, add it to data.drop."]
+
 
 @dataclass(frozen=True, eq=False)
 class CategoryColumn:
@@ -79,7 +85,7 @@ def read_column(
 ) -> Column:
     """A column as the kind that most of its cells are. A cell of another kind is an error."""
     cells = table.columns[name]
-    written = name if re.fullmatch(r"\w+", name, re.ASCII) else json.dumps(name)
+    written = name if re.fullmatch(r"\w+", name, re.ASCII) else json.dumps(name, ensure_ascii=False)
     if is_target:
         fix = "Correct or empty the cell, or add data.task=classification."
     else:

@@ -107,7 +107,7 @@ def read_delimited(data: bytes, source: str, dialect: Dialect, expected: Collect
 
 
 def _find_separator(file: _Text, keys: set[str]) -> str:
-    if said := re.match(r'"?sep=(.)"?\s*$', next(file.lines(), ""), re.IGNORECASE):
+    if said := re.match(r'"?sep=([,;\t|])"?\s*$', next(file.lines(), ""), re.IGNORECASE):
         return said[1]  # Excel's convention
 
     def fit(separator: str) -> tuple[bool, float, int]:
@@ -126,11 +126,18 @@ def _find_header(sample: list[Row], keys: set[str]) -> int:
     """The first wide row with an expected name, or else the first that is about full."""
     filled = [sum(bool(cell.strip()) for cell in cells) for _, cells in sample]
     widest = max(filled)
-    for index, (_, cells) in enumerate(sample):
-        if 2 * filled[index] > widest and not keys.isdisjoint(map(name_key, cells)):
-            return index
     # One short is full enough, as an index column often has no name.
-    return next(i for i, count in enumerate(filled) if count >= max(widest - 1, min(widest, 2)))
+    full = next(i for i, count in enumerate(filled) if count >= max(widest - 1, min(widest, 2)))
+    named = [
+        index
+        for index, (_, cells) in enumerate(sample)
+        if 2 * filled[index] > widest and not keys.isdisjoint(map(name_key, cells))
+    ]
+    if not named:
+        return full
+    # Below a full row, the name may be only a value, as 'Y' often is.
+    is_data = len(named) > 1 or any(re.fullmatch(r"[-\d.,]+", c) for c in sample[named[0]][1])
+    return full if named[0] > full and is_data else named[0]
 
 
 def _names(header: list[str], where: str) -> list[str]:

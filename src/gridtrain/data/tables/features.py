@@ -10,9 +10,12 @@ import numpy as np
 
 from gridtrain.data.phrases import counted, listed, quoted
 from gridtrain.data.tables.columns import CategoryColumn, Column, NumberColumn
+from gridtrain.errors import InputError
+from gridtrain.grid.rules import format_size
 
 MAX_CATEGORIES = 100
 MAX_FORCED_CATEGORIES = 1000
+MAX_INPUT_BYTES = 8 * 10**9
 
 
 @dataclass(frozen=True)
@@ -82,8 +85,9 @@ def fit_features(
             left_out[fitted].append(column.name)
             continue
         features[fitted] = column
+        details += column.notes()
         if isinstance(fitted, OneHot) and isinstance(column, CategoryColumn):
-            details += column.notes() + _unknown_notes(fitted, column, train, used)
+            details += _unknown_notes(fitted, column, train, used)
     notes = [f"Left out {listed(names)}: {why}." for why, names in left_out.items()]
     return features, notes + _summary(features, used) + details
 
@@ -172,7 +176,15 @@ def _unknown_notes(
 
 def encode(features: dict[Feature, Column], rows: int) -> np.ndarray:
     """The model's inputs for every row of the columns."""
-    inputs = np.empty((rows, sum(feature.width for feature in features)), np.float32)
+    width = sum(feature.width for feature in features)
+    if (size := 4 * rows * width) > MAX_INPUT_BYTES:
+        widest = sorted(features, key=lambda feature: -feature.width)
+        raise InputError(
+            f"{counted(rows, 'row')} of {counted(width, 'input')} take {format_size(size)}, but "
+            f"the limit is {format_size(MAX_INPUT_BYTES)}. Use fewer rows, or data.drop some of "
+            f"the widest columns: {listed(feature.name for feature in widest[:3])}."
+        )
+    inputs = np.empty((rows, width), np.float32)
     start = 0
     for feature, column in features.items():
         inputs[:, start : start + feature.width] = feature.encode(column)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import re
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from numbers import Real
 from typing import NamedTuple
 
@@ -113,27 +113,36 @@ def _has(cells: np.ndarray, character: str) -> np.ndarray:
     return np.strings.find(cells, character) >= 0
 
 
-def find_marks(table: Table, names: Iterable[str], usual: str | None = None) -> dict[str, str]:
-    """The decimal mark of each column: by its own cells, the other columns, or the separator."""
+def find_marks(
+    table: Table, names: Iterable[str], trained: Mapping[str, str] | None = None
+) -> dict[str, str]:
+    """The decimal mark of each column.
+
+    Its own cells decide if they can, then the other columns, then the mark it had in training.
+    """
     evidence = {name: _evidence(table.columns[name]) for name in names}
     shown = {mark for mark, _ in evidence.values() if mark}
-    if len(shown) == 1:
-        usual = shown.pop()
-    elif table.separator == ",":
-        usual = "."
-    marks = {}
-    for name, (mark, doubtful) in evidence.items():
-        marks[name] = mark or usual or "."
-        if mark or usual or doubtful is None:
-            continue
-        if table.separator == ";" or "," in str(table.columns[name][doubtful]):
-            raise table.refuse(
-                name,
-                doubtful,
-                "could have a decimal mark or a thousands separator. Name the decimal mark: "
-                "data.decimal=point or data.decimal=comma.",
-            )
-    return marks
+    shared = shown.pop() if len(shown) == 1 else None
+    return {
+        name: mark or shared or _likely_mark(table, name, doubtful, (trained or {}).get(name))
+        for name, (mark, doubtful) in evidence.items()
+    }
+
+
+def _likely_mark(table: Table, name: str, doubtful: int | None, trained: str | None) -> str:
+    if doubtful is None:
+        return trained or "."
+    has_comma = "," in str(table.columns[name][doubtful])
+    if table.separator == ",":  # where decimal commas are rare, and thousands points unheard of
+        return trained if trained and has_comma else "."
+    if not trained and (has_comma or table.separator == ";"):
+        raise table.refuse(
+            name,
+            doubtful,
+            "could have a decimal mark or a thousands separator. Name the decimal mark: "
+            "data.decimal=point or data.decimal=comma.",
+        )
+    return trained or "."
 
 
 def _evidence(cells: np.ndarray) -> tuple[str | None, int | None]:

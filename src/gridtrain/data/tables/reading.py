@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from gridtrain.data import disk
-from gridtrain.data.phrases import counted, listed
+from gridtrain.data.phrases import counted, listed, quoted
 from gridtrain.data.tables.delimited import Dialect, read_delimited
 from gridtrain.data.tables.table import Table, from_columns
 from gridtrain.errors import InputError
@@ -77,11 +77,14 @@ def _read_parquet(path: Path) -> Table:
         raise InputError(f"{path.name} is damaged or cut short ({error}). Copy it again.") from None
     if not table.num_rows:
         raise InputError(f"{path.name} has no rows of data.")
-    columns = {}
+    columns, notes = {}, []
     for name, column in zip(table.column_names, table.columns, strict=True):
         if pa.types.is_dictionary(column.type):  # to_numpy would fill its nulls with a category
             column = column.cast(column.type.value_type)
         elif pa.types.is_decimal(column.type):
             column = column.cast(pa.float64())
+        elif pa.types.is_nested(column.type):
+            column = pa.chunked_array([list(map(str, column.to_pylist()))])
+            notes.append(f"Read the lists or records in {quoted(name)} as text.")
         columns[name] = column.to_numpy()
-    return from_columns(columns, path.name)
+    return replace(from_columns(columns, path.name), notes=tuple(notes))

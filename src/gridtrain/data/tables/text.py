@@ -31,7 +31,7 @@ def find_encoding(data: bytes, source: str, asked: str | None) -> str:
         if start.startswith(magic.lower()):
             raise InputError(f"{source} is {what}.")
     marked = next((encoding for mark, encoding in _MARKS if data.startswith(mark)), None)
-    known = marked or asked or _unmarked_utf16(data[:200])
+    known = marked or _unmarked_utf16(data[:200]) or asked
     if not known and sum(byte < 9 for byte in data[:200]) > 8:
         raise InputError(f"{source} is not CSV, TSV, Parquet or .npz. Save it as one of these.")
     for encoding in [known] if known else ["utf-8", FALLBACK]:
