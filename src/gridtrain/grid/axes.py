@@ -73,8 +73,8 @@ def linspace(first: float, last: float, count: int) -> list[float]:
     """
     call = f"linspace({first}, {last}, {count})"
     first, last = _ends(call, first, last, log=False)
-    values = (first + (last - first) * part for part in _fractions(call, count))
-    noise = 1e-14 * max(abs(first), abs(last))  # what is left where the sum should be zero
+    values = (first * (1 - part) + last * part for part in _fractions(call, count))
+    noise = 1e-14 * min(abs(first), abs(last))  # what is left where the terms should cancel
     return [0.0 if abs(value) < noise else _round(value) for value in values]
 
 

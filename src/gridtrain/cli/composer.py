@@ -1,0 +1,139 @@
+"""Hydra's composition, done once for each combination of config-group choices."""
+
+import argparse
+import contextlib
+import functools
+from collections.abc import Iterator, Mapping
+from datetime import datetime
+from pathlib import Path
+from typing import Any
+
+import yaml
+from hydra import version
+from hydra._internal.config_loader_impl import ConfigLoaderImpl
+from hydra._internal.core_plugins.file_config_source import FileConfigSource
+from hydra.core.override_parser.types import Quote, QuotedString
+from hydra.core.utils import JobRuntime, setup_globals
+from hydra.errors import HydraException
+from hydra.types import RunMode
+from omegaconf import DictConfig, OmegaConf
+from omegaconf.errors import OmegaConfBaseException
+
+from gridtrain.cli.branches import DELETED, NAMED, Setting, is_hydra
+from gridtrain.cli.sources import GROUPS, search_path
+from gridtrain.errors import InputError, suggest
+
+
+@contextlib.contextmanager
+def hydra_errors(subject: str = "") -> Iterator[None]:
+    """Turns what Hydra raises for a bad config into an InputError. Some are bare ValueErrors."""
+    try:
+        yield
+    except (InputError, BrokenPipeError):
+        raise
+    except (HydraException, OmegaConfBaseException, yaml.YAMLError, ValueError, OSError) as error:
+        causes = (str(cause) for cause in (error, error.__cause__) if cause is not None)
+        lines = "\n".join(causes).split("\nConfig search path")[0].splitlines()
+        noise = ("full_key:", "object_type=", "reference_type=", "See https://")
+        kept = (" ".join(line.split()) for line in lines if not line.strip().startswith(noise))
+        raise InputError(subject + " ".join(dict.fromkeys(filter(None, kept)))) from error
+
+
+class Composer:
+    """The configs that one command line can reach."""
+
+    def __init__(self, flags: argparse.Namespace) -> None:
+        version.setbase("1.3")
+        setup_globals()
+        # Hydra keeps one time per config, and a sweep has many configs.
+        OmegaConf.register_new_resolver("now", datetime.now().strftime, replace=True)
+        JobRuntime().set("name", "gridtrain")
+
+        self.name: str = flags.config_name or "config"
+        self.is_built_in = self.name == "config" and flags.config_path is None
+        self.words = [word for word in flags.overrides if not is_hydra(word)]
+        self.hydra_words = [word for word in flags.overrides if is_hydra(word)]
+        self._composed: dict[str, DictConfig] = {}
+        with hydra_errors():
+            self.loader = ConfigLoaderImpl(search_path(flags.config_path, flags.config_dir))
+            _, self._repository = self.loader._parse_overrides_and_create_caching_repo(
+                self.name, [] if flags.shell_completion else self.hydra_words
+            )
+        if not self._repository.config_exists(self.name):
+            raise InputError(
+                f"--config-name {self.name}: there is no such config. "
+                "Name the folder that holds it with --config-dir."
+            )
+
+    def is_group(self, key: str) -> bool:
+        """Whether `key=name` picks a config."""
+        return self._repository.group_exists(key.partition("@")[0])
+
+    def is_choice(self, key: str, value: Any) -> bool:
+        """Whether this setting is for Hydra. With a loss/ folder, loss=mse is still a name."""
+        if key in NAMED and key not in GROUPS:
+            return self._repository.config_exists(f"{key}/{value}")
+        return self.is_group(key)
+
+    def options(self, group: str) -> list[str]:
+        """The configs in a group."""
+        return self._repository.get_group_options(group.partition("@")[0])
+
+    def find(self, group: str, option: str) -> Path | None:
+        """The file of an option, if it has one."""
+        name = f"{group}/{option.removesuffix('.yaml')}.yaml"
+        for source in self._repository.get_sources():
+            if isinstance(source, FileConfigSource) and source.is_config(name):
+                return Path(source.path, name)
+        return None
+
+    def overrides(self, choices: Mapping[str, Setting]) -> list[str]:
+        """Hydra's words for these choices, followed by those typed for Hydra itself."""
+        return [self._word(group, choice) for group, choice in choices.items()] + self.hydra_words
+
+    def compose(self, choices: Mapping[str, Setting], hydra_keys: Mapping[str, Any]) -> DictConfig:
+        """The config with its `hydra` node, which takes `hydra_keys` unless they were typed."""
+        overrides = self.overrides(choices)
+        name = repr((sorted(overrides), hydra_keys))
+        if name not in self._composed:
+            typed = {word.partition("=")[0].lstrip("+~") for word in self.hydra_words}
+            with hydra_errors():
+                config = self.loader.load_configuration(self.name, overrides, RunMode.RUN)
+                for key, value in hydra_keys.items():
+                    if key not in typed:
+                        OmegaConf.update(config, key, value, force_add=True)
+            self._record_words(config.hydra)
+            self._composed[name] = config
+        return self._composed[name]
+
+    def _word(self, group: str, choice: Setting) -> str:
+        if choice.value is DELETED or (choice.value is None and group not in GROUPS):
+            return f"~{group}"
+        option = str(choice.value)
+        if not self._repository.config_exists(f"{group.partition('@')[0]}/{option}"):
+            hint = suggest(option, self.options(group))
+            if group in GROUPS:
+                hint += f" Your own goes by its import path, as in {group}=my_module.make_{group}."
+            raise InputError(f"{group}={option}: unknown {group}. {hint}")
+        added = group not in self._listed if group in NAMED else choice.added
+        return f"{'+' * added}{group}={QuotedString(option, Quote.single).with_quotes()}"
+
+    @functools.cached_property
+    def _listed(self) -> set[str]:
+        """The groups in the primary config's defaults list."""
+        if self.is_built_in:
+            return set(GROUPS)
+        with hydra_errors():
+            found = self.loader.compute_defaults_list(self.name, self.hydra_words, RunMode.MULTIRUN)
+        return set(found.overrides.known_choices)
+
+    def _record_words(self, hydra: DictConfig) -> None:
+        """Hydra saw only the group choices, but `${hydra:...}` should tell of every word."""
+        naming = hydra.job.config.override_dirname
+        kept = (w for w in self.words if w.split("=")[0].lstrip("+~") not in naming.exclude_keys)
+        hydra.job.num, hydra.job.id = 0, "0"
+        with hydra_errors():
+            hydra.overrides.task = self.words
+            hydra.job.override_dirname = naming.item_sep.join(sorted(kept)).replace(
+                "=", naming.kv_sep
+            )

@@ -1,0 +1,77 @@
+"""What Hydra does around a job: callbacks, environment and working folder. A sweep is one job."""
+
+import contextlib
+import dataclasses
+import os
+import tempfile
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import TypeVar
+
+from hydra._internal.callbacks import Callbacks
+from hydra.core.hydra_config import HydraConfig
+from hydra.core.utils import JobReturn, JobStatus, env_override
+from hydra.types import RunMode
+from omegaconf import OmegaConf, read_write
+
+from gridtrain.cli.command import Command
+from gridtrain.cli.composer import hydra_errors
+from gridtrain.cli.display import with_hydra
+from gridtrain.errors import InputError
+from gridtrain.grid.options import Options
+
+T = TypeVar("T")
+
+
+def as_hydra_job(command: Command, train: Callable[[Options], T]) -> T:
+    """Calls `train` as Hydra calls a task function, but writes no Hydra files or logs."""
+    options = command.options
+    chdir = command.hydra.job.chdir and not options.dry_run
+    if chdir:
+        options = dataclasses.replace(options, out=_make_folder(options.out))
+
+    config = with_hydra(command.config, command.hydra)
+    with read_write(config.hydra):
+        config.hydra.mode = RunMode.MULTIRUN if command.multirun else RunMode.RUN
+        if options.out:
+            config.hydra.runtime.output_dir = os.path.abspath(options.out).replace("${", r"\${")
+    HydraConfig.instance().set_config(config)
+    with hydra_errors():
+        callbacks = Callbacks(None if options.dry_run else config)
+        environment = dict(config.hydra.job.env_set)
+
+    name = config.hydra.job.config_name
+    start = callbacks.on_multirun_start if command.multirun else callbacks.on_run_start
+    start(config=config, config_name=name)
+    with contextlib.chdir(options.out if chdir and options.out else "."), env_override(environment):
+        job = JobReturn(
+            overrides=OmegaConf.to_container(config.hydra.overrides.task),  # type: ignore[arg-type]
+            cfg=OmegaConf.create(command.config) if callbacks.callbacks else None,
+            hydra_cfg=HydraConfig.instance().cfg,  # type: ignore[arg-type]
+            working_dir=os.getcwd(),
+            task_name=config.hydra.job.name,
+        )
+        callbacks.on_job_start(config=config, task_function=train)
+        try:
+            job.return_value, job.status = train(options), JobStatus.COMPLETED
+        except Exception as error:
+            job.return_value, job.status = error, JobStatus.FAILED
+        callbacks.on_job_end(config=config, job_return=job)
+    if command.multirun:
+        callbacks.on_multirun_end(config=config, config_name=name)
+    else:
+        callbacks.on_run_end(config=config, config_name=name, job_return=job)
+    if job.status == JobStatus.FAILED:
+        raise job._return_value  # the property would print a line of its own first
+    return job.return_value
+
+
+def _make_folder(out: str | None) -> str:
+    """The run folder has to exist before it can be the working folder."""
+    try:
+        Path(out or "outputs").mkdir(parents=True, exist_ok=True)
+        stamp = time.strftime("%Y-%m-%d_%H-%M-%S_")
+        return os.path.abspath(out or tempfile.mkdtemp(prefix=stamp, dir="outputs"))
+    except OSError as error:
+        raise InputError(f"out={out}: this cannot be made a folder: {error.strerror}.") from error

@@ -1,0 +1,101 @@
+"""`${...}` for each member, resolved once for each combination of the axes that it reads."""
+
+from collections.abc import Collection, Mapping
+from contextvars import ContextVar
+from typing import Any
+
+from hydra.core.hydra_config import HydraConfig
+from omegaconf import DictConfig, OmegaConf
+
+from gridtrain.cli.branches import NAMED
+from gridtrain.cli.composer import hydra_errors
+from gridtrain.grid.axes import plain
+from gridtrain.grid.blocks import Point
+from gridtrain.grid.keys import flatten
+
+_reading: ContextVar[tuple[Point, set[str]]] = ContextVar("reading")
+
+
+def _read(key: str) -> Any:
+    point, read = _reading.get()
+    read.add(key)
+    return OmegaConf.create(point[key]) if isinstance(point[key], list | tuple) else point[key]
+
+
+def is_interpolated(value: Any) -> bool:
+    """Whether the value holds a `${...}`, at any depth."""
+    return isinstance(value, str | list | tuple | dict) and "${" in str(value)
+
+
+def nest(flat: Mapping[str, Any]) -> dict[str, Any]:
+    """Dotted keys as a config holds them. A key with keys below it moves to `name`."""
+    parents = {key[:at] for key in flat for at, letter in enumerate(key) if letter == "."}
+    tree: dict[str, Any] = {}
+    for key, value in flat.items():
+        if key in parents and value in (None, {}):
+            continue
+        is_name = key in parents or (key in NAMED and key not in ("loss", "weights"))
+        *path, leaf = f"{key}.name".split(".") if is_name else key.split(".")
+        node = tree
+        for step in path:
+            node = node.setdefault(step, {})
+        node[leaf] = value
+    return tree
+
+
+class Interpolator:
+    """Resolves the interpolations of one variant.
+
+    Each watched key is replaced by a resolver that reads it from the member at hand. That shows
+    exactly what a value depends on, through relative paths, nesting and custom resolvers alike.
+    """
+
+    def __init__(
+        self, values: Mapping[str, Any], watched: Collection[str], hydra: DictConfig
+    ) -> None:
+        OmegaConf.register_new_resolver("gridtrain.member", _read, replace=True)
+        self._written = {
+            key: value
+            for key, value in values.items()
+            if key not in watched and is_interpolated(value)
+        }
+        self._copies = {
+            key: k for key, text in self._written.items() for k in watched if text == f"${{{k}}}"
+        }
+        self.reads: dict[str, set[str]] = {key: set() for key in self._written}
+        """For each interpolated key, the watched keys that it has read so far."""
+        self._known: dict[tuple[str, ...], Point] = {}
+        self._hydra = None
+        if not self._written:
+            return
+        stand_ins = {key: f"${{gridtrain.member:'{key}'}}" for key in watched}
+        with hydra_errors():
+            self._config = OmegaConf.create(nest({**values, **stand_ins}))
+        if "hydra" in str(self._written):  # the node is slow to copy
+            self._config.hydra = hydra
+            HydraConfig.instance().set_config(self._config)
+            self._hydra = HydraConfig.instance().cfg
+
+    def resolve(self, key: str, point: Point) -> Point:
+        """The flat settings that `key` stands for in the member `point`."""
+        reads = self.reads[key]
+        if source := self._copies.get(key):
+            reads.add(source)
+            return {key: point[source]}
+        if (known := self._known.get(self._name(key, point))) is not None:
+            return known
+        _reading.set((point, reads))
+        if self._hydra is not None:
+            HydraConfig.instance().cfg = self._hydra
+        with hydra_errors(f"{key}={self._written[key]}: "):
+            value = OmegaConf.select(self._config, key, throw_on_missing=True)
+            if key in NAMED and OmegaConf.is_dict(value):
+                value = value.get("name", value)
+            if OmegaConf.is_config(value):
+                value = OmegaConf.to_container(value, resolve=True, throw_on_missing=True)
+        settings = {name: plain(leaf) for name, leaf in flatten({key: value}).items()}
+        self._known[self._name(key, point)] = settings
+        return settings
+
+    def _name(self, key: str, point: Point) -> tuple[str, ...]:
+        return (key, *(f"{read}={point[read]!r}" for read in self.reads[key]))

@@ -1,0 +1,64 @@
+"""Which keys exist, and which of them take a list."""
+
+import difflib
+import functools
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from omegaconf import OmegaConf
+
+from gridtrain.cli.sources import BUILT_IN
+from gridtrain.cli.yaml_file import parse_yaml, read_text
+from gridtrain.errors import InputError, suggest
+from gridtrain.grid.keys import MEMBER_KEYS, PARTS
+from gridtrain.grid.options import RUN_KEYS
+
+_CLOSED = frozenset((*MEMBER_KEYS, *RUN_KEYS, *PARTS, "freeze"))
+_OPEN = tuple(f"{part}." for part in (*PARTS, "metrics"))
+_ALIASES = {"learning_rate": "lr", "wd": "weight_decay", "metrics": "metrics.<name>"}
+
+
+def is_known(key: str) -> bool:
+    """Whether the runner knows the key, or can ask a factory about it."""
+    return key in _CLOSED or key.startswith(_OPEN)
+
+
+def looks_mistyped(key: str) -> bool:
+    """Whether a key that nothing uses is more likely a slip than a note."""
+    return key in _ALIASES or bool(difflib.get_close_matches(key, _CLOSED, cutoff=0.85))
+
+
+def unknown_key(key: str, present: Iterable[str], file: str | None = None) -> InputError:
+    """The error for a key that is neither known nor added."""
+    choices = sorted({*_CLOSED, *present, "sweep"} - {key})
+    longer = (k for k in choices if k.endswith(f".{key}") or k.startswith(f"{key}."))
+    meant = _ALIASES.get(key) or next(longer, None)
+    hint = f"Did you mean {meant!r}?" if meant else suggest(key, choices)
+    if not hint.startswith("Did"):
+        hint = f"gridtrain --help lists the keys. To add one of your own, write +{key}."
+    return InputError(f"{file + ': ' if file else ''}unknown key {key!r}. {hint}")
+
+
+def takes_list(key: str, values: Mapping[str, Any]) -> bool:
+    """Whether a list under a known key is one value, and so no axis."""
+    owner, _, argument = key.rpartition(".")
+    if not key.startswith(_OPEN) or owner == "metrics":
+        return key == "freeze"
+    factory = values.get(f"{owner}._target_") or values.get(owner)
+    if not isinstance(factory, str) or argument == "_args_":
+        return True  # inside a plain dict, whose content nobody describes
+    shipped = _built_in_arguments(owner, factory)
+    if shipped.get(argument) is not None:
+        return not isinstance(shipped[argument], int | float | str)
+
+    from gridtrain.presets import catalog  # imports JAX
+
+    return catalog.takes_list(key.partition(".")[0], factory, argument)
+
+
+@functools.cache
+def _built_in_arguments(part: str, factory: str) -> dict[Any, Any]:
+    path = BUILT_IN / part / f"{factory}.yaml"
+    if not factory.isidentifier() or not path.is_file():
+        return {}
+    return dict(OmegaConf.to_container(parse_yaml(path, read_text(path))))  # type: ignore[arg-type]

@@ -1,0 +1,70 @@
+"""The entry point: pick the action, and turn errors into a message and an exit status."""
+
+import os
+import signal
+import sys
+from collections.abc import Sequence
+
+from gridtrain.errors import InputError, Interrupted, RunError
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Runs one command line, and returns its exit status."""
+    if os.getcwd() not in sys.path:  # as under `python -m`, so that `_target_` modules import
+        sys.path.insert(0, os.getcwd())
+    try:
+        status = _act(list(sys.argv[1:] if argv is None else argv))
+        sys.stdout.flush()
+    except (InputError, RunError) as error:
+        if os.environ.get("HYDRA_FULL_ERROR") == "1":
+            raise
+        print(f"error: {_printable(str(error))}", file=sys.stderr)
+        return 2 if isinstance(error, InputError) else 1
+    except KeyboardInterrupt as error:
+        return 128 + (error.signal_number if isinstance(error, Interrupted) else signal.SIGINT)
+    except BrokenPipeError:
+        # Python flushes stdout once more on its way out, and would complain then.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 128 + 13  # SIGPIPE, which Windows has no name for
+    return status
+
+
+def _act(argv: list[str]) -> int:
+    if argv and argv[0] in ("show", "report"):
+        from gridtrain.cli.stored import revisit
+
+        revisit(argv[0], argv[1:])
+        return 0
+
+    from gridtrain.cli import arguments, info
+
+    flags = arguments.parse_flags(argv)
+    if info.is_asked_for(flags):
+        info.show(flags)
+        return 0
+    return _train(argv)
+
+
+def _train(argv: list[str]) -> int:
+    from gridtrain.cli.command import parse
+    from gridtrain.cli.hydra_job import as_hydra_job
+
+    command = parse(argv)
+
+    from gridtrain.analysis.terminal import print_results
+    from gridtrain.runner.sweep import Origin, run_sweep
+
+    origin = Origin(command=argv, config=command.config)
+    results = as_hydra_job(
+        command, lambda options: run_sweep(None, command.grid, options, origin=origin)
+    )
+    if results is None:
+        return 0
+    print_results(results.view)
+    statuses = {member.status for member in results.view.members}
+    return int("failed" in statuses or statuses == {"diverged"})
+
+
+def _printable(message: str) -> str:
+    """A message quotes the user's text, which must not drive the terminal."""
+    return "".join(c if c.isprintable() or c == "\n" else ascii(c)[1:-1] for c in message)

@@ -1,0 +1,119 @@
+"""Where Hydra looks for configs."""
+
+from pathlib import Path
+
+from hydra._internal.core_plugins.file_config_source import FileConfigSource
+from hydra._internal.sources_registry import SourcesRegistry
+from hydra._internal.utils import create_config_search_path
+from hydra.core.config_search_path import ConfigSearchPath, SearchPathQuery
+from hydra.core.object_type import ObjectType
+from hydra.plugins.config_source import ConfigResult, ConfigSource
+from omegaconf import OmegaConf
+
+from gridtrain.cli.yaml_file import parse_yaml, read_text
+from gridtrain.errors import InputError
+
+_PACKAGE = Path(__file__).resolve().parents[1]
+BUILT_IN = _PACKAGE / "conf" if (_PACKAGE / "conf").is_dir() else _PACKAGE.parents[1] / "conf"
+"""A wheel holds conf/ inside the package, and a checkout beside src/."""
+
+GROUPS = {"model": "mlp", "data": "digits", "optimizer": "adamw"}
+"""The parts that are config groups, each with its default."""
+
+BLANK = "_target_"
+"""The option of a part that sets nothing, and so leaves the field to a `_target_`."""
+
+# Only for help, completion and glob(), which must not import Optax. Other names work too.
+OPTIMIZERS = """
+    adabelief adadelta adafactor adagrad adam adamax adamaxw adamw adan amsgrad fromage lamb lars
+    lbfgs lion nadam nadamw noisy_sgd novograd optimistic_adam optimistic_adam_v2
+    optimistic_gradient_descent polyak_sgd radam rmsprop rprop sgd sign_sgd signum sm3 yogi
+""".split()  # noqa: SIM905
+
+
+class FolderSource(FileConfigSource):
+    """A folder of configs, read with care for encodings."""
+
+    @staticmethod
+    def scheme() -> str:
+        return "folder"
+
+    def load_config(self, config_path: str) -> ConfigResult:
+        path = Path(self.path, self._normalize_file_name(config_path))
+        # Hydra only picks the sweep. It could not merge `optimizer: [sgd, adamw]` into a config.
+        text = "" if config_path.startswith("sweep/") else read_text(path)
+        header = self._get_header_dict(text)
+        return ConfigResult(self.provider, self.full_path(), parse_yaml(path, text), header)
+
+
+class LocalSweepSource(FolderSource):
+    """Only the sweep/ of a folder, whose other subfolders must not become config groups."""
+
+    @staticmethod
+    def scheme() -> str:
+        return "sweeps"
+
+    def is_group(self, config_path: str) -> bool:
+        return config_path.split("/")[0] in ("", "sweep") and super().is_group(config_path)
+
+    def is_config(self, config_path: str) -> bool:
+        return config_path.startswith("sweep/") and super().is_config(config_path)
+
+    def list(self, config_path: str, results_filter: ObjectType | None) -> list[str]:
+        return super().list(config_path, results_filter) if config_path else []
+
+
+class NameSource(ConfigSource):
+    """The options that need no file: any optimizer's name, and any import path."""
+
+    def __init__(self, provider: str, path: str) -> None:
+        super().__init__(provider, path)
+
+    @staticmethod
+    def scheme() -> str:
+        return "names"
+
+    def available(self) -> bool:
+        return True
+
+    def is_group(self, config_path: str) -> bool:
+        return config_path in ("", *GROUPS)
+
+    def is_config(self, config_path: str) -> bool:
+        group, _, name = config_path.partition("/")
+        is_name = all(word.isidentifier() for word in name.split("."))
+        return (
+            is_name and group in GROUPS and (group == "optimizer" or "." in name or name == BLANK)
+        )
+
+    def load_config(self, config_path: str) -> ConfigResult:
+        name = config_path.partition("/")[2]
+        config = OmegaConf.create({} if name == BLANK else {"name": name})
+        return ConfigResult(self.provider, self.full_path(), config, {"package": None})
+
+    def list(self, config_path: str, results_filter: ObjectType | None) -> list[str]:
+        if results_filter == ObjectType.GROUP:
+            return [] if config_path else [*GROUPS]
+        return OPTIMIZERS if config_path == "optimizer" else []
+
+
+def search_path(config_path: str | None, config_dir: str | None) -> ConfigSearchPath:
+    """Hydra's search path. The first folder to hold a config gives it."""
+    for flag, folder in (("--config-path", config_path), ("--config-dir", config_dir)):
+        if folder is not None and not Path(folder).expanduser().is_dir():
+            raise InputError(f"{flag} {folder}: there is no such folder.")
+    places = [
+        ("working folder", LocalSweepSource, "."),
+        ("working folder", LocalSweepSource, "conf"),
+        ("main", FolderSource, config_path),
+        ("gridtrain", FolderSource, BUILT_IN),
+        ("command-line", FolderSource, config_dir),
+    ]
+    path = create_config_search_path(None)
+    for provider, source, place in places:
+        if place is not None and (found := Path(place).expanduser().resolve()).is_dir():
+            SourcesRegistry.instance().register(source)
+            path.prepend(provider, f"{source.scheme()}://{found}", SearchPathQuery("schema"))
+    SourcesRegistry.instance().register(NameSource)
+    path.prepend("gridtrain", "names://", SearchPathQuery("schema"))
+    return path

@@ -1,0 +1,76 @@
+"""`gridtrain show` and `gridtrain report`, which read a run and train nothing."""
+
+import dataclasses
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from gridtrain.errors import InputError, suggest
+from gridtrain.grid.options import Options
+
+_KEYS = ("rank_by", "rank_at", "rank_direction", "target.metric", "target.value")
+_USAGE = """\
+usage: gridtrain show DIR [KEY=VALUE ...]     print a run's table and verdict
+       gridtrain report DIR [KEY=VALUE ...]   write its report.html again
+
+keys: """ + ", ".join(_KEYS)
+
+
+def revisit(action: str, words: Sequence[str]) -> None:
+    """Shows a stored run, or rebuilds its report, ranked as the words ask."""
+    if "--help" in words or "-h" in words:
+        print(_USAGE)
+        return
+    folder, changes = _split(action, words)
+
+    from gridtrain.store.reader import read_run
+
+    view = read_run(folder)
+    if changes:
+        options = _changed(view.info["options"], changes)
+        view = dataclasses.replace(view, info=view.info | {"options": options})
+    if action == "show":
+        from gridtrain.analysis.terminal import print_results
+
+        print_results(view)
+    else:
+        from gridtrain.analysis.report import write_report
+
+        print(write_report(view, folder))
+
+
+def _split(action: str, words: Sequence[str]) -> tuple[Path, dict[str, Any]]:
+    folders, changes = [], {}
+    for word in words:
+        key, equals, text = word.partition("=")
+        if not equals or Path(word).is_dir():  # a folder may well be named lr=0.1
+            folders.append(word)
+        elif key == "out":
+            folders.append(text)
+        elif key in _KEYS:
+            changes[key] = _value(key, text)
+        else:
+            raise InputError(f"gridtrain {action} takes no key {key!r}. {suggest(key, _KEYS)}")
+    if len(folders) != 1:
+        raise InputError(
+            f"gridtrain {action} needs one run folder, as in gridtrain {action} runs/mlp, "
+            f"and was given {len(folders)}."
+        )
+    return Path(folders[0]).expanduser(), changes
+
+
+def _value(key: str, text: str) -> Any:
+    if text == "null":
+        return None
+    try:
+        return float(text) if key == "target.value" else text
+    except ValueError:
+        return text  # for the key's rule to refuse
+
+
+def _changed(stored: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:
+    keys = {key: stored.get(key) for key in _KEYS}
+    if changes.get("rank_by", keys["rank_by"]) != keys["rank_by"]:
+        keys["rank_direction"] = None  # it was set for the other column
+    checked = Options.from_keys(keys | changes).to_keys()
+    return stored | {key: checked[key] for key in _KEYS}

@@ -1,0 +1,230 @@
+"""Branches to variants: each has one composed config, with the user's settings laid over it."""
+
+import dataclasses
+import itertools
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, cast
+
+from hydra.core.override_parser.types import Glob
+from omegaconf import DictConfig, OmegaConf
+
+from gridtrain.cli.branches import (
+    DELETED,
+    NAMED,
+    Branch,
+    Setting,
+    displaces,
+    from_overrides,
+    is_hydra,
+    overlay,
+    settings_of,
+    without_name,
+)
+from gridtrain.cli.composer import Composer
+from gridtrain.cli.known_keys import is_known, unknown_key
+from gridtrain.cli.sources import BLANK, BUILT_IN, GROUPS
+from gridtrain.cli.sweep_file import SECTIONS, branches_of, read_sweeps
+from gridtrain.cli.values import Sweep, parse_yaml_value
+from gridtrain.errors import InputError
+from gridtrain.grid.blocks import Block, rows
+from gridtrain.grid.keys import PARTS, flatten
+
+MAX_VARIANTS = 10_000
+
+
+@dataclass(frozen=True)
+class Variant:
+    """A product of plain axes, with one factory for each part."""
+
+    values: dict[str, Any]
+    """Every key of the config, flat, with interpolations unresolved."""
+    branch: Branch
+    """The part of it that the user asked for."""
+    choices: dict[str, Setting]
+    composed: DictConfig
+    defaults: dict[str, Any]
+    """The values before the branch was laid over them."""
+
+
+def expand(composer: Composer) -> list[Variant]:
+    """The variants of a command line, in order."""
+    typed = from_overrides(composer.words)
+    sweep = typed.settings.pop("sweep", None)
+    named = sweep is not None and sweep.value not in (None, DELETED)
+    from_files = read_sweeps(composer, sweep.value) if sweep and named else [Branch()]
+
+    variants = []
+    for branch in _split(composer, overlay(from_files, [typed])):
+        _, composed = _compose(composer, branch)
+        beneath = _sweeps_in(composer, composed, with_file=sweep is None)
+        for whole in _split(composer, overlay(beneath, [branch])):
+            variants.append(_variant(composer, whole))
+    return variants
+
+
+def _sweeps_in(composer: Composer, composed: DictConfig, *, with_file: bool) -> list[Branch]:
+    """What a config asks for by itself, such as `hydra.sweeper.params`."""
+    sections = _plain(OmegaConf.masked_copy(composed, list(SECTIONS)))
+    if params := OmegaConf.select(composed, "hydra.sweeper.params"):
+        sections["hydra.sweeper.params"] = _plain(params)
+    branches = branches_of(sections, "the config")
+    name = composed.hydra.runtime.choices.get("sweep") or _plain(composed.get("sweep"))
+    if with_file and name:
+        return overlay(branches, read_sweeps(composer, name))
+    return branches
+
+
+def _split(composer: Composer, branches: Sequence[Branch]) -> Iterator[Branch]:
+    """A branch for each value of the axes that change which other keys there are."""
+    for branch in branches:
+        settings = {key: _listed(composer, key, one) for key, one in branch.settings.items()}
+        factors = [
+            factor
+            for factor in _factors(settings)
+            if any(_is_structural(composer, key, axis) for key, axis in factor.items())
+        ]
+        if not factors:
+            yield branch
+            continue
+        blocks = [Block.of(factor, zipped=True) for factor in factors]
+        if math.prod(block.size for block in blocks) * len(branches) > MAX_VARIANTS:
+            keys = ", ".join(key for factor in factors for key in factor)
+            raise InputError(f"{keys}: the limit for these axes is {MAX_VARIANTS:,} combinations.")
+        for combination in itertools.product(*(rows(factor) for factor in factors)):
+            picked = {key: value for row in combination for key, value in row.items()}
+            yield from _split(composer, [_pick(branch, picked)])
+
+
+def _pick(branch: Branch, picked: dict[str, Any]) -> Branch:
+    settings: dict[str, Setting] = {}
+    for key, setting in branch.settings.items():
+        if key in picked:
+            one = dataclasses.replace(setting, value=picked[key], zipped=None, swept=True)
+            settings |= settings_of(key, one)
+        else:
+            settings[key] = setting
+    return Branch(settings, branch.exclusions)
+
+
+def _is_name(composer: Composer, key: str) -> bool:
+    return key in PARTS or key.endswith("._target_") or composer.is_group(key)
+
+
+def _listed(composer: Composer, key: str, setting: Setting) -> Setting:
+    """The setting with its names spelled out, if it is a glob or a list of names."""
+    value = setting.value
+    if isinstance(value, Sweep) and isinstance(value.values, Glob):
+        if not (names := value.values.filter(composer.options(key))):
+            raise InputError(f"{key}={value.call}: this matches no option of a config group.")
+        value = Sweep(names)
+    elif isinstance(value, list) and _is_name(composer, key):
+        value = Sweep(value)
+    if isinstance(value, Sweep) and is_hydra(key):
+        raise InputError(f"{key} configures Hydra for the whole run, so it cannot be an axis.")
+    return dataclasses.replace(setting, value=value)
+
+
+def _factors(settings: dict[str, Setting]) -> list[dict[str, Any]]:
+    factors: dict[object, dict[str, Any]] = {}
+    for key, setting in settings.items():
+        if isinstance(setting.value, Sweep):
+            factors.setdefault(setting.zipped or key, {})[key] = setting.value.values
+    return list(factors.values())
+
+
+def _is_structural(composer: Composer, key: str, axis: Any) -> bool:
+    if _is_name(composer, key):
+        if not isinstance(axis, Sequence):
+            raise InputError(f"{key}={axis}: this key takes names, and an interval gives numbers.")
+        return True
+    return isinstance(axis, list) and ("${" in repr(axis) or any(type(x) is dict for x in axis))
+
+
+def _compose(composer: Composer, branch: Branch) -> tuple[dict[str, Setting], DictConfig]:
+    choices, hydra_keys = {}, {}
+    for key, setting in branch.settings.items():
+        if composer.is_choice(key, setting.value):
+            choices[key] = setting
+        elif is_hydra(key):
+            hydra_keys[key] = setting.value
+    targeted = [part for part in GROUPS if _gives(branch, f"{part}._target_")]
+    if composer.is_built_in and choices.keys() <= GROUPS.keys():  # spares composing again below
+        choices = {part: Setting(BLANK) for part in targeted} | choices
+    composed = composer.compose(choices, hydra_keys)
+
+    # A config that names another factory was merged into the built-in option, whose keys must go.
+    for part in GROUPS:
+        option, node = composed.hydra.runtime.choices.get(part), _plain(composed.get(part))
+        if isinstance(node, dict) and _is_built_in(composer, part, option):
+            if part in targeted or node.get("_target_"):
+                choices[part] = Setting(BLANK)
+            elif node.get("name", option) != option and part not in choices:
+                choices[part] = Setting(node["name"])
+    return choices, composer.compose(choices, hydra_keys)
+
+
+def _gives(branch: Branch, key: str) -> bool:
+    return key in branch.settings and branch.settings[key].value not in (None, DELETED)
+
+
+def _is_built_in(composer: Composer, part: str, option: str | None) -> bool:
+    path = composer.find(part, option) if option else None
+    return path is not None and path.is_relative_to(BUILT_IN)
+
+
+def _variant(composer: Composer, branch: Branch) -> Variant:
+    choices, composed = _compose(composer, branch)
+    job_keys = [str(key) for key in composed if key not in ("hydra", "sweep", *SECTIONS)]
+    defaults = {
+        without_name(key): parse_yaml_value(key, value, commas=False)
+        for key, value in flatten(_plain(OmegaConf.masked_copy(composed, job_keys))).items()
+        if not (key in ("metrics", *NAMED) and value == {})
+    }
+    for part, default in GROUPS.items():
+        if not defaults.get(part) and not defaults.get(f"{part}._target_"):
+            defaults[part] = composed.hydra.runtime.choices.get(part) or default
+
+    values = dict(defaults)
+    given = {k: one for k, one in branch.settings.items() if k not in choices and not is_hydra(k)}
+    for key, setting in given.items():
+        _clear(values, key, setting)
+    for key, setting in given.items():
+        if setting.value is not DELETED:
+            _set(values, key, setting.value)
+    return Variant(values, branch, choices, composed, defaults)
+
+
+def _clear(values: dict[str, Any], key: str, setting: Setting) -> None:
+    """Removes the config's keys that the setting replaces, and refuses a key that is not there."""
+    hidden = [other for other in values if displaces(key, setting.value, other)]
+    if key in NAMED and values.get(f"{key}._target_"):  # these are the old factory's arguments
+        hidden += [other for other in values if other.startswith(f"{key}.")]
+    is_there = is_known(key) or key in values or (setting.value is DELETED and hidden)
+    is_item = isinstance(values.get(key.rpartition(".")[0]), list)
+    if not (is_there or is_item or setting.added or setting.file):
+        raise unknown_key(key, values)
+    for other in hidden:
+        if other != key or setting.value is DELETED:
+            values.pop(other, None)
+
+
+def _set(values: dict[str, Any], key: str, value: Any) -> None:
+    parent, _, leaf = key.rpartition(".")
+    items = values.get(parent)
+    if leaf.isdecimal() and isinstance(items, list):
+        if isinstance(value, Sweep) or int(leaf) >= len(items):
+            raise InputError(
+                f"{key}: an item takes one value, and must be there already. "
+                f"Give whole lists, as in {parent}=[32,32],[64,32]."
+            )
+        values[parent] = [value if at == int(leaf) else old for at, old in enumerate(items)]
+        return
+    if parent in values and items in (None, {}) and parent not in NAMED:
+        del values[parent]
+    values[key] = value
+
+
+def _plain(node: Any) -> dict[str, Any]:
+    return cast(dict[str, Any], OmegaConf.to_container(node) if OmegaConf.is_config(node) else node)
