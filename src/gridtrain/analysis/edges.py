@@ -87,8 +87,9 @@ def _end_edges(axis: str, held: list[float], tried: list[Any]) -> list[Edge]:
 def _beyond(axis: str, values: list[float]) -> tuple[float, ...]:
     """Continues `values` past the last. Nothing lies past a natural limit, such as 0."""
     fraction = _is_fraction(axis, values)
-    if fraction and min(values[-2:]) >= 0.5:  # 0.9, 0.99: evenly spaced in 1 - x
-        new = [round(1 - gap, 12) for gap in _continued([round(1 - v, 12) for v in values])]
+    if fraction and values[-1] >= max(values[-2], 0.5):  # 0.9, 0.99: it is 1 - x that shrinks
+        gaps = [round(1 - value, 12) for value in values]
+        new = [round(1 - gap, 12) for gap in _continued(gaps)]
     else:
         new = _continued(values)
     if all(isinstance(value, int) for value in values):

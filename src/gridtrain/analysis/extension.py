@@ -66,7 +66,12 @@ def extending_command(info: Mapping[str, Any], extension: Extension) -> str | No
     # Hydra wants all its overrides in one stretch, with no flag between them.
     end = len(words) if end is None else end
     words[end:end] = [f"{key}={value}" for key, value in changes.items()]
-    return " ".join(["gridtrain", *map(_shell_word, words)])
+    return shell_command(words)
+
+
+def shell_command(arguments: Sequence[str]) -> str:
+    """The line that runs gridtrain with exactly these arguments."""
+    return " ".join(["gridtrain", *map(_shell_word, arguments)])
 
 
 def _override(values: list[Any] | Interval) -> str:

@@ -1,0 +1,117 @@
+"""Fills the templates. Every value is escaped, except the assets and the JSON."""
+
+import functools
+import importlib.util
+import json
+from collections import Counter
+from pathlib import Path
+from typing import Any
+
+import jinja2
+
+from gridtrain.analysis.extension import shell_command
+from gridtrain.analysis.leaderboard import leaderboard
+from gridtrain.analysis.ranking import Ranking, rank_configs
+from gridtrain.analysis.report.data import chart_data
+from gridtrain.analysis.text import count, printable, spell
+from gridtrain.analysis.verdict import verdict
+from gridtrain.errors import RunError
+from gridtrain.store.files import replace_file
+from gridtrain.store.view import RunView
+
+_ASSETS = Path(__file__).parent / "assets"
+_SCRIPTS = (
+    "plots.js",
+    "heatmap.js",
+    "profiles.js",
+    "curves.js",
+    "parallel.js",
+    "table.js",
+    "main.js",
+)
+_NOTEBOOK_ROWS = 10
+
+
+def write_report(view: RunView, directory: str | Path) -> Path:
+    """Writes report.html: one file that needs no network."""
+    configs = rank_configs(view)
+    judged = verdict(view, configs)
+    data = json.dumps(chart_data(view, configs, judged), separators=(",", ":"), allow_nan=False)
+    ranking = Ranking.of_view(view)
+    page = _templates().get_template("report.html.jinja")
+    path = Path(directory) / "report.html"
+    with replace_file(path) as file:
+        file.writelines(
+            page.generate(
+                title=printable(Path(view.info.get("out") or directory).name or "sweep"),
+                counts=_counts(view, len(configs)),
+                ranked_by=printable(ranking.column),
+                direction="lower" if ranking.column_sign == 1 else "higher",
+                finished=view.info.get("finished", True),
+                lines=judged.lines,
+                facts=_facts(view),
+                constants=_constants(view),
+                data=data.replace("<", "\\u003c"),  # no text can close the script element
+                style=(_ASSETS / "report.css").read_text("utf-8"),
+                plotly=_plotly_source(),
+                script="\n".join((_ASSETS / name).read_text("utf-8") for name in _SCRIPTS),
+            )
+        )
+    return path
+
+
+def summary_html(view: RunView) -> str:
+    """The top of the table and the verdict, with no scripts, in the notebook's own style."""
+    configs = rank_configs(view)
+    fragment = _templates().get_template("summary.html.jinja")
+    board = leaderboard(view, configs, _NOTEBOOK_ROWS)
+    return fragment.render(board=board, lines=verdict(view, configs).lines)
+
+
+@functools.cache
+def _templates() -> jinja2.Environment:
+    return jinja2.Environment(
+        loader=jinja2.FileSystemLoader(_ASSETS),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+
+
+def _plotly_source() -> str:
+    """Read from the package's folder: only its JavaScript is used, so it is never imported."""
+    spec = importlib.util.find_spec("plotly")
+    if spec is None or spec.origin is None:
+        raise RunError("the report needs Plotly. Run `pip install plotly`, or set report=false.")
+    return (Path(spec.origin).parent / "package_data" / "plotly.min.js").read_text("utf-8")
+
+
+def _counts(view: RunView, configs: int) -> list[str]:
+    statuses = Counter(member.status for member in view.members)
+    others = [f"{amount:,} {status}" for status, amount in statuses.items() if status != "done"]
+    return [count(len(view.members), "member"), count(configs, "config"), *others]
+
+
+def _facts(view: RunView) -> dict[str, str]:
+    info = view.info
+    seconds = (info.get("seconds") or {}).items()
+    facts = {
+        "Command": "run from Python" if info["command"] is None else shell_command(info["command"]),
+        "Folder": info.get("out") or "",
+        "Trained": f"{count(info['member_steps'], 'member-step')}, {count(info['groups'], 'group')}",
+        "Timings": ", ".join(f"{phase} {time:,.2f} s" for phase, time in seconds),
+        "Layouts": ", ".join(info["layouts"]),
+        "Devices": ", ".join(info["devices"]),
+        "Versions": ", ".join(f"{name} {version}" for name, version in info["versions"].items()),
+    }
+    return {name: printable(text) for name, text in facts.items() if text}
+
+
+def _constants(view: RunView) -> dict[str, Any]:
+    settings = view.members[0].settings if view.members else {}
+    return {
+        printable(key): printable(spell(value))
+        for key, value in settings.items()
+        if key not in view.axes and value is not None
+    }
