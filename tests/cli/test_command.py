@@ -166,6 +166,8 @@ def test_the_config_is_json_with_its_axes():
 def test_hydras_folder_is_out(key):
     words = ["lr=1", key + "=r/${hydra.job.override_dirname}/${now:%f}", "model=mlp,cnn"]
     assert parse(words).options.out.startswith("r/lr=1,model=mlp,cnn/")
+    (point,) = parse([f"{key}=r", "weights=${hydra:runtime.output_dir}/w.npz"]).grid
+    assert point["weights"] == "r/w.npz"
 
 
 def test_own_config_folder(table, write):
@@ -244,6 +246,9 @@ def test_own_primary_config(write):
         ("model.hidden.0=1,2", "whole lists"),
         ("out=a,b", "out applies to the whole run"),
         ("lr=1,2 out=${lr}", "out applies to the whole run"),
+        ("target.value=nan", "finite number"),
+        ("+hydra.sweeper.params.lr=1", "an axis is just"),
+        (f"data={__file__}", "write data=file data.path="),
         ("keep=some", "keep=some"),
         ("lr=${nope}", r"^lr=\$\{nope\}: Interpolation key 'nope' not found$"),
         ("lr=${lr}", "ecursive"),

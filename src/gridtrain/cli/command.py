@@ -14,6 +14,7 @@ from gridtrain.cli.display import as_config
 from gridtrain.cli.known_keys import is_known, looks_mistyped, unknown_key
 from gridtrain.cli.variants import Variant, expand
 from gridtrain.errors import InputError, suggest
+from gridtrain.grid.blocks import same
 from gridtrain.grid.grid import Grid, assemble
 from gridtrain.grid.keys import PARTS
 from gridtrain.grid.options import RUN_KEYS, Options
@@ -53,7 +54,9 @@ def parse(argv: Sequence[str]) -> Command:
 def _differing(mappings: Iterable[Mapping[str, Any]]) -> list[str]:
     mappings = list(mappings)
     keys = dict.fromkeys(key for mapping in mappings for key in mapping)
-    return [key for key in keys if any(m.get(key) != mappings[0].get(key) for m in mappings)]
+    return [
+        key for key in keys if not all(same(m.get(key), mappings[0].get(key)) for m in mappings)
+    ]
 
 
 def _axes(variants: Sequence[Variant], bound: Sequence[Bound]) -> list[str]:

@@ -8,16 +8,13 @@ from datetime import datetime
 from pathlib import Path
 from typing import Any
 
-import yaml
 from hydra import version
 from hydra._internal.config_loader_impl import ConfigLoaderImpl
 from hydra._internal.core_plugins.file_config_source import FileConfigSource
 from hydra.core.override_parser.types import Quote, QuotedString
 from hydra.core.utils import JobRuntime, setup_globals
-from hydra.errors import HydraException
 from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
-from omegaconf.errors import OmegaConfBaseException
 
 from gridtrain.cli.branches import DELETED, NAMED, Setting, is_hydra
 from gridtrain.cli.sources import GROUPS, search_path
@@ -26,12 +23,12 @@ from gridtrain.errors import InputError, suggest
 
 @contextlib.contextmanager
 def hydra_errors(subject: str = "") -> Iterator[None]:
-    """Turns what Hydra raises for a bad config into an InputError. Some are bare ValueErrors."""
+    """Turns what Hydra raises for a bad config into an InputError. It can be of any type."""
     try:
         yield
     except (InputError, BrokenPipeError):
         raise
-    except (HydraException, OmegaConfBaseException, yaml.YAMLError, ValueError, OSError) as error:
+    except Exception as error:
         causes = (str(cause) for cause in (error, error.__cause__) if cause is not None)
         lines = "\n".join(causes).split("\nConfig search path")[0].splitlines()
         noise = ("full_key:", "object_type=", "reference_type=", "See https://")
@@ -53,6 +50,9 @@ class Composer:
         self.is_built_in = self.name == "config" and flags.config_path is None
         self.words = [word for word in flags.overrides if not is_hydra(word)]
         self.hydra_words = [word for word in flags.overrides if is_hydra(word)]
+        for word in self.hydra_words:
+            if word.lstrip("+").startswith("hydra.sweeper.params"):  # Hydra would crash
+                raise InputError(f"{word}: on the command line, an axis is just lr=0.1,0.01.")
         self._composed: dict[str, DictConfig] = {}
         with hydra_errors():
             self.loader = ConfigLoaderImpl(search_path(flags.config_path, flags.config_dir))
@@ -110,6 +110,8 @@ class Composer:
         if choice.value is DELETED or (choice.value is None and group not in GROUPS):
             return f"~{group}"
         option = str(choice.value)
+        if group == "data" and not self.find(group, option) and Path(option).is_file():
+            raise InputError(f"data={option}: to read a file, write data=file data.path={option}.")
         if not self._repository.config_exists(f"{group.partition('@')[0]}/{option}"):
             hint = suggest(option, self.options(group))
             if group in GROUPS:
@@ -132,6 +134,7 @@ class Composer:
         naming = hydra.job.config.override_dirname
         kept = (w for w in self.words if w.split("=")[0].lstrip("+~") not in naming.exclude_keys)
         hydra.job.num, hydra.job.id = 0, "0"
+        hydra.runtime.output_dir = "${oc.select:out}"
         with hydra_errors():
             hydra.overrides.task = self.words
             hydra.job.override_dirname = naming.item_sep.join(sorted(kept)).replace(

@@ -9,6 +9,7 @@ from gridtrain.cli.composer import hydra_errors
 from gridtrain.cli.interpolation import nest
 from gridtrain.cli.values import Sweep
 from gridtrain.cli.variants import Variant
+from gridtrain.grid.blocks import same
 
 
 def as_config(variants: Sequence[Variant], values: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
@@ -17,7 +18,7 @@ def as_config(variants: Sequence[Variant], values: Sequence[Mapping[str, Any]]) 
     shared = {
         key: value
         for key, value in grids[0].items()
-        if all(key in grid and grid[key] == value for grid in grids)
+        if all(key in grid and same(grid[key], value) for grid in grids)
     }
     rest = [{key: value for key, value in grid.items() if key not in shared} for grid in grids]
     return nest(shared) | ({"grids": [grid for grid in rest if grid]} if any(rest) else {})
