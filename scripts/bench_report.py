@@ -56,9 +56,8 @@ def seconds_to_open(browser: Browser, path: Path) -> float:
     page = browser.new_page()
     page.goto(path.as_uri())
     assert page.locator("#parallel .scatterlayer path").count()
-    milliseconds = page.evaluate(
-        "new Promise(done => requestAnimationFrame(() => setTimeout(() => done(performance.now()))))"
-    )
+    page.evaluate("new Promise(done => requestAnimationFrame(() => setTimeout(done)))")
+    milliseconds = page.evaluate("performance.now()")
     page.close()
     return milliseconds / 1000
 

@@ -192,6 +192,11 @@ ODD_RUNS = {
         "Best so far",
     ),
     "nothing built": (view([member({"k": k}, [], "failed") for k in (1, 2)], ()), "", "2 failed"),
+    "dense": (
+        lifelike(product({"lr": np.geomspace(1e-4, 1, 40).tolist(), "k": range(15)})),
+        "heatmap curves profile-0 profile-1 parallel",
+        "Orange cells diverged",
+    ),
     "sampled": (
         lifelike(
             product({"lr": [0.9, 2e-4, 0.03], "k": ["a", "b"]}), {"samples": 6}, intervals=SPAN

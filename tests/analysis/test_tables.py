@@ -7,6 +7,7 @@ from omegaconf import OmegaConf
 from simulated import lifelike, member, product, scored, view
 
 from gridtrain.analysis.tables import history_columns, member_columns, summary_columns, write_tables
+from gridtrain.cli.command import parse
 
 
 def rows(path):
@@ -84,6 +85,18 @@ def test_best_yaml_holds_the_best_config_with_its_seeds(tmp_path):
     write_tables(scored(axes, lambda s: s["lr"]), tmp_path)
     saved = OmegaConf.load(tmp_path / "best.yaml")
     assert saved == {"lr": 1e-5, "seed": [3, 4], "optimizer": "adamw"}
+
+
+def test_best_yaml_parses_back_to_the_same_settings(tmp_path):
+    texts = ["a,b", "range(3)", "${lr}", "\\${x}", "1e3", "true", "'é\"\x85\n", "# no: [1]", ""]
+    settings = {f"text{index}": text for index, text in enumerate(texts)}
+    settings |= {"model": "my.Net", "sizes": [64, 1e-5], "model.off": None, "lr": 1e-7}
+    write_tables(view([member(settings | {"seed": seed}, 1) for seed in (3, 5)]), tmp_path)
+
+    points = list(parse([f"sweep={tmp_path}/best.yaml"]).grid.points(None))
+
+    assert [point["seed"] for point in points] == [3, 5]
+    assert {key: points[0][key] for key in settings} == settings | {"sizes": (64, 1e-5)}
 
 
 @pytest.mark.parametrize("run", [scored({"lr": [1.0]}, lambda s: None), view([], metrics=())])

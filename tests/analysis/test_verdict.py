@@ -1,5 +1,6 @@
 import dataclasses
 import math
+import shlex
 import subprocess
 
 import numpy as np
@@ -13,6 +14,7 @@ from simulated import member, product, scored, view
 from gridtrain.analysis.extension import shell_command
 from gridtrain.analysis.text import override_value
 from gridtrain.analysis.verdict import leaders, verdict
+from gridtrain.cli.command import parse
 from gridtrain.grid.axes import Interval
 
 
@@ -89,7 +91,7 @@ def test_the_gap_to_divergence_is_refined():
     ("command", "options", "expected"),
     [
         (["-m", "+k=1,2", "out=x", "steps=5"], {}, "-m +k=1,2,4,8 out=runs/a steps=5"),
-        (["sweep=s", "--config-dir", "c"], {}, "sweep=s k=1,2,4,8 out=runs/a --config-dir c"),
+        (["sweep=s", "--config-dir", "c"], {}, "sweep=s --config-dir c k=1,2,4,8 out=runs/a"),
         (["h=[1],[2]", "overwrite=true"], {"overwrite": True}, "'h=[1],[2]' k=1,2,4,8 out=runs/a"),
         (["sweep=s"], {"overwrite": True}, "sweep=s k=1,2,4,8 out=runs/a overwrite=false"),
     ],
@@ -97,6 +99,20 @@ def test_the_gap_to_divergence_is_refined():
 def test_the_extending_command(command, options, expected):
     judged = best_at("k", [1, 2], 2, command=command, options=options)
     assert judged.command == f"gridtrain {expected}"
+
+
+def test_the_extending_command_keeps_every_old_member():
+    words = ["lr=logspace(1e-4,1e-1,8)", "model.hidden=[8],[8,8]", "clip_norm=null,1,2", "out=a"]
+    old = list(parse(words).grid.points(None))
+    members = [member(s, -s["lr"] + (s["clip_norm"] != 1)) for s in old]
+    judged = verdict(view(members, command=words, out="it's ${here}, 2"))
+
+    extended = parse(shlex.split(judged.command)[1:])
+
+    new = list(extended.grid.points(None))
+    assert all(point in new for point in old)
+    assert (len(old), len(new)) == (8 * 2 * 3, 10 * 2 * 3)
+    assert extended.options.out == "it's ${here}, 2"
 
 
 def test_a_python_run_is_given_the_axes_instead():

@@ -7,8 +7,12 @@ from pathlib import Path
 from typing import Any
 
 from gridtrain.analysis.ranking import RankedConfig
+from gridtrain.analysis.text import printable, uninterpolated
+from gridtrain.grid.keys import MEMBER_KEYS, PARTS
 from gridtrain.store.files import replace_file
 from gridtrain.store.view import RunView
+
+_FAMILIES = (*PARTS, "metrics", "freeze")  # any other key is the user's own, and needs a plus
 
 
 def write_best_yaml(view: RunView, configs: Sequence[RankedConfig], path: Path) -> None:
@@ -17,23 +21,39 @@ def write_best_yaml(view: RunView, configs: Sequence[RankedConfig], path: Path) 
         path.unlink(missing_ok=True)
         return
     best = configs[0]
-    lines = ["# The best config of this run."]
-    if view.info.get("command") is None:
-        lines.append(
-            "# It was run from Python: pass these settings to gt.Grid, with the same task."
-        )
-    else:
-        lines.append("# Train it again with: gridtrain sweep=<this folder>/best.yaml")
+    from_shell = view.info.get("command") is not None
+    how = (
+        "Run it with: gridtrain sweep=<this folder>/best.yaml"
+        if from_shell
+        else "It was trained from Python: give these settings to gt.Grid, with the same task."
+    )
+    lines = [f"# The best config of this run. {how}"]
     for key, value in best.settings.items():
         if key == "seed":
             value = list(dict.fromkeys(member.settings[key] for member in best.members))
+        elif _looks_like_an_axis(value):
+            value = [value]  # an axis of one value, which is taken as it stands
         if key != "data.fold":
-            lines.append(f"{key}: {_yaml(value)}")
+            added = from_shell and key not in MEMBER_KEYS and key.split(".")[0] not in _FAMILIES
+            lines.append(f"{'+' * added}{key}: {_yaml(value)}")
     with replace_file(path) as file:
         file.write("\n".join(lines) + "\n")
 
 
+def _looks_like_an_axis(value: Any) -> bool:
+    """A sweep file reads a list, `a,b` and `range(3)` as several values."""
+    if isinstance(value, str):
+        return "," in value or "(" in value
+    return isinstance(value, list | tuple)
+
+
 def _yaml(value: Any) -> str:
+    if isinstance(value, list | tuple):
+        return f"[{', '.join(map(_yaml, value))}]"
+    if isinstance(value, dict):
+        return f"{{{', '.join(f'{_yaml(key)}: {_yaml(item)}' for key, item in value.items())}}}"
+    if isinstance(value, str):
+        return printable(json.dumps(uninterpolated(value), ensure_ascii=False))
     if isinstance(value, float):  # YAML 1.1 reads 1e-05 as text, and 1.0e-05 as a number
-        return re.sub(r"^(-?\d+)e", r"\1.0e", repr(value))
-    return json.dumps(value, ensure_ascii=False)
+        return re.sub(r"^(-?\d+)e", r"\1.0e", repr(value)).replace("inf", ".inf")
+    return json.dumps(value)

@@ -178,10 +178,10 @@ def _sampled_divergence(
 
     def place(config: RankedConfig) -> dict[str, float]:
         return {
-            axis: _position(value, span)
+            axis: _position(config.settings[axis], span)
             for axis, span in intervals.items()
-            if is_number(value := config.settings.get(axis))
-            and span["low"] <= value <= span["high"]
+            if is_number(config.settings.get(axis))
+            and span["low"] <= config.settings[axis] <= span["high"]
         }
 
     here = place(best)

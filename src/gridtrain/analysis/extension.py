@@ -52,7 +52,7 @@ def extending_command(info: Mapping[str, Any], extension: Extension) -> str | No
     if info.get("out") is not None:
         changes["out"] = override_value(info["out"])
 
-    words, end = [], None
+    words = []
     overwrites = info["options"].get("overwrite")
     for word in info["command"]:
         match = re.match(r"(\+{0,2})(\w[\w.]*)=", word)
@@ -60,13 +60,9 @@ def extending_command(info: Mapping[str, Any], extension: Extension) -> str | No
             overwrites = False
             continue
         words.append(match[0] + changes.pop(match[2]) if match and match[2] in changes else word)
-        end = len(words) if match else end
     if overwrites:  # set in a sweep file
         changes["overwrite"] = "false"
-    # Hydra wants all its overrides in one stretch, with no flag between them.
-    end = len(words) if end is None else end
-    words[end:end] = [f"{key}={value}" for key, value in changes.items()]
-    return shell_command(words)
+    return shell_command([*words, *(f"{key}={value}" for key, value in changes.items())])
 
 
 def shell_command(arguments: Sequence[str]) -> str:

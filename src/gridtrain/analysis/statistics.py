@@ -45,7 +45,7 @@ def p_values(configs: Sequence[Scores]) -> np.ndarray:
     same_seeds = np.array([other.keys() == first.keys() for other in others])
     table = [[c[seed] for seed in first] for c in configs if c.keys() == first.keys()]
     tests[:, same_seeds] = _blocked(np.array(table))
-    for index in np.flatnonzero(~same_seeds):
+    for index in np.flatnonzero(~same_seeds).tolist():
         tests[:, index] = _unbalanced(first, others[index])
     difference, variance, freedom = tests
     with np.errstate(divide="ignore", invalid="ignore"):

@@ -172,7 +172,7 @@ class MLflow(_Tracker):
         token = None
         while True:
             page = self._client.search_runs([self._experiment], page_token=token)
-            self._runs |= {run.data.tags.get("gridtrain.member"): run for run in page}
+            self._runs |= {run.data.tags.get("gridtrain.member", ""): run for run in page}
             if not (token := page.token):
                 break
         super().on_start(view)
@@ -202,7 +202,8 @@ class MLflow(_Tracker):
             for key, value in member.settings.items()
             if _mlflow_name(key) not in run.data.params
         ]
-        self._log(member, "params", params)
+        if params:
+            self._client.log_batch(run.info.run_id, params=params)
         if (name := next(iter(run.data.metrics), None)) is None:
             return -1
         return max(metric.step for metric in self._client.get_metric_history(run.info.run_id, name))
@@ -216,11 +217,7 @@ class MLflow(_Tracker):
             for step, values in evaluations.items()
             for name, value in values.items()
         ]
-        self._log(member, "metrics", metrics)
-
-    def _log(self, member: MemberView, kind: str, items: list[Any]) -> None:
-        if items:
-            self._client.log_batch(self._runs[member.id].info.run_id, **{kind: items})
+        self._client.log_batch(self._runs[member.id].info.run_id, metrics=metrics)
 
 
 def _mlflow_name(name: str) -> str:

@@ -99,7 +99,8 @@ def _facts(view: RunView) -> dict[str, str]:
     facts = {
         "Command": "run from Python" if info["command"] is None else shell_command(info["command"]),
         "Folder": info.get("out") or "",
-        "Trained": f"{count(info['member_steps'], 'member-step')}, {count(info['groups'], 'group')}",
+        "Trained": count(info["member_steps"], "member-step") + " by this command",
+        "Groups": f"{info['groups']:,}",
         "Timings": ", ".join(f"{phase} {time:,.2f} s" for phase, time in seconds),
         "Layouts": ", ".join(info["layouts"]),
         "Devices": ", ".join(info["devices"]),

@@ -53,7 +53,6 @@ function drawHeatmap() {
   });
 
   if (shown.length < all.length) notes.push(`${shown.length} of ${all.length} points are drawn.`);
-  if (shown.some(hasDiverged)) notes.push("× diverged.");
   $("heatmap-note").textContent = notes.join(" ");
 }
 
@@ -63,6 +62,7 @@ function pointsOf(items, { x, y }) {
 
 function cells(plot) {
   const { result, across, up, x, y, shown, measured, scale, colouring } = plot;
+  const dense = Math.max(across.labels.length, up.labels.length) > 30;
   const layer = (items, value) => {
     const table = () => up.labels.map(() => across.labels.map(() => null));
     const [z, hovertext] = [table(), table()];
@@ -70,7 +70,7 @@ function cells(plot) {
       z[y.at(config)][x.at(config)] = value(config);
       hovertext[y.at(config)][x.at(config)] = hoverText(config, result);
     }
-    const gap = across.labels.length > 30 || up.labels.length > 30 ? 0 : 2;
+    const gap = dense ? 0 : 2;
     return {
       type: "heatmap",
       z,
@@ -82,71 +82,64 @@ function cells(plot) {
       hoverongaps: false,
     };
   };
-  const empty = shown.filter((config) => result.mean[config] === null);
   const traces = [{ ...layer(measured, (config) => scale.at(result.mean[config])), ...colouring }];
+  const empty = shown.filter((config) => result.mean[config] === null);
   if (empty.length) {
-    traces.push({
-      ...layer(empty, () => 0),
-      colorscale: [
-        [0, colour("void")],
-        [1, colour("void")],
-      ],
-      showscale: false,
-    });
+    // Cells too small for a cross are coloured instead.
+    const colorscale = [...[colour("void"), colour("alert")].entries()];
+    const blanks = layer(empty, (config) => Number(dense && hasDiverged(config)));
+    traces.push({ ...blanks, colorscale, showscale: false });
   }
 
-  const roomy = across.labels.length <= 12 && up.labels.length <= 16;
-  const caption = (config) => {
-    const mean = result.mean[config];
+  const projected = data.axes.length > (up === NO_AXIS ? 1 : 2);
+  const notes = [
+    `Each cell is the ${projected ? "best config over the other axes" : "mean over seeds"}.`,
+  ];
+  const shapes = [];
+  if (measured[0] === 0) {
+    const [x0, y0] = [x.at(0) - 0.5, y.at(0) - 0.5];
+    const line = { color: colour(dense ? "ink" : "alert"), width: 2.5 };
+    shapes.push({ type: "rect", x0, y0, x1: x0 + 1, y1: y0 + 1, line });
+    notes.push("The best is outlined.");
+  }
+  if (!dense) traces.push(captions(plot));
+  if (shown.some(hasDiverged)) notes.push(dense ? "Orange cells diverged." : "× diverged.");
+  if (!dense && measured.some((config) => data.diverged[config]))
+    notes.push("* some seeds diverged.");
+  if (!measured.every(isFinished)) {
+    notes.push(
+      `${hasRoom(plot) ? "Values in brackets" : "Some values"} are from before the end of training.`,
+    );
+  }
+  return { traces, shapes, notes };
+}
+
+function hasRoom({ across, up }) {
+  return across.labels.length <= 12 && up.labels.length <= 16;
+}
+
+function captions(plot) {
+  const { result, across, shown, scale } = plot;
+  const text = (config) => {
     if (hasDiverged(config)) return "×";
-    const mark = data.diverged[config] ? "*" : "";
-    if (mean === null) return roomy && isFinished(config) ? result.missing : "";
-    const text = format(mean, across.labels.length > 8 ? 2 : 3);
-    return roomy ? (isFinished(config) ? text : `(${text})`) + mark : mark;
+    const [mean, mark] = [result.mean[config], data.diverged[config] ? "*" : ""];
+    if (!hasRoom(plot)) return mark;
+    if (mean === null) return isFinished(config) ? result.missing : "";
+    const value = format(mean, across.labels.length > 8 ? 2 : 3);
+    return (isFinished(config) ? value : `(${value})`) + mark;
   };
   const ink = (config) => {
     if (result.mean[config] === null) return colour(hasDiverged(config) ? "alert" : "ink");
     return scale.merit(result.mean[config]) > 0.55 ? "#14181f" : "#ffffff";
   };
-  const captioned = thin(shown.filter(caption), 2000);
-  const crossSize = Math.max(
-    7,
-    Math.min(22, 420 / Math.max(across.labels.length, up.labels.length)),
-  );
-  const size = captioned.map((config) =>
-    hasDiverged(config) ? crossSize : across.labels.length > 6 ? 10.5 : 12,
-  );
-  traces.push({
-    ...pointsOf(captioned, plot),
+  const [digits, cross] = [across.labels.length > 6 ? 10.5 : 12, hasRoom(plot) ? 22 : 13];
+  const size = shown.map((config) => (hasDiverged(config) ? cross : digits));
+  return {
+    ...pointsOf(shown, plot),
     mode: "text",
-    text: captioned.map(caption),
-    textfont: { color: captioned.map(ink), size },
-  });
-
-  const notes = ["Each cell is the mean over seeds."];
-  if (data.axes.length > (up === NO_AXIS ? 1 : 2))
-    notes[0] = "Each cell is the best config over the other axes.";
-  const shapes = [];
-  if (measured[0] === 0) {
-    const [left, bottom] = [x.at(0) - 0.5, y.at(0) - 0.5];
-    shapes.push({
-      type: "rect",
-      x0: left,
-      x1: left + 1,
-      y0: bottom,
-      y1: bottom + 1,
-      line: { color: colour("alert"), width: 2.5 },
-    });
-    notes.push("The best is outlined.");
-  }
-  if (measured.some((config) => data.diverged[config])) notes.push("* some seeds diverged.");
-  if (!measured.every(isFinished))
-    notes.push(
-      roomy
-        ? "Values in brackets are from before the end of training."
-        : "Some values are from before the end of training.",
-    );
-  return { traces, shapes, notes };
+    text: shown.map(text),
+    textfont: { color: shown.map(ink), size },
+  };
 }
 
 function dots(plot) {
@@ -183,6 +176,7 @@ function dots(plot) {
     ),
   ];
   const notes = ["Each dot is a config, and the best is ringed."];
+  if (shown.some(hasDiverged)) notes.push("× diverged.");
   if (!measured.every(isFinished)) notes.push("Diamonds did not train to the end.");
   return { traces, shapes: [], notes };
 }

@@ -107,9 +107,7 @@ function rail(axis) {
   }
   const count = axis.labels.length;
   const place = (index) => (count > 1 ? index / (count - 1) : 0.5);
-  const marks = axis.labels
-    .map((text, index) => [place(index), text])
-    .filter((_, index) => index % Math.ceil(count / 12) === 0);
+  const marks = levelMarks(axis).map(([index, text]) => [place(index), text]);
   // Fanned out a little by rank, or the lines of a grid would hide one another.
   const fan = (config) => (config / configs.length - 0.5) * Math.min(0.06, 0.4 / count);
   return { name: axis.name, at: (config) => place(axis.at[config]) + fan(config), marks };

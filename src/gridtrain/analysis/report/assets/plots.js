@@ -19,8 +19,8 @@ const VIRIDIS = [
   "#fde725",
 ];
 
-const colour = (name) =>
-  getComputedStyle(document.documentElement).getPropertyValue(`--${name}`).trim();
+const pageStyle = getComputedStyle(document.documentElement);
+const colour = (name) => pageStyle.getPropertyValue(`--${name}`).trim();
 const isFinished = (config) => data.status[config] === "done";
 const hasDiverged = (config) => data.status[config] === "diverged";
 const labelOf = (axis, config) => axis.labels[axis.at[config]];
@@ -36,6 +36,7 @@ function element(tag, properties = {}, ...children) {
 }
 
 function plain(text, most = 60) {
+  if (text.length <= most && !/[&<>]/.test(text)) return text; // called for every cell
   const letters = [...text];
   const short = letters.length > most ? `${letters.slice(0, most - 1).join("")}…` : text;
   return short.replaceAll("&", "&amp;").replaceAll("<", "&lt;").replaceAll(">", "&gt;");
@@ -129,7 +130,9 @@ function roundTicks(low, high, log) {
   }
   const unit = 10 ** Math.floor(Math.log10((high - low) / 6));
   const step = unit * [1, 2, 5, 10].find((lead) => lead * unit >= (high - low) / 6);
-  return span(Math.ceil(low / step), Math.floor(high / step)).map((index) => index * step);
+  return span(Math.ceil(low / step), Math.floor(high / step)).map((index) =>
+    Math.min(index * step, high),
+  );
 }
 
 // A Plotly axis for measured values. Plotly's own log ticks read "2, 5, 0.1, 2, 5".
@@ -141,6 +144,23 @@ function valueAxis(name, values, log) {
   return { ...axis, tickvals, ticktext: tickvals.map((value) => format(value)) };
 }
 
+// [place, text] for an axis whose values are spaced evenly: each value, or round ones among many.
+function levelMarks({ labels, numbers, log }) {
+  if (labels.length <= 12 || numbers.includes(null)) {
+    const stride = Math.ceil(labels.length / 24);
+    return [...labels.entries()].filter(([index]) => index % stride === 0);
+  }
+  const scale = log ? Math.log : (value) => value;
+  return roundTicks(numbers[0], numbers.at(-1), log).map((tick) => {
+    const above = Math.max(
+      numbers.findIndex((value) => value >= tick),
+      1,
+    );
+    const [low, high] = [scale(numbers[above - 1]), scale(numbers[above])];
+    return [above - 1 + (scale(tick) - low) / (high - low), format(tick)];
+  });
+}
+
 // A Plotly axis for a swept setting, and where on it each config lies.
 function settingAxis(axis, evenly) {
   const title = { text: plain(axis.name) };
@@ -150,9 +170,9 @@ function settingAxis(axis, evenly) {
       Object.assign(layout, { tickvals: axis.numbers, ticktext: axis.labels });
     return { layout, at: (config) => axis.numbers[axis.at[config]] };
   }
-  const stride = Math.ceil(axis.labels.length / (axis.numbers.includes(null) ? 30 : 12));
-  const tickvals = axis.labels.map((_, index) => index).filter((index) => index % stride === 0);
-  const ticktext = tickvals.map((index) => plain(axis.labels[index], 22));
+  const marks = levelMarks(axis);
+  const tickvals = marks.map(([place]) => place);
+  const ticktext = marks.map(([, text]) => plain(text, 22));
   return {
     layout: { title, type: "linear", tickvals, ticktext, range: [-0.5, axis.labels.length - 0.5] },
     at: (config) => axis.at[config],
