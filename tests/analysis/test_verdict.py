@@ -1,5 +1,8 @@
 import dataclasses
+import json
 import math
+import random
+import re
 import shlex
 import subprocess
 
@@ -12,6 +15,9 @@ from omegaconf import OmegaConf
 from simulated import member, product, scored, view
 
 from gridtrain.analysis.extension import shell_command
+from gridtrain.analysis.ranking import rank_configs
+from gridtrain.analysis.report.data import chart_data
+from gridtrain.analysis.tables import summary_columns
 from gridtrain.analysis.text import override_value
 from gridtrain.analysis.verdict import leaders, verdict
 from gridtrain.cli.command import parse
@@ -260,3 +266,40 @@ def test_runs_without_a_result(run, text):
 def test_an_unfinished_run_claims_nothing_final():
     members = [member({"k": k}, [k], "pending") for k in (1, 2)]
     assert topics(verdict(view(members))) == ["Best so far", "Unfinished"]
+
+
+def odd_run(rng):
+    """Any mixture of axes, statuses, curves and ranking keys."""
+    pools = [[0.0, 0.5, 0.99, 1.0], [-3, 0, 1, 10**9], [1e-30, 1e30], [None, True, "a", [1], 2]]
+    names = rng.sample(["lr", "steps", "b2", "batch_size", "data.fold", "seed"], rng.randint(0, 3))
+    axes = {
+        name: rng.sample(pool := rng.choice(pools), rng.randint(1, len(pool))) for name in names
+    }
+    axes |= {name: range(rng.randint(1, 3)) for name in ("seed", "data.fold") if name in axes}
+    states = [("done", None)] * rng.choice([1, 30]) + [("diverged", None), ("pending", None)]
+    states += [("failed", None), ("stopped", "halving"), ("stopped", "patience")]
+    scores = [0, 1, 0.5, 0.25, -2, 3e38, *[math.nan, math.inf] * rng.randint(0, 1)]
+    members = []
+    for point in product(axes):
+        status, by = rng.choice(states)
+        history = np.reshape(rng.choices(scores, k=2 * rng.choice([0, 1, 5, 5, 5, 5])), (-1, 2))
+        point = {key: value for key, value in point.items() if key == "seed" or rng.random() < 0.97}
+        members.append(member(point, history, status, stopped_by=by))
+    options = {"target.metric": "val_loss", "target.value": 0.3, "samples": rng.choice([None, 9])}
+    options["rank_by"] = rng.choice([None, "best_return", "steps_to_target"])
+    spans = {"lr": {"low": 0, "high": 1, "log": False}} if options["samples"] else {}
+    return view(
+        members, ["val_loss", "return"], options, intervals=spans, confirmations=members[:2]
+    )
+
+
+@pytest.mark.filterwarnings("error")
+def test_any_run_can_be_judged_and_drawn():
+    rng = random.Random(0)
+    for _ in range(250):
+        run = odd_run(rng)
+        judged = verdict(run)
+        assert not re.search(r"\b(nan|inf)\b", str(judged))
+        assert judged.best is None or math.isfinite(judged.best.mean)
+        json.dumps(chart_data(run, rank_configs(run), judged), allow_nan=False)
+        assert sum(summary_columns(run)["seeds"]) == len(run.members)

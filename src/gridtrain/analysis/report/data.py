@@ -34,7 +34,7 @@ def chart_data(view: RunView, configs: Sequence[RankedConfig], verdict: Verdict)
         "status": [config.status for config in shown],
         "tied": [rank for rank, config in enumerate(shown) if config.config in tied],
         "metrics": [printable(name) for name in view.metrics],
-        "rankedMetric": printable(ranking.metric),
+        "firstMetric": printable((ranking.target or ranking).metric),
         "curves": _curves(shown, len(view.metrics)),
         "budget": _budget(best_by_budget(view, configs, ranking)),
     }

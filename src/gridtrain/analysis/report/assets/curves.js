@@ -37,7 +37,7 @@ function setUpCurves() {
   fillSelect(
     $("curves-metric"),
     families,
-    families.indexOf(data.rankedMetric.replace(SPLIT_PREFIX, "")),
+    families.indexOf(data.firstMetric.replace(SPLIT_PREFIX, "")),
   );
   const chooseScale = () => {
     const values = plottedValues();
