@@ -1,1 +1,57 @@
-"""Train a whole hyperparameter grid at once."""
+"""Train a whole hyperparameter grid at once, with Flax and Optax.
+
+Names load on first use, so that importing gridtrain imports no JAX and changes no global state.
+"""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from gridtrain.analysis.results import Results, open
+    from gridtrain.errors import InputError, RunError
+    from gridtrain.grid.axes import interval, linspace, logspace
+    from gridtrain.grid.grid import Grid
+    from gridtrain.runner.api import map, run
+    from gridtrain.runner.callbacks import Callback
+    from gridtrain.task.metrics import accuracy
+    from gridtrain.task.task import Program, Task
+
+__version__ = "0.1.0"
+__all__ = [
+    "Callback",
+    "Grid",
+    "InputError",
+    "Program",
+    "Results",
+    "RunError",
+    "Task",
+    "accuracy",
+    "interval",
+    "linspace",
+    "logspace",
+    "map",
+    "open",
+    "run",
+]
+
+_MODULES = {
+    "analysis.results": ("Results", "open"),
+    "errors": ("InputError", "RunError"),
+    "grid.axes": ("interval", "linspace", "logspace"),
+    "grid.grid": ("Grid",),
+    "runner.api": ("map", "run"),
+    "runner.callbacks": ("Callback",),
+    "task.metrics": ("accuracy",),
+    "task.task": ("Program", "Task"),
+}
+
+
+def __getattr__(name: str) -> Any:
+    for module, names in _MODULES.items():
+        if name in names:
+            return getattr(importlib.import_module(f"gridtrain.{module}"), name)
+    raise AttributeError(f"module 'gridtrain' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return __all__

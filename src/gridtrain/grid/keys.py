@@ -34,6 +34,9 @@ PARTS = ("model", "data", "optimizer", "loss", "weights")
 REPLICATES = ("seed", "data.fold")
 """Members that differ only in these belong to one config."""
 
+LENGTH = ("steps", "epochs", "eval_every")
+"""These decide how long a member trains, and when it is evaluated."""
+
 PLACEMENT = ("layout", "devices", "mesh.data", "mesh.model")
 """These decide where a member trains, and not what it learns."""
 

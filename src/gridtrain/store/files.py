@@ -7,6 +7,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import TextIO
 
+from gridtrain.errors import RunError
+
 PARTIAL = ".gridtrain-partial-"
 """The prefix of anything still being written. The next writer deletes what a crash left."""
 
@@ -28,3 +30,15 @@ def replace_file(path: str | os.PathLike[str]) -> Iterator[TextIO]:
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
+
+
+@contextlib.contextmanager
+def writing(path: object) -> Iterator[None]:
+    """Turns a failed write into an error for the user."""
+    try:
+        yield
+    except OSError as error:
+        raise RunError(
+            f"{path} could not be written to: {error.strerror or error}. What was saved is still "
+            "good. Mend this, and run the same command again."
+        ) from error

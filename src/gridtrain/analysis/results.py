@@ -1,0 +1,223 @@
+"""What a run returns."""
+
+from __future__ import annotations
+
+import functools
+import io
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Literal
+
+import numpy as np
+
+from gridtrain.analysis import tables
+from gridtrain.analysis.ranking import RankedConfig, Ranking, rank_configs
+from gridtrain.analysis.verdict import Verdict, verdict
+from gridtrain.errors import InputError
+from gridtrain.grid import rules
+from gridtrain.grid.keys import REPLICATES
+from gridtrain.grid.members import frozen, is_plain, plain, spell
+from gridtrain.store.directory import read_program
+from gridtrain.store.reader import read_run
+from gridtrain.store.records import BEST, BEST_STEP
+from gridtrain.store.saves import Saves
+from gridtrain.store.view import MemberView, RunView
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+    from gridtrain.analysis.trained import Ensemble, Trained
+    from gridtrain.grid.grid import Grid
+    from gridtrain.task.task import Program, Task
+
+
+class Results:
+    """A run's tables, its verdict and its trained members. `gt.run` and `gt.open` return one."""
+
+    def __init__(
+        self,
+        path: Path,
+        view: RunView,
+        *,
+        task: Task | Program | None = None,
+        objects: Mapping[tuple[str, str], Any] | None = None,
+        trusted: bool = False,
+        keep_alive: object = None,
+    ) -> None:
+        """
+        Args:
+            objects: The real value behind each stored name, by key and name.
+            trusted: Whether the settings came from this process, and so may name code to import.
+            keep_alive: Whatever holds a temporary folder.
+        """
+        self.path, self.view = path, view
+        self._task, self._objects, self._trusted = task, objects or {}, trusted
+        self._keep_alive = keep_alive
+
+    @functools.cached_property
+    def members(self) -> pd.DataFrame:
+        """A row per member, as in results.csv."""
+        return _frame(tables.member_columns(self.view))
+
+    @functools.cached_property
+    def summary(self) -> pd.DataFrame:
+        """A row per config, best first, as in summary.csv."""
+        return _frame(tables.summary_columns(self.view))
+
+    @functools.cached_property
+    def history(self) -> pd.DataFrame:
+        """A row per evaluation, as in history.csv."""
+        return _frame(tables.history_columns(self.view))
+
+    @functools.cached_property
+    def verdict(self) -> Verdict:
+        """Which settings to use, and how far to trust that. Print it."""
+        return verdict(self.view, self._configs)
+
+    @functools.cached_property
+    def _configs(self) -> list[RankedConfig]:
+        return rank_configs(self.view)
+
+    @property
+    def best(self) -> str:
+        """The id of the best member of the config that is best on average."""
+        ranking = Ranking.of_view(self.view)
+        members = self._top(1)[0].members
+        return min(members, key=lambda member: ranking.score(member, self.view.metrics)).id
+
+    @property
+    def best_config(self) -> dict[str, Any]:
+        """The best config's value of each axis but the seed."""
+        settings = self._values(self._top(1)[0].members[0])
+        return {k: settings[k] for k in self.view.axes if k in settings and k not in REPLICATES}
+
+    def _top(self, count: int) -> list[RankedConfig]:
+        top = [config for config in self._configs if config.has_result][:count]
+        if not top:
+            raise InputError("no member has a result, so none is best. See results.members.")
+        return top
+
+    def load(self, member: Any, at: Literal["last", "best"] | None = None) -> Trained:
+        """One trained member.
+
+        Args:
+            member: Its id, or its row of `members`.
+            at: Its last step or its best evaluation. By default, the one that it was ranked on.
+        """
+        return self._load([self._find(member)], at)[0]
+
+    def ensemble(self, member: Any = None, *, top: int | None = None, **settings: Any) -> Ensemble:
+        """The average of all the seeds of a config, by default the best.
+
+        Args:
+            member: Use this member's config.
+            top: Use the best `top` configs.
+            settings: Use the configs with these values.
+        """
+        from gridtrain.analysis.trained import Ensemble
+
+        if (member is not None) + (top is not None) + bool(settings) > 1:
+            raise InputError("give an ensemble a member, top or settings, and only one of them.")
+        if member is not None:
+            config = self._find(member).config
+            chosen = [each for each in self.view.members if each.config == config]
+        elif settings:
+            wanted = {spell(key, plain(value)) for key, value in settings.items()}
+            chosen = [
+                each
+                for each in self.view.members
+                if wanted == {spell(k, each.settings[k]) for k in settings if k in each.settings}
+            ]
+        else:
+            configs = self._top(1 if top is None else rules.whole(1)("top", top))
+            chosen = [each for config in configs for each in config.members]
+        chosen = [each for each in chosen if each.status in ("done", "stopped")]
+        if not chosen:
+            raise InputError(f"no trained member has {member or settings}. See results.members.")
+        return Ensemble(self._load(chosen, None))
+
+    def _find(self, member: Any) -> MemberView:
+        id_ = member if isinstance(member, str) else getattr(member, "member", None)
+        for each in (*self.view.members, *self.view.confirmations):
+            if isinstance(id_, str) and each.id == id_:
+                return each
+        raise InputError(
+            f"{member!r} is not a member of this run. Pass results.best, or an id or a row from "
+            "results.members."
+        )
+
+    def _values(self, member: MemberView) -> dict[str, Any]:
+        return {
+            key: self._objects.get((key, str(value)), frozen(value))
+            for key, value in member.settings.items()
+        }
+
+    def _load(self, members: list[MemberView], at: str | None) -> list[Trained]:
+        from gridtrain.analysis.trained import Source, Trained
+
+        ranking, saves = Ranking.of_view(self.view), Saves(self.path)
+        at = rules.one_of("last", "best")("at", at or ("best" if ranking.at_best else "last"))
+        for member in members:
+            if not saves.has_state(member.id):
+                keep = self.view.info["options"]["keep"]
+                why = f"the run had keep={keep}" if member.steps else f"it is {member.status}"
+                raise InputError(f"{member.id} has no stored weights: {why}.")
+        loaded, records = [], saves.records()
+        for member, arrays in zip(members, saves.states([m.id for m in members]), strict=True):
+            record = records[member.id]
+            step = record.best_step(ranking.metric, ranking.sign) if at == "best" else record.step
+            prefix = "" if step == record.step else BEST
+            if prefix and arrays.get(BEST_STEP, np.int32(-1)) != step:
+                raise InputError(
+                    f"{member.id} was best at step {step}, and only its last weights were kept. "
+                    'Load it with at="last", or train it with rank_at=best.'
+                )
+            chosen = {n.removeprefix(prefix): a for n, a in arrays.items() if n.startswith(prefix)}
+            program = read_program(self.path, record.program)
+            missing = [
+                k
+                for k in program["objects"]
+                if (k, str(member.settings.get(k))) not in self._objects
+            ]
+            origin = Source(self._task, program["manifest"], missing, self._trusted)
+            state = {name: array for name, array in chosen.items() if not name.startswith("@")}
+            loaded.append(Trained(member.id, self._values(member), step, state, origin))
+        return loaded
+
+    def __repr__(self) -> str:
+        from gridtrain.analysis.terminal import print_results
+
+        print_results(self.view, text := io.StringIO())
+        return text.getvalue().rstrip()
+
+    def _repr_html_(self) -> str:
+        from gridtrain.analysis.report import summary_html
+
+        return summary_html(self.view)
+
+
+def _frame(columns: Mapping[str, Any]) -> pd.DataFrame:
+    import pandas as pd
+
+    return pd.DataFrame(columns)
+
+
+def named_objects(points: Any) -> dict[tuple[str, str], Any]:
+    """The values that JSON holds only by name, under their key and that name."""
+    distinct = {(key, id(value)): value for point in points for key, value in point.items()}
+    return {(key, str(plain(v))): v for (key, _), v in distinct.items() if not is_plain(v)}
+
+
+def open(
+    path: str | os.PathLike[str], task: Task | Program | None = None, grid: Grid | None = None
+) -> Results:
+    """The results in a run directory, finished or not. No code named in the folder is run.
+
+    Args:
+        task: Needed to predict with your own model.
+        grid: Needed for that too if an axis held functions or classes, which are stored by name.
+    """
+    view = read_run(path)
+    objects = named_objects(grid.points(view.info["options"].get("samples"))) if grid else {}
+    return Results(Path(path).expanduser().absolute(), view, task=task, objects=objects)

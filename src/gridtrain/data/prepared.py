@@ -1,0 +1,164 @@
+"""A data set, checked and ready to train and evaluate on, whatever form its splits came in."""
+
+import functools
+import itertools
+import math
+from collections.abc import Iterable, Iterator, Sized
+from typing import Any
+
+import jax
+import numpy as np
+
+from gridtrain.data import sources, splits
+from gridtrain.data.dataset import Dataset
+from gridtrain.data.splits import Batch
+from gridtrain.errors import InputError
+
+TRAIN_ROWS_SCORED = 10_000
+"""Training metrics are taken on a fixed sample of at most this many rows."""
+_ROWS_DRAWN = 2_048
+_BYTES_DRAWN = 64_000_000
+_NAMES = {"train": "the training data", "val": "the validation data", "test": "the test data"}
+
+Scored = tuple[Batch, np.ndarray]
+"""A batch, and each row's split as an index into `Prepared.names`; -1 marks padding."""
+
+
+class Prepared:
+    """Shared by all the groups that train on one data set."""
+
+    def __init__(self, dataset: Dataset) -> None:
+        self.dataset = dataset
+        self.names = tuple(name for name in _NAMES if getattr(dataset, name) is not None)
+        self._forms = {name: splits.form(getattr(dataset, name), name) for name in self.names}
+        self.streams = "stream" in self._forms.values()
+        self.arrays = {name: self._read(name) for name in self.names}
+        """Each split whole or, where it is drawn or streamed, its first rows."""
+        self.example: Batch = splits.take_rows(self.arrays["train"], np.zeros(2, int))
+        targets = self.example[1]
+        self.has_labels = isinstance(targets, np.ndarray) and targets.dtype.kind in "iub"
+
+    def _read(self, name: str) -> Batch:
+        split = getattr(self.dataset, name)
+        if self._forms[name] == "arrays":
+            return splits.read_batch(split, _NAMES[name])
+        if self._forms[name] == "sampler":
+            key, sample = jax.random.key(2**31 + self.names.index(name)), jax.jit(split)
+            split = (sample(jax.random.fold_in(key, index)) for index in itertools.count())
+        batches: list[Batch] = []
+        for item in split:
+            batch = splits.read_batch(item, _NAMES[name])
+            if batches and splits.signature(batch, 1) != splits.signature(batches[0], 1):
+                break
+            batches.append(batch)
+            if len(batches) * splits.count_rows(batch) >= _ROWS_DRAWN:
+                break
+            if len(batches) * splits.count_bytes(batch) >= _BYTES_DRAWN:
+                break
+        if not batches:
+            raise InputError(f"{name} gave no batches. It needs at least one.")
+        return splits.join_rows(batches)
+
+    def _first_batch(self, name: str) -> Batch:
+        return splits.read_batch(next(iter(getattr(self.dataset, name))), _NAMES[name])
+
+    def source(self, batch_size: int | str, accumulate: int, per_seed: bool) -> sources.Source:
+        """Where the training batches come from."""
+        train = self.dataset.train
+        if self._forms["train"] != "arrays" and batch_size == "full":
+            raise InputError("batch_size=full needs arrays, and train gives batches of its own.")
+        if self._forms["train"] == "sampler":
+            return sources.Sampled(
+                lambda key: splits.as_pair(train(key), "train"), accumulate, per_seed
+            )
+        if self._forms["train"] == "stream":
+            return sources.Streamed(train, self._first_batch("train"), accumulate)
+        arrays = self.arrays["train"]
+        if isinstance(batch_size, str) or batch_size >= splits.count_rows(arrays):
+            return sources.FullBatch(arrays)
+        return sources.Shuffled(arrays, batch_size, accumulate, per_seed)
+
+    def steps_in(self, epochs: float, batch_size: int | str, accumulate: int) -> int:
+        """The updates that `epochs` passes take, rounded up."""
+        if self._forms["train"] == "sampler":
+            raise InputError(
+                f"epochs={epochs:g}: a function of a key has no end. Set steps instead."
+            )
+        rows = splits.count_rows(self.arrays["train"])
+        if self._forms["train"] == "stream":
+            per_epoch = self._batches_in_stream / accumulate
+        elif isinstance(batch_size, str) or batch_size >= rows:
+            per_epoch = 1
+        else:
+            per_epoch = rows / (batch_size * accumulate)
+        return max(1, math.ceil(round(epochs * per_epoch, 6)))
+
+    @functools.cached_property
+    def _batches_in_stream(self) -> int:
+        train = self.dataset.train
+        return _length(train) or sum(1 for _ in train)
+
+    def scored_arrays(self, most_rows: int) -> list[Scored]:
+        """The rows to evaluate, but for streamed ones, in batches of one size.
+
+        Splits share batches, so that one program with next to no padding serves them all.
+        """
+        labelled = []
+        for index, name in enumerate(self.names):
+            batch = self.arrays[name]
+            if name == "train" and (rows := splits.count_rows(batch)) > TRAIN_ROWS_SCORED:
+                sample = np.random.RandomState(0).permutation(rows)[:TRAIN_ROWS_SCORED]
+                batch = splits.take_rows(batch, sample)
+            if name == "train" or self._forms[name] != "stream":
+                labelled.append((batch, np.full(splits.count_rows(batch), index, np.int32)))
+        scored = []
+        for _, alike in itertools.groupby(labelled, lambda item: splits.signature(item, 1)):
+            joined = splits.join_rows(list(alike))
+            rows = splits.count_rows(joined)
+            scored += _cut(joined, math.ceil(rows / math.ceil(rows / most_rows)))
+        return scored
+
+    def scored_streams(self, most_rows: int) -> Iterator[Scored]:
+        """One pass over the streamed validation and test batches."""
+        for index, name in enumerate(self.names):
+            if name == "train" or self._forms[name] != "stream":
+                continue
+            size = 0
+            for item in getattr(self.dataset, name):
+                batch = splits.read_batch(item, _NAMES[name])
+                rows = splits.count_rows(batch)
+                size = size or min(rows, most_rows)
+                yield from _cut((batch, np.full(rows, index, np.int32)), size)
+
+    @functools.cached_property
+    def fingerprint(self) -> str:
+        """A digest of the data. A stream is known by its shapes, length and unshuffled start."""
+        known: dict[str, Any] = {}
+        for name in self.names:
+            if self._forms[name] != "stream":
+                known[name] = self.arrays[name]
+                continue
+            first = self._first_batch(name)
+            shapes = [np.array(leaf.shape) for leaf in jax.tree.leaves(first)]
+            repeats = all(
+                splits.hash_arrays(first) == splits.hash_arrays(self._first_batch(name))
+                for _ in range(2)
+            )
+            known[name] = (shapes, _length(getattr(self.dataset, name)), first if repeats else None)
+        return splits.hash_arrays(known)
+
+
+def _length(stream: Iterable[Any]) -> int:
+    try:
+        return len(stream) if isinstance(stream, Sized) else 0
+    except TypeError:  # a DataLoader over an iterable data set has __len__, and it raises
+        return 0
+
+
+def _cut(scored: Scored, size: int) -> Iterator[Scored]:
+    """Batches of exactly `size` rows. The last is padded with copies that belong to no split."""
+    batch, labels = scored
+    for start in range(0, len(labels), size):
+        rows = np.arange(start, start + size)
+        real = np.minimum(rows, len(labels) - 1)
+        yield splits.take_rows(batch, real), np.where(rows == real, labels[real], -1)

@@ -1,0 +1,145 @@
+"""The three forms of a split, and the checks on its arrays."""
+
+import hashlib
+from collections.abc import Iterable, Iterator
+from typing import Any, Literal
+
+import jax
+import numpy as np
+
+from gridtrain.errors import InputError
+
+Batch = tuple[Any, Any]
+"""Inputs and targets: arrays, or pytrees of arrays, with one row per example."""
+
+_INPUT_NAMES = ("x", "inputs", "input", "image", "images", "features")
+_TARGET_NAMES = ("y", "targets", "target", "label", "labels")
+
+
+def form(split: Any, name: str) -> Literal["arrays", "sampler", "stream"]:
+    """Tells arrays from a function of a key and from a re-iterable of batches."""
+    if isinstance(split, tuple | dict):
+        return "arrays"
+    if isinstance(split, list):
+        return "arrays" if split and hasattr(split[0], "shape") else "stream"
+    if isinstance(split, Iterator):
+        raise InputError(
+            f"{name} is an iterator, which can be read only once. Pass something that can be "
+            "iterated again, such as a DataLoader, a list, or an object with __iter__."
+        )
+    if isinstance(split, Iterable) and not hasattr(split, "shape") and not isinstance(split, str):
+        return "stream"
+    if callable(split):
+        return "sampler"
+    raise InputError(
+        f"{name} is a {type(split).__name__}. Pass (inputs, targets), a function from a key to "
+        "such a pair, or a re-iterable of such pairs."
+    )
+
+
+def as_pair(batch: Any, name: str) -> Batch:
+    """Inputs and targets, from a pair or from a dict with the usual names."""
+    if isinstance(batch, dict) and (target := next((k for k in _TARGET_NAMES if k in batch), None)):
+        rest = {key: value for key, value in batch.items() if key != target}
+        alone = len(rest) == 1 and next(iter(rest)) in _INPUT_NAMES
+        return (next(iter(rest.values())) if alone else rest), batch[target]
+    if not isinstance(batch, tuple | list) or len(batch) != 2:
+        raise InputError(
+            f"{name} must be a pair, (inputs, targets), or a dict with its targets under "
+            f"{' or '.join(_TARGET_NAMES)}. Put several inputs in a tuple or a dict."
+        )
+    return batch[0], batch[1]
+
+
+def to_arrays(tree: Any, name: str) -> Any:
+    """NumPy leaves in the types that JAX computes with, from tensors, frames or lists of rows."""
+
+    def is_rows(node: Any) -> bool:
+        return isinstance(node, list) and not (node and hasattr(node[0], "shape"))
+
+    def convert(leaf: Any) -> np.ndarray:
+        array = np.asarray(leaf)
+        if array.dtype.kind in "OSUM":
+            raise InputError(
+                f"{name} holds {array.dtype} values, and a model needs numbers. Encode them, "
+                "or load the table with data=file."
+            )
+        dtype = jax.dtypes.canonicalize_dtype(array.dtype)
+        with np.errstate(over="ignore"):  # reported as infinite by check_finite
+            narrow = array.astype(dtype, copy=False)
+        if array.dtype.kind in "iu" and narrow is not array and (narrow != array).any():
+            raise InputError(
+                f"{name} holds integers too large for {dtype}. Scale or renumber them."
+            )
+        return narrow
+
+    return jax.tree.map(convert, tree, is_leaf=is_rows)
+
+
+def read_batch(batch: Any, name: str) -> Batch:
+    """A checked pair of NumPy pytrees."""
+    pair = to_arrays(as_pair(batch, name), name)
+    lengths = [leaf.shape[0] if leaf.ndim else 0 for leaf in jax.tree.leaves(pair)]
+    if len(set(lengths)) != 1 or not lengths[0]:
+        raise InputError(
+            f"{name} has arrays of {' and '.join(map(str, lengths)) or 'no'} rows. Every array "
+            "needs one row for each example, and at least one."
+        )
+    check_finite(pair, name)
+    return pair
+
+
+def check_finite(batch: Batch, name: str) -> None:
+    """Refuses NaN and infinity, which would make every member diverge."""
+    for side, tree in zip(("inputs", "targets"), batch, strict=True):
+        for path, leaf in jax.tree.leaves_with_path(tree):
+            if (
+                leaf.dtype.kind == "f"
+                and leaf.size
+                and not np.isfinite([leaf.min(), leaf.max()]).all()
+            ):
+                at = tuple(np.argwhere(~np.isfinite(leaf))[0])
+                raise InputError(
+                    f"{name} has {leaf[at]} in row {at[0]} of its {side}"
+                    f"{jax.tree_util.keystr(path)}. NaN and infinity cannot be trained on: "
+                    "fill those values or drop those rows."
+                )
+
+
+def count_rows(batch: Any) -> int:
+    """How many examples a batch holds."""
+    return jax.tree.leaves(batch)[0].shape[0]
+
+
+def take_rows(batch: Any, rows: Any) -> Any:
+    """Some examples of a batch."""
+    return jax.tree.map(lambda leaf: leaf[rows], batch)
+
+
+def join_rows(batches: list[Any]) -> Any:
+    """Several batches as one."""
+    return jax.tree.map(lambda *leaves: np.concatenate(leaves), *batches)
+
+
+def signature(tree: Any, skip: int = 0) -> tuple[Any, ...]:
+    """What a compiled program depends on: structure, types, and shapes after `skip` axes."""
+    leaves, structure = jax.tree.flatten(tree)
+    return structure, *((leaf.shape[skip:], leaf.dtype) for leaf in leaves)
+
+
+def count_bytes(tree: Any) -> int:
+    """The size of a pytree of arrays or of shapes."""
+    return sum(int(leaf.size) * leaf.dtype.itemsize for leaf in jax.tree.leaves(tree))
+
+
+def hash_arrays(tree: Any) -> str:
+    """A digest of names, shapes, types and values."""
+    digest = hashlib.sha256()
+    for path, leaf in jax.tree.leaves_with_path(tree):
+        if hasattr(leaf, "dtype") and jax.dtypes.issubdtype(leaf.dtype, jax.dtypes.prng_key):
+            leaf = jax.random.key_data(leaf)
+        array = np.ascontiguousarray(leaf)
+        name = jax.tree_util.keystr(path, simple=True, separator="/")
+        digest.update(f"{name}{array.shape}{array.dtype}".encode())
+        digest.update(array.reshape(-1).view(np.uint8).data)
+    return digest.hexdigest()[:16]

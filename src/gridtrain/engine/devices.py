@@ -1,0 +1,106 @@
+"""The cores and devices of this machine. Nothing here starts a backend until it is called."""
+
+import contextlib
+import functools
+import hashlib
+import math
+import os
+import platform
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+import jax
+
+from gridtrain.errors import InputError
+
+
+@functools.cache
+def cores() -> int:
+    """The cores that this process may use, within its affinity and its container's quota."""
+    count = (
+        len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    )
+    with contextlib.suppress(OSError, ValueError):
+        quota, period = Path("/sys/fs/cgroup/cpu.max").read_text().split()
+        count = min(count, math.ceil(int(quota) / int(period)))
+    return count
+
+
+def on_cpu() -> bool:
+    """Whether there is no accelerator."""
+    return jax.default_backend() == "cpu"
+
+
+def _shared_by(settings: Mapping[str, Any]) -> int:
+    return settings.get("mesh.data", 1) * settings.get("mesh.model", 1)
+
+
+def _host_devices(settings: Mapping[str, Any]) -> int:
+    """How many devices the settings call for on CPU."""
+    if (count := settings.get("devices", "auto")) != "auto":
+        return count
+    if (shared := _shared_by(settings)) > 1:
+        return max(1, cores() // shared) * shared
+    return cores() if settings.get("layout") == "pmap" else 1
+
+
+def provide(placements: Iterable[Mapping[str, Any]]) -> None:
+    """Makes the host devices that these settings need, if JAX has not started yet."""
+    placements = list(placements)
+    count = max(map(_host_devices, placements))
+    chosen = "xla_force_host_platform_device_count" in os.environ.get("XLA_FLAGS", "")
+    if count > 1 and not chosen and count > jax.config.jax_num_cpu_devices:  # type: ignore[attr-defined]
+        with contextlib.suppress(RuntimeError):  # it has started: `select` says what is missing
+            jax.config.update("jax_num_cpu_devices", count)
+    for settings in placements:
+        select(settings)
+
+
+def select(settings: Mapping[str, Any]) -> tuple[jax.Device, ...]:
+    """The devices that a group's programs span."""
+    present, shared = jax.local_devices(), _shared_by(settings)
+    asked = settings.get("devices", "auto")
+    count = asked
+    if asked == "auto":
+        count = min(len(present), _host_devices(settings)) if on_cpu() else len(present)
+        count = 1 if settings.get("layout") == "vmap" and shared == 1 else count
+        count = max(shared, count - count % shared)
+    mesh = " ".join(
+        f"{k}={settings[k]}" for k in ("mesh.data", "mesh.model") if settings.get(k, 1) > 1
+    )
+    if count > len(present):
+        what = mesh if asked == "auto" else f"devices={asked}"
+        fix = f"Use {len(present)} or fewer."
+        if on_cpu():
+            fix = f"Set JAX_NUM_CPU_DEVICES={count} before JAX starts."
+        raise InputError(f"{what}: this needs {count} devices, and JAX has {len(present)}. {fix}")
+    if count % shared:
+        below = count - count % shared
+        nearest = " or ".join(f"devices={n}" for n in (below, below + shared) if n)
+        raise InputError(
+            f"devices={count} {mesh}: each member takes {shared} devices, which does not divide "
+            f"{count}. Use {nearest}."
+        )
+    if shared > 1 and settings.get("layout") == "pmap":
+        raise InputError(f"layout=pmap {mesh}: pmap only spreads members. Use layout=auto.")
+    return tuple(present[:count])
+
+
+def name(device: jax.Device) -> str:
+    """Such as `cpu:0`, or `gpu:1 (NVIDIA H100)`."""
+    kind = "" if device.platform == "cpu" else f" ({device.device_kind})"
+    return f"{device.platform}:{device.id}{kind}"
+
+
+@functools.cache
+def processor() -> str:
+    """A digest of the CPU's model and features, which compiled programs and timings depend on."""
+    lines = [platform.machine()]
+    with contextlib.suppress(OSError), open("/proc/cpuinfo") as file:
+        for line in iter(file.readline, "\n"):
+            if not line:
+                break
+            if line.startswith(("model name", "flags", "Features", "CPU part")):
+                lines.append(line)
+    return hashlib.sha256("".join(lines).encode()).hexdigest()[:12]

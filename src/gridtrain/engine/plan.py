@@ -1,0 +1,228 @@
+"""Members to groups: which settings can share a compiled program, and which cannot."""
+
+import functools
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from gridtrain.engine import devices
+from gridtrain.engine.expansion import UNSTORED, Family, expand, resolve_aliases, with_folds
+from gridtrain.errors import InputError
+from gridtrain.grid.grid import Grid
+from gridtrain.grid.keys import DEFAULT_STEPS, LENGTH, PLACEMENT
+from gridtrain.grid.members import Member, Settings, describe, digest, plain, spell
+from gridtrain.task.blame import blaming, user_line
+from gridtrain.task.learner import Learner
+from gridtrain.task.recipe import Recipe
+
+MOST_GROUPS = 2_000
+
+
+@dataclass(frozen=True)
+class GroupSpec:
+    """Enough for another process to build the group's program. Plain data."""
+
+    key: str
+    label: str
+    """The axis values that its members share, for messages."""
+    settings: Settings
+    """Those of its first member, with `steps` resolved."""
+    traced: tuple[str, ...]
+    seeds: Mapping[int, int]
+    """How many members each seed has."""
+    member_steps: int
+
+    @property
+    def size(self) -> int:
+        return sum(self.seeds.values())
+
+
+@dataclass
+class Group:
+    """The members that one compiled program trains."""
+
+    spec: GroupSpec
+    members: list[Member]
+    recipe: Recipe
+    learner: Learner
+
+
+@dataclass
+class Plan:
+    """A checked grid."""
+
+    axes: tuple[str, ...]
+    members: list[Member]
+    groups: list[Group]
+    static: dict[str, str] = field(default_factory=dict)
+    """Why each axis that splits the grid does so."""
+    order: list[str] = field(default_factory=list)
+    """The id of each point of the grid, repeats included."""
+
+    @property
+    def repeats(self) -> int:
+        return len(self.order) - len(self.members)
+
+    @functools.cached_property
+    def metrics(self) -> tuple[str, ...]:
+        return tuple(dict.fromkeys(m for group in self.groups for m in group.learner.metrics))
+
+
+def make_plan(
+    points: list[Settings],
+    grid: Grid,
+    recipe_for: Callable[[Mapping[str, Any]], Recipe],
+    *,
+    local: bool = True,
+) -> Plan:
+    """Checks every value and traces every group, so that mistakes are found before training.
+
+    `local` says that this process will do the training, and so needs the devices.
+    """
+    axes = resolve_aliases(points, grid.axes)
+    if len(folded := with_folds(points)) > len(points):
+        axes += ("data.fold",)
+    members, families = expand(folded, axes, grid.labels, recipe_for)
+    if local:
+        devices.provide(_placements(families))
+    pinned = [key for key in UNSTORED if key in axes and len(_values(members, key)) > 1]
+    for family in families:
+        _set_lengths(family, pinned)
+
+    first = {member.id: member for member in reversed(members)}
+    unique = [member for member in members if first[member.id] is member]
+    plan = Plan(axes, unique, [], order=[member.id for member in members])
+    candidates = []
+    for family in families:
+        family.members = [member for member in family.members if first[member.id] is member]
+        if family.members:
+            candidates += [(family, *candidate) for candidate in _by_static_settings(family)]
+    _check_count(len(candidates))
+    for family, own, traced in candidates:
+        plan.groups += _trace(plan, family.recipe, own, traced)
+    for axis in axes:
+        shared = all(axis in g.spec.traced or axis in ("seed", *UNSTORED) for g in plan.groups)
+        if not shared and len(_values([group.members[0] for group in plan.groups], axis)) > 1:
+            plan.static.setdefault(axis, "it changes the program or its data")
+    return plan
+
+
+def _values(members: list[Member], key: str) -> set[str]:
+    distinct = {id(value := member.settings.get(key)): value for member in members}
+    return {spell(key, value) for value in distinct.values()}
+
+
+def _placements(families: list[Family]) -> Iterator[Settings]:
+    for family in families:
+        varies = set(PLACEMENT) & set(family.varying)
+        yield from (member.settings for member in family.members[: None if varies else 1])
+
+
+def _check_count(groups: int) -> None:
+    if groups > MOST_GROUPS:
+        raise InputError(
+            f"the grid needs {groups:,} compiled programs, and the limit is {MOST_GROUPS:,}. "
+            "Sweep fewer values of settings that change the program, such as widths."
+        )
+
+
+def _set_lengths(family: Family, pinned: list[str]) -> None:
+    recipe = family.recipe
+    sizing = [key for key in family.varying if key != "seed" and not recipe.can_trace(key)]
+    by_epochs: dict[str, int] = {}
+    for member in family.members:
+        steps, epochs = member.settings.get("steps"), member.settings.get("epochs")
+        if epochs is not None and recipe.takes("epochs"):
+            if steps is not None:
+                raise InputError(f"steps={steps} and epochs={epochs:g}: set only one of them.")
+            key = describe(member.settings, sizing)
+            steps = by_epochs[key] = by_epochs.get(key) or recipe.steps_in(member.values)
+        member.steps = steps or DEFAULT_STEPS
+        member.eval_every = member.settings.get("eval_every") or max(1, member.steps // 10)
+        if recipe.depends_on_length(member.settings):
+            member.pin_length()
+        if pinned:
+            member.pin(*pinned)
+
+
+def _by_static_settings(family: Family) -> list[tuple[list[Member], tuple[str, ...]]]:
+    """Members that could share a program, and the floats that would then be traced."""
+    recipe, first = family.recipe, family.members[:1]
+    floats = {
+        key
+        for key in {*family.varying, *recipe.always_traced}
+        if recipe.can_trace(key) and key not in UNSTORED
+        if any(type(m.settings.get(key)) is float for m in family.members)
+    }
+    keys = [key for key in family.varying if key not in ("seed", *LENGTH)]
+    by_length = "schedule" in keys or any(recipe.depends_on_length(m.settings) for m in first)
+    sets: dict[Any, list[Member]] = {}
+    for member in family.members:
+        settings = member.settings
+        identity = [
+            None if key in floats and _is_number(settings[key]) else spell(key, settings[key])
+            for key in keys
+        ]
+        length = by_length and recipe.depends_on_length(settings) and member.steps
+        sets.setdefault((length, *identity), []).append(member)
+    return [
+        (members, tuple(sorted(key for key in floats if _is_number(members[0].settings[key]))))
+        for members in sets.values()
+    ]
+
+
+def _is_number(value: Any) -> bool:
+    return type(value) in (int, float)
+
+
+def _trace(
+    plan: Plan, recipe: Recipe, members: list[Member], traced: tuple[str, ...]
+) -> list[Group]:
+    """One group if the code takes all of `traced` as tracers. If not, one for each value."""
+    settings = members[0].values | {"steps": members[0].steps}
+    traced = tuple(k for k in traced if k in recipe.always_traced or len(_values(members, k)) > 1)
+
+    def build(traced: tuple[str, ...]) -> Learner:
+        with blaming("the task", describe(settings, plan.axes)):
+            return recipe.learner(settings, traced, devices.on_cpu())
+
+    try:
+        learner = build(traced)
+    except InputError as error:
+        if not traced:
+            raise
+        failure = error
+    else:
+        label = describe(settings, [k for k in plan.axes if k not in (*traced, "seed", *LENGTH)])
+        key = digest(repr((sorted(plain(settings).items()), traced)))
+        seeds = Counter(member.seed for member in members)
+        spec = GroupSpec(key, label, settings, traced, seeds, sum(m.steps for m in members))
+        return [Group(spec, members, recipe, learner)]
+
+    build(())  # if this fails too, the mistake has nothing to do with tracing
+    static = _untraceable(traced, build) or dict.fromkeys(traced, failure)
+    for key, cause in static.items():
+        if key in plan.axes:
+            line = user_line(cause)
+            plan.static.setdefault(
+                key, "the code needs its value" + (f" at {line}" if line else "")
+            )
+    parts: dict[Any, list[Member]] = {}
+    for member in members:
+        parts.setdefault(tuple(member.settings[key] for key in static), []).append(member)
+    _check_count(len(plan.groups) + len(parts))
+    rest = tuple(key for key in traced if key not in static)
+    return [group for part in parts.values() for group in _trace(plan, recipe, part, rest)]
+
+
+def _untraceable(
+    traced: tuple[str, ...], build: Callable[[tuple[str, ...]], Learner]
+) -> dict[str, InputError]:
+    failures = {}
+    for key in traced:
+        try:
+            build((key,))
+        except InputError as error:
+            failures[key] = error
+    return failures

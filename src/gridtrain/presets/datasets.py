@@ -1,0 +1,91 @@
+"""A task's data for each choice of its settings, loaded once."""
+
+import functools
+from collections.abc import Callable, Collection, Mapping
+from typing import Any
+
+import jax
+
+from gridtrain.data import splits
+from gridtrain.data.arrays import split_arrays
+from gridtrain.data.dataset import Dataset
+from gridtrain.data.prepared import Prepared
+from gridtrain.errors import InputError
+from gridtrain.grid.members import plain
+from gridtrain.presets.catalog import resolve
+from gridtrain.task.binding import Factory
+from gridtrain.task.blame import blaming
+from gridtrain.task.task import Task
+
+_SPLITS = ("train", "val", "test")
+
+
+class Loader:
+    """Calls the data function, and splits what it returns if it did not do so itself."""
+
+    def __init__(
+        self, task: Task, choice: Any, keys: Collection[str], loaded: dict[Any, Prepared]
+    ) -> None:
+        """`loaded` is shared by the loaders of one run."""
+        self._loaded, self._identity = loaded, choice if isinstance(choice, str) else id(choice)
+        given = {name: getattr(task, name) for name in _SPLITS if getattr(task, name) is not None}
+        if choice is not None and given:
+            raise InputError(f"the task has both data and {next(iter(given))}. Keep one of them.")
+        function = (lambda: given) if choice is None else resolve("data", choice)
+        self._load = Factory("data", function, shares=("batch_size",))
+        self.splitter = Factory("data", split_arrays, skip=2, supplied=("val", "test"))
+        self._split_keys = {
+            f"data.{name}"
+            for name in self.splitter.parameters.keys() - self._load.parameters.keys()
+        } & set(keys)
+        self.splitter.route(self._split_keys)
+        self._samplers = {
+            name: Factory(name, split, skip=1, shares=("batch_size",))
+            for name, split in given.items()
+            if splits.form(split, name) == "sampler"
+        }
+        self.factories = [self._load, *self._samplers.values()]
+        """Those that are still to be routed."""
+
+    def __call__(self, settings: Mapping[str, Any]) -> Prepared:
+        keys = [key for f in (*self.factories, self.splitter) for key in f.routes.values()]
+        identity = (self._identity, repr([(key, plain(settings[key])) for key in sorted(keys)]))
+        if identity not in self._loaded:
+            with blaming(self._load.name):
+                self._loaded[identity] = Prepared(self._dataset(settings))
+        return self._loaded[identity]
+
+    def _dataset(self, settings: Mapping[str, Any]) -> Dataset:
+        found = self._load(settings)
+        if isinstance(found, Dataset):
+            return found
+        named = _named_splits(found)
+        if named is None:
+            return self.splitter(settings, *splits.as_pair(found, "what the data function returns"))
+        if "train" not in named:
+            raise InputError("the task has no training data. Give it train=(inputs, targets).")
+        if self._split_keys:
+            if any(splits.form(split, name) != "arrays" for name, split in named.items()):
+                raise InputError(f"{min(self._split_keys)} works on arrays, and not on batches.")
+            pairs = {name: splits.as_pair(split, name) for name, split in named.items()}
+            return self.splitter(settings, *pairs.pop("train"), **pairs)
+        return Dataset(**{name: self._bound(name, s, settings) for name, s in named.items()})
+
+    def _bound(self, name: str, split: Any, settings: Mapping[str, Any]) -> Any:
+        sampler: Callable[..., Any] | None = self._samplers.get(name)
+        return functools.partial(sampler, dict(settings)) if sampler else split
+
+
+def _named_splits(found: Any) -> dict[str, Any] | None:
+    """Splits by name, or None if `found` is one pair of inputs and targets."""
+    if isinstance(found, dict) and found.keys() <= set(_SPLITS):
+        return {name: split for name, split in found.items() if split is not None}
+    if not isinstance(found, tuple | list) or len(found) > 3:
+        return {"train": found}
+    leaves = jax.tree.leaves(found)
+    rows = {len(leaf) if hasattr(leaf, "shape") else None for leaf in leaves}
+    are_pairs = all(isinstance(item, tuple) and len(item) == 2 for item in found)
+    are_batches = all(not hasattr(item, "shape") for item in found) and None in rows
+    if are_pairs or (are_batches and not isinstance(leaves[0], int | float)):
+        return dict(zip(_SPLITS, found, strict=False))
+    return None

@@ -1,0 +1,83 @@
+"""The verbs of the Python interface."""
+
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any
+
+from gridtrain.analysis.results import Results
+from gridtrain.engine import cache, memory
+from gridtrain.engine.mapping import map_group
+from gridtrain.engine.plan import make_plan
+from gridtrain.errors import InputError, suggest
+from gridtrain.grid.grid import Grid
+from gridtrain.grid.keys import MEMBER_KEYS, PARTS, PLACEMENT, flatten
+from gridtrain.grid.options import RUN_KEYS, Options
+from gridtrain.runner.callbacks import Callback
+from gridtrain.runner.sweep import run_sweep
+from gridtrain.task.program import MapRecipe
+from gridtrain.task.task import Program, Task
+
+_MAP_KEYS = ("samples", "max_memory", "compile_cache", *PLACEMENT)
+
+
+def run(
+    task: Task | Program,
+    grid: Grid | Mapping[str, Any] | None = None,
+    *,
+    callbacks: Iterable[Callback] = (),
+    **keys: Any,
+) -> Results:
+    """Trains every member of the grid.
+
+    Args:
+        task: What to train.
+        grid: The axes. A dict stands for `Grid(dict)`.
+        callbacks: Told of each evaluation.
+        keys: The command line's keys, such as `steps`, `batch_size` and `out`. Write
+            `target.metric` as `target={"metric": ...}`. With `dry_run=True` the plan is printed
+            and the result is None.
+
+    Raises:
+        InputError: Before any training, for a mistake in the settings, the data or the code.
+        RunError: If the results cannot be written.
+    """
+    keys = flatten(keys)
+    known = [*RUN_KEYS, *MEMBER_KEYS, "freeze"]
+    for key in keys:
+        if key not in known and key.partition(".")[0] not in (*PARTS, "metrics"):
+            close = suggest(key, known)
+            fix = close if "Did you" in close else "The task's own settings go in the grid."
+            raise InputError(f"unknown key {key!r}. {fix}")
+    grid, options = _split(grid, keys)
+    return run_sweep(task, grid, options, callbacks=callbacks)  # type: ignore[return-value]
+
+
+def map(function: Callable[..., Any], grid: Grid | Mapping[str, Any], **keys: Any) -> list[Any]:
+    """Calls a pure `function(key, **settings)` for every member, and returns the outputs in order.
+
+    The key is `jax.random.key(seed)`. Members whose settings differ only in floats share one
+    compiled program. Any other value, a function included, gets a program of its own.
+
+    Args:
+        keys: `layout`, `devices`, `samples`, `max_memory` and `compile_cache`, as for `run`.
+    """
+    keys = flatten(keys)
+    if unknown := keys.keys() - set(_MAP_KEYS):
+        raise InputError(f"unknown key {min(unknown)!r}. {suggest(min(unknown), _MAP_KEYS)}")
+    grid, options = _split(grid, keys)
+    plan = make_plan(grid.points(options.samples), grid, lambda point: MapRecipe(function, point))
+    outputs: dict[str, Any] = {}
+    with cache.enabled(cache.folder(options.compile_cache)):
+        for group in plan.groups:
+            outputs |= map_group(group, memory.budget(options.max_memory))
+    return [outputs[id_] for id_ in plan.order]
+
+
+def _split(grid: Grid | Mapping[str, Any] | None, keys: dict[str, Any]) -> tuple[Grid, Options]:
+    """The grid with the member keys added to it, and the run keys."""
+    if not isinstance(grid, Grid | Mapping | None):
+        raise InputError(f"the grid is a {type(grid).__name__}. Pass a gt.Grid or a dict of axes.")
+    grid = grid if isinstance(grid, Grid) else Grid(grid)
+    own = {key: value for key, value in keys.items() if key not in RUN_KEYS and value is not None}
+    if "freeze" in own and not isinstance(own["freeze"], str):
+        own["freeze"] = [tuple(own["freeze"])]  # one value, and not an axis
+    return grid * Grid(own) if own else grid, Options.from_keys(keys)

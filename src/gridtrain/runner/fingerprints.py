@@ -1,0 +1,145 @@
+"""Keeps old results from passing as new after the data or the user's code has changed."""
+
+import functools
+import json
+from collections.abc import Collection, Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import flax
+import jax
+import optax
+
+import gridtrain
+from gridtrain.engine import devices
+from gridtrain.engine.expansion import UNSTORED
+from gridtrain.engine.plan import Group
+from gridtrain.errors import InputError
+from gridtrain.grid.members import digest, frozen, is_plain, plain, spell
+from gridtrain.presets.recipes import Recipes
+from gridtrain.store.directory import read_program
+from gridtrain.task.blame import blaming
+
+Fingerprint = dict[str, Any]
+
+
+@functools.cache
+def versions() -> dict[str, str]:
+    """Of the libraries that decide what a function traces to."""
+    return {module.__name__: module.__version__ for module in (gridtrain, jax, flax, optax)}
+
+
+def take(group: Group) -> tuple[str, Fingerprint]:
+    """The group's fingerprint, and its id."""
+    spec, recipe = group.spec, group.recipe
+    fingerprint = {
+        "versions": versions(),
+        "static": _static(group),
+        "traced": {key: spec.settings[key] for key in spec.traced},
+        "defaults": {
+            key: plain(recipe.defaults[key]) for key in recipe.routed & {*recipe.defaults}
+        },
+        "objects": [key for key, value in spec.settings.items() if not is_plain(value)],
+        "parts": group.learner.fingerprint(spec.seeds),
+        "manifest": group.learner.manifest(),
+    }
+    return digest(json.dumps(fingerprint, sort_keys=True, default=str)), fingerprint
+
+
+def _static(group: Group) -> dict[str, Any]:
+    """The settings that its program was built with, but for those at their defaults."""
+    spec, recipe = group.spec, group.recipe
+    free = {"seed", *spec.traced, *UNSTORED}
+    if recipe.depends_on_length(spec.settings):
+        free.remove("steps")
+    return {
+        key: plain(value)
+        for key, value in spec.settings.items()
+        if key not in free and recipe.takes(key)
+        if key not in recipe.defaults or _spelled(value) != _spelled(recipe.defaults[key])
+    }
+
+
+def _spelled(value: Any) -> str:
+    return spell("", plain(value))
+
+
+def check(
+    run: Path, shown: str, programs: Collection[str], groups: Collection[Group], recipes: Recipes
+) -> list[str]:
+    """Refuses the run if any stored program was built from other data or code. Returns notices."""
+    stored = [read_program(run, id_) for id_ in sorted(programs)]
+    notices = set()
+    for group in groups:
+        static = _static(group)
+        current = functools.cache(functools.partial(_parts, group, recipes))
+        for old in stored:
+            traced = {*old["traced"], *group.spec.traced}
+            if _without(static, traced) != _without(old["static"], traced):
+                continue
+            # Traced as it was then: a float that is an axis now may have been a constant.
+            values = {
+                k: frozen(v) for k, v in (old["static"] | old["traced"]).items() if k in traced
+            }
+            if old["traced"].keys() == set(group.spec.traced):
+                values = {}
+            parts = current(tuple(sorted(old["traced"])), tuple(values.items()))
+            same_versions = old["versions"] == versions()
+            changes = [
+                *_changed_defaults(old, group),
+                *_changed_parts(old["parts"], parts, same_versions),
+            ]
+            if changes:
+                raise InputError(
+                    f"{shown} was trained {' and '.join(changes)}. Choose a new out=, or add "
+                    "overwrite=true."
+                )
+            if not same_versions:
+                before = ", ".join(
+                    f"{k} {v}" for k, v in old["versions"].items() if versions()[k] != v
+                )
+                notices.add(
+                    f"{shown} has members trained with {before}. Their data, shapes and source "
+                    "text match, so they are kept."
+                )
+    return sorted(notices)
+
+
+def _without(settings: Mapping[str, Any], keys: Collection[str]) -> dict[str, str]:
+    return {key: _spelled(value) for key, value in settings.items() if key not in keys}
+
+
+def _parts(
+    group: Group, recipes: Recipes, traced: tuple[str, ...], values: tuple[tuple[str, Any], ...]
+) -> dict[str, Any]:
+    learner = group.learner
+    if traced != group.spec.traced:
+        settings = {k: v for k, v in group.spec.settings.items() if k not in group.spec.traced}
+        try:
+            with blaming("the task"):
+                recipe = recipes(settings | dict(values))
+                settings = recipe.filled | settings | dict(values)
+                learner = recipe.learner(settings, traced, devices.on_cpu())
+        except InputError:
+            return {"code": {"content": "cannot be built as it was"}}
+    return learner.fingerprint(group.spec.seeds)
+
+
+def _changed_defaults(old: Fingerprint, group: Group) -> Iterator[str]:
+    for key, value in old["defaults"].items():
+        now = group.recipe.defaults.get(key, value)
+        if key in group.recipe.routed and _spelled(now) != _spelled(value):
+            yield f"when the default of {key} was {value} (it is now {plain(now)})"
+
+
+def _changed_parts(old: Fingerprint, new: Fingerprint, same_versions: bool) -> Iterator[str]:
+    if old.keys().isdisjoint(new):
+        yield "with other code"
+    # Another JAX traces the same code differently, so then the source text stands in.
+    evidence = ("content", "trace" if same_versions else "source")
+    for part in (part for part in old if part in new):
+        if any(old[part].get(kind) != new[part].get(kind) for kind in evidence):
+            if part == "data":  # other data changes the shapes in every trace, so say only this
+                yield f"on other data ({new[part]['name']} has changed)"
+                return
+            yield f"with {'other' if part.startswith(('weights', 'frozen')) else 'another'} {part}"

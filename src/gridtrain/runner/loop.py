@@ -1,0 +1,145 @@
+"""The one sweep loop: ask the search, train what it says, and tell it the scores."""
+
+import contextlib
+import math
+import statistics
+from collections.abc import Callable, Collection
+from fractions import Fraction
+
+from gridtrain.analysis.text import count
+from gridtrain.analysis.verdict import leaders
+from gridtrain.engine.plan import Group, Plan
+from gridtrain.errors import InputError
+from gridtrain.grid.members import Member, digest, spell
+from gridtrain.grid.options import Options
+from gridtrain.runner.jobs import Executor, Job, Terms
+from gridtrain.runner.ledger import Ledger
+from gridtrain.search.searches import Decision, Halving, Scores, Search, full_grid
+from gridtrain.store.saves import Saves
+
+_FIRST_FRESH_SEED = 1_000_000
+"""Far from the seeds that people type, so that extending the grid does not use these up."""
+
+
+def make_search(options: Options, plan: Plan) -> Search:
+    """The search that the options ask for."""
+    if options.search == "grid":
+        return full_grid
+    longest = max(plan.members, key=lambda member: member.steps)
+    first = options.halving_first_step
+    if first is None:
+        # On an evaluation where one is near, so that survivors have the full grid's history.
+        first = max(1, longest.steps // 10)
+        if longest.eval_every <= 2 * first:
+            first = max(1, round(first / longest.eval_every)) * longest.eval_every
+    elif first >= longest.steps:
+        raise InputError(
+            f"halving.first_step={first}: the first cut must come before the last step, "
+            f"{longest.steps}. Try {max(1, longest.steps // 10)}."
+        )
+    return Halving(Fraction(first, longest.steps), options.halving_factor)
+
+
+class Loop:
+    """Members that the store already has at the step asked for are not trained again."""
+
+    def __init__(
+        self,
+        plan: Plan,
+        terms: Terms,
+        saves: Saves,
+        executor: Executor,
+        ledger: Ledger,
+        interrupted: Callable[[], bool],
+    ) -> None:
+        self._plan, self._terms, self._saves = plan, terms, saves
+        self._executor, self._ledger, self._interrupted = executor, ledger, interrupted
+        self._roster = ledger.roster
+
+    def run(self, search: Search) -> None:
+        configs = list(dict.fromkeys(member.config for member in self._plan.members))
+        decisions = search(configs)
+        with contextlib.suppress(StopIteration):
+            decision = next(decisions)
+            while True:
+                chosen = set(decision.configs)
+                self._mark_stopped(chosen)
+                if decision.until < 1 or len(chosen) < len(configs):
+                    steps = _stop(max(m.steps for m in self._plan.members), decision.until)
+                    self._ledger.console.note(f"{count(len(chosen), 'config')} to step {steps:,}")
+                parts = [
+                    (g, [m for m in g.members if m.config in chosen]) for g in self._plan.groups
+                ]
+                self._train(parts, decision.until)
+                if self._interrupted():
+                    return
+                decision = decisions.send(self._scores(decision) if decision.until < 1 else {})
+        if self._terms.options.confirm:
+            self._confirm(self._terms.options.confirm)
+
+    def _mark_stopped(self, chosen: Collection[str]) -> None:
+        for member in self._plan.members:
+            if member.config not in chosen:
+                self._roster.marks.setdefault(member.id, "halving")
+
+    def _train(self, parts: Collection[tuple[Group, list[Member]]], until: Fraction) -> None:
+        jobs, work = [], 0
+        for group, members in parts:
+            by_length: dict[tuple[int, int], list[Member]] = {}
+            for member in members:
+                record, stop = self._saves.record(member.id), _stop(member.steps, until)
+                if self._terms.has_work(record, stop) and member.id not in self._roster.marks:
+                    by_length.setdefault((member.steps, member.eval_every), []).append(member)
+                    work += stop - (
+                        record.step if record and self._saves.has_state(member.id) else 0
+                    )
+            jobs += [
+                Job(group.spec, own, _stop(steps, until)) for (steps, _), own in by_length.items()
+            ]
+        if jobs:
+            self._ledger.console.begin(work)
+            with contextlib.closing(self._executor.run(jobs)) as events:
+                for event in events:
+                    self._ledger.take(event)
+        self._ledger.settle()
+
+    def _scores(self, decision: Decision) -> Scores:
+        """As they stood at the rung, even for members that an earlier run took further."""
+        scores: dict[str, list[float]] = {config: [] for config in decision.configs}
+        for member in self._plan.members:
+            if member.config in scores:
+                view = self._roster.member_view(member, self._saves.record(member.id))
+                until = _stop(member.steps, decision.until)
+                score = self._terms.ranking.score(view, self._roster.metrics, until)
+                scores[member.config].append(math.inf if view.status == "failed" else score)
+        return {config: statistics.fmean(own) for config, own in scores.items()}
+
+    def _confirm(self, seeds: int) -> None:
+        """Trains the leaders again on seeds that had no part in choosing them."""
+        used = {member.seed for member in self._plan.members}
+        fresh = [
+            s
+            for s in range(_FIRST_FRESH_SEED, _FIRST_FRESH_SEED + seeds + len(used))
+            if s not in used
+        ]
+        chosen = {config.config for config in leaders(self._ledger.view())}
+        parts = []
+        for group in self._plan.groups:
+            models = {m.config: m for m in group.members if m.config in chosen}.values()
+            parts.append((group, [_reseeded(m, seed) for m in models for seed in fresh[:seeds]]))
+        self._roster.confirmations = [member for _, members in parts for member in members]
+        self._ledger.console.note(
+            f"confirming {count(len(chosen), 'config')} on {count(seeds, 'fresh seed')}"
+        )
+        self._train(parts, Fraction(1))
+
+
+def _stop(steps: int, until: Fraction) -> int:
+    return steps if until == 1 else max(1, math.ceil(steps * until))
+
+
+def _reseeded(member: Member, seed: int) -> Member:
+    settings = member.settings | {"seed": seed}
+    keys = spell("confirm", [seed, settings.get("data.fold"), member.steps])
+    id_ = digest(member.config + keys)
+    return Member(id_, member.config, settings, member.objects, member.steps, member.eval_every)

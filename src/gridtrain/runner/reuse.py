@@ -1,0 +1,102 @@
+"""What of a run directory's stored members the current grid can use."""
+
+from pathlib import Path
+
+from gridtrain.analysis.text import count
+from gridtrain.engine.plan import Plan
+from gridtrain.grid.keys import LENGTH
+from gridtrain.grid.members import Member, Settings
+from gridtrain.presets.recipes import Recipes
+from gridtrain.runner import fingerprints, preview
+from gridtrain.runner.jobs import Terms
+from gridtrain.runner.progress import Console
+from gridtrain.store.files import writing
+from gridtrain.store.records import Record
+from gridtrain.store.saves import Saves
+
+
+def reconcile(plan: Plan, terms: Terms, saves: Saves, recipes: Recipes, console: Console) -> None:
+    """Refuses changed data or code, repairs the store, and says what will be trained."""
+    shown, stored = terms.options.out or str(terms.run), saves.records()
+    programs = {record.program for record in stored.values()}
+    for notice in fingerprints.check(terms.run, shown, programs, plan.groups, recipes):
+        console.say(f"note: {notice}")
+    if shortened := _pin_shortened(plan, stored):
+        console.say(
+            f"note: {shown} has {count(shortened, 'member')} trained past the steps asked for. "
+            "They stay stored, and shorter ones train as new members."
+        )
+    with writing(terms.run):
+        saves.tidy(superseded=False)
+        for damage in saves.repair({member.id for member in plan.members}):
+            console.say(
+                f"warning: {damage}. Its members go back to an earlier one, or start again."
+            )
+    needed = preview.disk_needed(plan, terms.options, lambda m: _is_final(m, saves.record(m.id)))
+    preview.check_disk(needed, Path(shown), terms.options)
+    if stored:
+        _describe(plan, terms, saves, console)
+
+
+def _is_final(member: Member, record: Record | None) -> bool:
+    return record is not None and (record.diverged or record.step >= member.steps)
+
+
+def _pin_shortened(plan: Plan, stored: dict[str, Record]) -> int:
+    """Gives a new id to each config that the store has beyond its steps. Counts the new members."""
+
+    def is_past(member: Member) -> bool:
+        record = stored.get(member.id)
+        if record is None or record.step < member.steps:
+            return False
+        return record.step > member.steps or not (
+            record.diverged or record.step in record.eval_steps
+        )
+
+    past = [member for member in plan.members if is_past(member)]
+    for member in past:
+        config = member.config
+        member.pin_length()
+        member.config = config  # its other seeds may be new, and then keep their usual ids
+    return sum(member.id not in stored for member in past)
+
+
+def _describe(plan: Plan, terms: Terms, saves: Saves, console: Console) -> None:
+    finished = continuing = stateless = 0
+    new = []
+    for member in plan.members:
+        record = saves.record(member.id)
+        if record is None:
+            new.append(member)
+        elif not terms.has_work(record, member.steps):
+            finished += 1
+        elif saves.has_state(member.id):
+            continuing += 1
+        else:
+            stateless += 1
+    console.note(f"  stored: {finished:,} finished, {continuing:,} part-trained; new: {len(new):,}")
+    if stateless:
+        console.say(f"note: {count(stateless, 'member')} kept no state, and so will start again.")
+
+    def but_length(settings: Settings) -> str:
+        return repr(
+            sorted(
+                item for item in settings.items() if item[0] not in LENGTH and item[1] is not None
+            )
+        )
+
+    ids = {member.id for member in new}
+    by_length = [
+        member
+        for group in plan.groups
+        if group.recipe.depends_on_length(group.spec.settings)
+        for member in group.members
+        if member.id in ids
+    ]
+    if by_length:
+        known = {but_length(record.settings) for record in saves.records().values()}
+        if again := sum(but_length(member.settings) in known for member in by_length):
+            console.say(
+                f"note: the schedule depends on the number of steps, so {count(again, 'member')} "
+                "stored with another length cannot continue, and will train as new members."
+            )

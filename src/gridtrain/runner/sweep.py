@@ -1,0 +1,244 @@
+"""A run from start to end: plan it, open its folder, train, and write the results."""
+
+import contextlib
+import dataclasses
+import platform
+import shutil
+import tempfile
+import threading
+import time
+import weakref
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from gridtrain.analysis.extension import shell_command
+from gridtrain.analysis.ranking import Ranking
+from gridtrain.analysis.results import Results, named_objects
+from gridtrain.analysis.text import count, override_value
+from gridtrain.engine import cache, memory
+from gridtrain.engine.plan import Plan, make_plan
+from gridtrain.errors import InputError, Interrupted, RunError
+from gridtrain.grid.grid import Grid
+from gridtrain.grid.members import Settings
+from gridtrain.grid.options import Options
+from gridtrain.presets.recipes import Recipes
+from gridtrain.runner import fingerprints, interrupts, preview
+from gridtrain.runner.callbacks import Callback, Guarded
+from gridtrain.runner.jobs import Executor, Terms
+from gridtrain.runner.ledger import Ledger
+from gridtrain.runner.local import LocalExecutor
+from gridtrain.runner.loop import Loop, make_search
+from gridtrain.runner.progress import Console, duration
+from gridtrain.runner.reuse import reconcile
+from gridtrain.runner.trackers import make_trackers
+from gridtrain.store import checkpoint, directory
+from gridtrain.store.files import writing
+from gridtrain.store.reader import Roster
+from gridtrain.store.saves import Saves
+from gridtrain.task.task import Program, Task
+
+MakeExecutor = Callable[[Recipes, Terms, Saves, Plan], Executor]
+
+
+@dataclass(frozen=True)
+class Origin:
+    """How a run was asked for."""
+
+    command: list[str] | None = None
+    """The arguments after the program's name. None from Python."""
+    config: dict[str, Any] = field(default_factory=dict)
+
+
+def run_sweep(
+    task: Task | Program | None,
+    grid: Grid,
+    options: Options,
+    *,
+    origin: Origin | None = None,
+    callbacks: Iterable[Callback] = (),
+    make_executor: MakeExecutor | None = None,
+) -> Results | None:
+    """Trains the grid. Returns None for a dry run. `make_executor` puts the jobs elsewhere."""
+    started, origin = time.perf_counter(), origin or Origin()
+    task = Task() if task is None else task
+    if options.out:
+        directory.is_run(Path(options.out))
+    make_trackers(options.trackers, ".")
+    recipes = Recipes(task)
+    plan = make_plan(grid.points(options.samples), grid, recipes, local=make_executor is None)
+    ranking, search = Ranking.of(options, plan.metrics), make_search(options, plan)
+    if make_executor is None:
+        budget = memory.budget(options.max_memory)
+        for group in plan.groups:
+            memory.check_one_fits(group.learner, group.spec.label, budget)
+    if options.dry_run:
+        saves = Saves(Path(options.out)) if options.out and not options.overwrite else None
+        preview.dry_run(plan, options, lambda member: bool(saves and saves.has_state(member.id)))
+        return None
+
+    with contextlib.ExitStack() as stack:
+        console = stack.enter_context(contextlib.closing(Console(options.quiet)))
+        for line in preview.plan_lines(plan):
+            console.note(line)
+        run, options, temporary = _claim_folder(stack, plan, options, origin)
+        terms, saves = Terms(run, options, ranking), Saves(run)
+        stack.enter_context(cache.enabled(cache.folder(options.compile_cache)))
+        used_before = directory.read_info(run).get("trackers_used", [])
+        reconcile(plan, terms, saves, recipes, console)
+        info = _info(plan, grid, options, origin, used_before)
+        info["seconds"]["plan"] = time.perf_counter() - started
+
+        watchers = Guarded([*make_trackers(options.trackers, run), *callbacks], _warner(console))
+        ledger = Ledger(
+            Roster(plan.axes, plan.metrics, plan.members), info, terms, saves, console, watchers
+        )
+        executor = (make_executor or _local)(recipes, terms, saves, plan)
+        stack.callback(executor.close)
+        caught = stack.enter_context(
+            interrupts.catching(executor.stop, owns_process=origin.command is not None)
+        )
+        ledger.settle()
+        watchers.on_start(ledger.write(report=False, roster=True))
+        with _finishing(ledger, saves, lambda: not caught.number):
+            Loop(plan, terms, saves, executor, ledger, lambda: bool(caught.number)).run(search)
+        info["seconds"]["total"] = time.perf_counter() - started
+        view = ledger.write(report=not caught.number, roster=True)
+        watchers.on_end(view)
+        console.close()
+        if not info["finished"]:
+            console.say(_how_to_continue(options, origin))
+            raise Interrupted(caught.number)
+        console.note(_closing_line(info, options))
+    objects = named_objects(member.objects for member in plan.members)
+    return Results(run, view, task=task, objects=objects, trusted=True, keep_alive=temporary)
+
+
+def _local(recipes: Recipes, terms: Terms, saves: Saves, plan: Plan) -> Executor:
+    return LocalExecutor(recipes, terms, saves, plan.groups)
+
+
+def _warner(console: Console) -> Callable[[str], None]:
+    return lambda text: console.say(f"warning: {text}")
+
+
+def _claim_folder(
+    stack: contextlib.ExitStack, plan: Plan, options: Options, origin: Origin
+) -> tuple[Path, Options, object]:
+    """The run directory, the options that name it, and what keeps a temporary one alive."""
+    temporary = None
+    is_temporary = options.out is None and origin.command is None
+    place = Path(options.out or (tempfile.gettempdir() if is_temporary else "outputs"))
+    if not (options.out and directory.is_run(place)):  # before anything is made
+        preview.check_disk(preview.disk_needed(plan, options, lambda member: False), place, options)
+    try:
+        if is_temporary:
+            temporary = TemporaryFolder()
+            path, options = temporary.path, dataclasses.replace(options, report=False)
+        else:
+            path = place if options.out else directory.new_default_folder()
+            options = dataclasses.replace(options, out=options.out or str(path))
+        stack.enter_context(directory.claimed(path))
+        if options.overwrite:
+            directory.clear(path)
+    except OSError as error:
+        raise InputError(f"out={place}: this cannot be written to: {error.strerror}.") from error
+    return path.absolute(), options, temporary
+
+
+class TemporaryFolder:
+    """The folder of a Python run without `out`. It lasts as long as the results do."""
+
+    def __init__(self) -> None:
+        self.path = Path(tempfile.mkdtemp(prefix="gridtrain-"))
+        weakref.finalize(self, shutil.rmtree, self.path, ignore_errors=True)
+
+
+@contextlib.contextmanager
+def _finishing(ledger: Ledger, saves: Saves, is_whole: Callable[[], bool]) -> Iterator[None]:
+    """Times the training, and then completes the store. After a failure it writes what it can."""
+    info, started = ledger.info, time.perf_counter()
+    threading.Thread(target=_import_ahead, args=(info,), daemon=True).start()
+    try:
+        yield
+        # Later groups compile behind the training, so `compile` is only the wait for the first.
+        info["seconds"]["train"] = time.perf_counter() - started - info["seconds"]["compile"]
+        info["finished"] = is_whole()
+        with writing(saves.folder):
+            if info["finished"]:
+                ledger.drop_losers(final=True)
+            saves.tidy(superseded=info["finished"])
+        info["seconds"]["save"] = saves.seconds
+    except RunError:
+        with contextlib.suppress(RunError):
+            ledger.forget_unwritten()
+            ledger.write(report=False, roster=True)
+        raise
+
+
+def _import_ahead(info: dict[str, Any]) -> None:
+    """Imports what the end of the run needs, while XLA compiles and the interpreter is idle."""
+    if info["options"]["keep"] != "none":
+        checkpoint.orbax()
+
+
+def _info(
+    plan: Plan, grid: Grid, options: Options, origin: Origin, trackers_used: list[str]
+) -> dict[str, Any]:
+    """The content of run.json."""
+    return {
+        "format_version": directory.FORMAT_VERSION,
+        "finished": False,
+        "members": len(plan.members),
+        "groups": len(plan.groups),
+        "member_steps": 0,
+        "command": origin.command,
+        "out": options.out,
+        "config": origin.config or _config(plan),
+        "options": options.to_keys(),
+        "intervals": grid.intervals,
+        "traced": [a for a in plan.axes if any(a in g.spec.traced for g in plan.groups)],
+        "static": plan.static,
+        "layouts": [],
+        "tiles": [],
+        "devices": [],
+        "versions": {**fingerprints.versions(), "python": platform.python_version()},
+        "seconds": {"plan": 0.0, "compile": 0.0, "train": 0.0, "save": 0.0, "total": 0.0},
+        "trackers_used": sorted({*trackers_used, *options.trackers}),
+    }
+
+
+def _config(plan: Plan) -> Settings:
+    """A Python run's constants, and each axis's values."""
+    config = dict(plan.members[0].settings)
+    for axis in plan.axes:
+        values = (m.settings[axis] for m in plan.members if axis in m.settings)
+        config[axis] = list({repr(value): value for value in values}.values())
+    return config
+
+
+def _how_to_continue(options: Options, origin: Origin) -> str:
+    if options.out is None:
+        return "interrupted. Pass out= to keep a run so that it can continue."
+    if origin.command is None:
+        again = " without overwrite" if options.overwrite else ""
+        return f"interrupted, and saved in {options.out}. Make the same call{again} to continue."
+    words = [
+        w for w in origin.command if w.lstrip("+").partition("=")[0] not in ("out", "overwrite")
+    ]
+    if options.overwrite and not any(
+        word.lstrip("+").startswith("overwrite=") for word in origin.command
+    ):
+        words.append("overwrite=false")  # it was set in a file
+    command = shell_command([*words, f"out={override_value(options.out)}"])
+    return f"interrupted, and saved. To continue:\n  {command}"
+
+
+def _closing_line(info: dict[str, Any], options: Options) -> str:
+    where = f" Results are in {options.out}." if options.out else ""
+    if not info["member_steps"]:
+        return f"nothing was trained.{where}"
+    work, seconds = count(info["member_steps"], "member-step"), info["seconds"]
+    rate = info["member_steps"] / max(seconds["train"], 1e-3)
+    return f"{work} in {duration(seconds['total'])}, at {rate:,.0f}/s once compiled.{where}"

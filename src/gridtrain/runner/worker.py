@@ -1,0 +1,184 @@
+"""Runs jobs in this process. Every executor ends up here."""
+
+import gc
+import threading
+import time
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+
+from gridtrain.engine import cache, choice, devices, memory, tuning
+from gridtrain.engine.layouts import Layout
+from gridtrain.engine.plan import Group, GroupSpec
+from gridtrain.engine.trainer import TRACING, Trainer
+from gridtrain.errors import RunError
+from gridtrain.grid.members import Member
+from gridtrain.presets.recipes import Recipes
+from gridtrain.runner import fingerprints
+from gridtrain.runner.jobs import Event, Failed, Job, Notice, Placed, Terms
+from gridtrain.runner.training import Training
+from gridtrain.store.directory import write_program
+from gridtrain.store.files import writing
+from gridtrain.store.records import Record
+from gridtrain.store.saves import Saves
+from gridtrain.task.blame import summary
+
+Emit = Callable[[Event], None]
+
+
+@dataclass
+class _Compiled:
+    trainer: Trainer
+    program: str
+    """The id of the group's fingerprint."""
+    seconds: float
+    settled: bool = False
+    """Whether the layout has been fitted to memory and tuned."""
+
+
+class Worker:
+    """Keeps each group's compiled programs between jobs. `run` may be called from many threads."""
+
+    def __init__(
+        self, recipes: Recipes, terms: Terms, saves: Saves, groups: Sequence[Group] = ()
+    ) -> None:
+        """`groups` are those that this process has traced already."""
+        self._recipes, self._terms, self._saves = recipes, terms, saves
+        self._groups = {group.spec.key: group for group in groups}
+        self._compiled: dict[str, _Compiled] = {}
+        self._locks: dict[str, threading.RLock] = {}
+        self.interrupted = threading.Event()
+        """Set it to have running jobs save and return."""
+
+    def run(self, job: Job, budget: int, emit: Emit) -> None:
+        """Runs the job in `budget` bytes. Only a failed save raises: the rest is `Failed`."""
+        try:
+            with self._lock(job.group):
+                compiled = self._settled(job, budget, emit)
+                try:
+                    self._train(job, compiled, budget, emit)
+                finally:
+                    compiled.trainer.release()
+        except RunError:
+            raise
+        except Exception as error:
+            group = f"the group with {job.group.label}" if job.group.label else "training"
+            emit(Failed([member.id for member in job.members], f"{group} failed. {summary(error)}"))
+
+    def _lock(self, spec: GroupSpec) -> threading.RLock:
+        return self._locks.setdefault(spec.key, threading.RLock())
+
+    def compile(self, spec: GroupSpec, budget: int) -> _Compiled:
+        """Starts compiling the group's programs, unless that has been done."""
+        with self._lock(spec):
+            if spec.key not in self._compiled:
+                started, group = time.perf_counter(), self._group(spec)
+                layout = choice.by_rule(group.learner, spec.settings, spec.seeds, budget)
+                trainer = Trainer(group.learner, layout, budget)
+                with TRACING:  # while XLA compiles
+                    id_, fingerprint = fingerprints.take(group)
+                with writing(self._terms.run):
+                    write_program(self._terms.run, id_, fingerprint)
+                self._compiled[spec.key] = _Compiled(trainer, id_, time.perf_counter() - started)
+            return self._compiled[spec.key]
+
+    def _group(self, spec: GroupSpec) -> Group:
+        if spec.key not in self._groups:
+            devices.provide([spec.settings])
+            with TRACING:
+                recipe = self._recipes(spec.settings)
+                learner = recipe.learner(spec.settings, spec.traced, devices.on_cpu())
+            self._groups[spec.key] = Group(spec, [], recipe, learner)
+        return self._groups[spec.key]
+
+    def _settled(self, job: Job, budget: int, emit: Emit) -> _Compiled:
+        spec, compiled = job.group, self.compile(job.group, budget)
+        started, before = time.perf_counter(), compiled.trainer
+        layout = before.layout
+        if layout.name not in choice.TILED and 2 * len(job.members) <= layout.width:
+            # One wide tile would spend most of its time on padding.
+            compiled.trainer = _narrowed(before, job.members, len(job.members), budget)
+        compiled.trainer = fitted(compiled.trainer, spec, budget)
+        folder = cache.folder(self._terms.options.compile_cache)
+        if not compiled.settled and folder and tuning.might_repay(before.learner, spec):
+            compiled.trainer = tuning.tuned(compiled.trainer, spec, job.members, budget, folder)
+        if not compiled.settled or compiled.trainer is not before:
+            layout = compiled.trainer.layout
+            names = tuple(map(devices.name, layout.devices))
+            seconds = compiled.seconds + time.perf_counter() - started
+            emit(Placed(spec.key, layout.name, layout.width, layout.lanes, names, seconds))
+            compiled.settled, compiled.seconds = True, 0.0
+        return compiled
+
+    def _train(self, job: Job, compiled: _Compiled, budget: int, emit: Emit) -> None:
+        size = memory.chunk_size(compiled.trainer, budget)
+        while cohorts := self._cohorts(job, compiled):
+            try:
+                for cohort in cohorts:
+                    for start in range(0, len(cohort), size):
+                        if self.interrupted.is_set():
+                            return
+                        members, records = zip(*cohort[start : start + size], strict=True)
+                        attempt = len(members)
+                        Training(
+                            compiled.trainer, members, records, self._terms, self._saves, emit
+                        ).run(job.stop, self.interrupted)
+                return
+            except Exception as error:
+                if (
+                    not memory.is_out_of_memory(error)
+                    or isinstance(error, RunError)
+                    or attempt == 1
+                ):
+                    raise
+            gc.collect()  # the traceback held the chunk's buffers
+            size = (attempt + 1) // 2
+            emit(Notice(f"out of memory with {attempt:,} members at once. Trying {size:,}."))
+            if size < compiled.trainer.layout.width:
+                compiled.trainer = _narrowed(compiled.trainer, job.members, size, budget)
+
+    def _cohorts(self, job: Job, compiled: _Compiled) -> list[list[tuple[Member, Record]]]:
+        """The members that have work left, by the step that they start from."""
+        metrics, cohorts = compiled.trainer.learner.metrics, {}  # type: ignore[var-annotated]
+        for member in _in_tile_order(job.members, compiled.trainer.layout):
+            record = self._saves.record(member.id)
+            if not self._terms.has_work(record, job.stop):
+                continue
+            if record and self._saves.has_state(member.id):
+                record = record.continued(compiled.program, metrics)
+            else:
+                record = Record.new(member.id, member.settings, compiled.program, metrics)
+            cohorts.setdefault(record.step, []).append((member, record))
+        return list(cohorts.values())
+
+
+def fitted(trainer: Trainer, spec: GroupSpec, budget: int) -> Trainer:
+    """The trainer, with tiles narrowed until its compiled programs fit in the budget."""
+    while memory.needed(trainer, 1) > budget:
+        layout = trainer.layout
+        if layout.width == layout.spread:
+            sizes = (trainer.state_bytes, trainer.working_bytes(), trainer.data_bytes)
+            if 2 * sizes[0] + sizes[1] + sizes[2] > budget:
+                raise memory.too_large(spec.label, *sizes, budget)
+            break
+        width = min(layout.width // 2, layout.width * budget // memory.needed(trainer, 1))
+        trainer = _with_width(trainer, spec.seeds, width, budget)
+    return trainer
+
+
+def _narrowed(trainer: Trainer, members: Sequence[Member], width: int, budget: int) -> Trainer:
+    return _with_width(trainer, Counter(member.seed for member in members), width, budget)
+
+
+def _with_width(trainer: Trainer, seeds: Mapping[int, int], width: int, budget: int) -> Trainer:
+    layout = choice.with_width(trainer.layout, width, seeds, trainer.learner.source.per_seed)
+    return trainer if layout == trainer.layout else Trainer(trainer.learner, layout, budget)
+
+
+def _in_tile_order(members: Sequence[Member], layout: Layout) -> list[Member]:
+    """An order in which a chunk holds full tiles and, as far as it can, whole configs."""
+    places = {
+        config: place for place, config in enumerate(dict.fromkeys(m.config for m in members))
+    }
+    width = layout.width if layout.one_seed else 1
+    return sorted(members, key=lambda m: (places[m.config] // width, m.seed, places[m.config]))

@@ -1,0 +1,59 @@
+"""Named arrays in an Orbax checkpoint."""
+
+import functools
+import os
+import zlib
+from collections.abc import Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+
+@functools.cache
+def orbax() -> Any:
+    """Orbax, which is slow to import. Call this early on a spare thread."""
+    import orbax.checkpoint
+
+    return orbax.checkpoint
+
+
+def _checkpointer() -> Any:
+    ocp = orbax()
+    # Weights hardly compress, and trying takes most of a save's time.
+    return ocp.Checkpointer(ocp.PyTreeCheckpointHandler(use_compression=False))
+
+
+def write(path: Path, arrays: Mapping[str, np.ndarray]) -> list[str]:
+    """Saves the arrays, and returns their names in stored order. Orbax refuses empty ones."""
+    names = [name for name, array in arrays.items() if array.size]
+    # By number, since a name can hold characters that Orbax reads as structure.
+    _checkpointer().save(path.absolute(), {str(i): arrays[name] for i, name in enumerate(names)})
+    return names
+
+
+def read(path: Path, names: Sequence[str]) -> dict[str, np.ndarray]:
+    """The arrays on the host, so that they restore onto any devices."""
+
+    def restore() -> Any:
+        as_numpy = {str(i): orbax().RestoreArgs(np.ndarray) for i in range(len(names))}
+        return _checkpointer().restore(path.absolute(), restore_args=as_numpy)
+
+    with ThreadPoolExecutor(1) as thread:  # a notebook's thread already runs an event loop
+        stored = thread.submit(restore).result()
+    return {name: stored[str(index)] for index, name in enumerate(names)}
+
+
+def checksums(path: Path, *, sync: bool = False) -> dict[str, int]:
+    """The CRC of every file under `path`. With `sync`, they are also flushed to the disk."""
+    sums = {}
+    for file in sorted(each for each in path.rglob("*") if each.is_file()):
+        crc = 0
+        with file.open("rb") as stream:
+            while block := stream.read(1 << 22):
+                crc = zlib.crc32(block, crc)
+            if sync:
+                os.fsync(stream.fileno())
+        sums[file.relative_to(path).as_posix()] = crc
+    return sums

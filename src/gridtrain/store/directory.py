@@ -1,0 +1,141 @@
+"""The run directory as its one writer sees it."""
+
+import contextlib
+import itertools
+import json
+import shutil
+import time
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import filelock
+
+from gridtrain.errors import InputError
+from gridtrain.store.files import PARTIAL, replace_file
+
+FORMAT_VERSION = 1
+
+_WRITTEN = ("results.csv", "summary.csv", "history.csv", "report.html", "best.yaml")
+_TRACKERS = ("tensorboard", "mlflow")
+_HARMLESS = (".DS_Store", "Thumbs.db", ".ipynb_checkpoints", "lost+found")
+
+
+def read_json(path: Path) -> Any:
+    """A file that gridtrain wrote, which an editor may since have given a byte-order mark."""
+    return json.loads(path.read_text(encoding="utf-8-sig"))
+
+
+def write_json(path: Path, value: Any, indent: int | None = None) -> None:
+    """Replaces a JSON file atomically."""
+    with replace_file(path) as file:
+        file.write(json.dumps(value, indent=indent, default=str) + "\n")
+
+
+def read_info(path: Path) -> dict[str, Any]:
+    """The content of run.json, if this version can read the run."""
+    try:
+        info = read_json(path / "run.json")
+        version = info["format_version"] + 0
+    except (FileNotFoundError, NotADirectoryError):
+        raise InputError(f"{path} is not a gridtrain run: it has no run.json.") from None
+    except (OSError, ValueError, KeyError, TypeError) as error:
+        raise InputError(
+            f"{path / 'run.json'} is damaged, or is not gridtrain's ({error})."
+        ) from None
+    if version > FORMAT_VERSION:
+        raise InputError(
+            f"{path} has format_version {version}, and this gridtrain reads up to "
+            f"{FORMAT_VERSION}. Upgrade gridtrain, or choose a new out=."
+        )
+    return info
+
+
+def is_run(path: Path) -> bool:
+    """True for a run, False for a folder that may become one. Anything else is refused."""
+    if path.exists() and not path.is_dir():
+        raise InputError(f"out={path}: this is a file. Choose a folder.")
+    if (path / "run.json").exists():
+        read_info(path)
+        return True
+    names = [entry.name for entry in path.iterdir()] if path.exists() else []
+    if others := sorted(n for n in names if n not in _HARMLESS and not n.startswith(PARTIAL)):
+        raise InputError(
+            f"out={path}: this folder is not a gridtrain run, and is not empty (it has "
+            f"{others[0]}). Choose a new or empty folder."
+        )
+    return False
+
+
+def new_default_folder() -> Path:
+    """A folder under outputs/ that no other run has, even one started in the same second."""
+    stamp = time.strftime("%Y-%m-%d_%H-%M-%S")
+    for attempt in itertools.count(1):
+        path = Path("outputs", stamp if attempt == 1 else f"{stamp}_{attempt}")
+        path.parent.mkdir(exist_ok=True)
+        with contextlib.suppress(FileExistsError):
+            path.mkdir()
+            break
+    return path
+
+
+@contextlib.contextmanager
+def claimed(path: Path) -> Iterator[None]:
+    """Makes the folder a run if it is not one, and holds it against a second writer."""
+    if not is_run(path):
+        path.mkdir(parents=True, exist_ok=True)
+        write_json(path / "run.json", {"format_version": FORMAT_VERSION})
+    (path / "store" / "programs").mkdir(parents=True, exist_ok=True)
+    # The system releases this lock when its holder dies, so a crash leaves nothing to clean.
+    lock = filelock.FileLock(path / "store" / "lock", timeout=0)
+    try:
+        lock.acquire()
+    except filelock.Timeout:
+        raise InputError(
+            f"out={path}: another gridtrain is writing to this folder. Wait for it to finish, "
+            "or choose a new out=."
+        ) from None
+    try:
+        for folder in (path, path / "store", path / "store" / "programs"):
+            for leftover in folder.glob(f"{PARTIAL}*"):
+                _delete(leftover)
+        yield
+    finally:
+        lock.release()
+
+
+def clear(path: Path) -> None:
+    """Deletes what gridtrain wrote, and nothing else. The caller holds the folder."""
+    used = read_info(path).get("trackers_used", [])
+    store = path / "store"
+    if (store / "saves").exists():  # in one step, so that a crash leaves all of the saves or none
+        _delete((store / "saves").rename(store / f"{PARTIAL}saves"))
+    for name in (*_WRITTEN, "store/grid.json", *(name for name in _TRACKERS if name in used)):
+        _delete(path / name)
+    for program in (store / "programs").iterdir():
+        _delete(program)
+    write_json(path / "run.json", {"format_version": FORMAT_VERSION})
+
+
+def _delete(path: Path) -> None:
+    if path.is_dir() and not path.is_symlink():
+        shutil.rmtree(path)
+    else:
+        path.unlink(missing_ok=True)
+
+
+def write_program(run: Path, id_: str, program: dict[str, Any]) -> None:
+    """Stores a group's fingerprint, with what is needed to load its members."""
+    write_json(run / "store" / "programs" / f"{id_}.json", program)
+
+
+def read_program(run: Path, id_: str) -> dict[str, Any]:
+    """What `write_program` stored."""
+    path = run / "store" / "programs" / f"{id_}.json"
+    try:
+        return read_json(path)
+    except (OSError, ValueError):
+        raise InputError(
+            f"{path} is missing or damaged, so there is no telling what these members were "
+            "trained on. Choose a new out=, or add overwrite=true."
+        ) from None

@@ -1,0 +1,130 @@
+"""Convolutions and pooling as matrix products and reshapes.
+
+On CPU, XLA's convolution is slow for few channels, and slower still inside a loop or a vmap.
+The rewrite works on the traced model, before it is differentiated, so it serves linen, NNX,
+Keras and plain `lax` alike. What it does not recognise stays as it is.
+"""
+
+import functools
+import itertools
+import math
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+from jax.extend import core
+
+_MOST_TAPS = 49
+"""Each tap of a kernel is one slice to compile."""
+
+
+def rewritten(function: Callable[..., Any]) -> Callable[..., Any]:
+    """`function`, with equal outputs and gradients up to rounding."""
+
+    def run(*arguments: Any) -> Any:
+        closed, shape = jax.make_jaxpr(function, return_shape=True)(*arguments)
+        outputs = core.jaxpr_as_fun(_rewrite(closed))(*jax.tree.leaves(arguments))
+        return jax.tree.unflatten(jax.tree.structure(shape), outputs)
+
+    return run
+
+
+def can_rewrite(equation: core.JaxprEqn) -> bool:
+    """Whether there is a replacement for this equation."""
+    return _replacement(equation) is not None
+
+
+def _rewrite(closed: core.ClosedJaxpr) -> core.ClosedJaxpr:
+    equations = []
+    for equation in closed.jaxpr.eqns:
+        if replacement := _replacement(equation):
+            shapes = [_shape(var) for var in equation.invars]
+            (call,) = jax.make_jaxpr(jax.jit(replacement))(*shapes).eqns
+            equation = call.replace(invars=equation.invars, outvars=equation.outvars)
+        elif equation.primitive.name == "jit":
+            inner = _rewrite(equation.params["jaxpr"])
+            equation = equation.replace(params=equation.params | {"jaxpr": inner})
+        equations.append(equation)
+    return core.ClosedJaxpr(closed.jaxpr.replace(eqns=equations), closed.consts)
+
+
+def _shape(var: Any) -> jax.ShapeDtypeStruct:
+    return jax.ShapeDtypeStruct(var.aval.shape, var.aval.dtype)
+
+
+def _replacement(equation: core.JaxprEqn) -> Callable[..., jax.Array] | None:
+    name, params = equation.primitive.name, equation.params
+    if name == "conv_general_dilated":
+        kernel = _shape(equation.invars[1]).shape
+        taps = math.prod(kernel[axis] for axis in params["dimension_numbers"].rhs_spec[2:])
+        dense = params["feature_group_count"] == params["batch_group_count"] == 1
+        if dense and set(params["lhs_dilation"]) == {1} and taps <= _MOST_TAPS:
+            return functools.partial(_convolve, params, _shape(equation.outvars[0]))
+    if name in ("reduce_window_max", "reduce_window_sum"):
+        window = params["window_dimensions"]
+        dilations = {*params["base_dilation"], *params["window_dilation"]}
+        tiled = window == params["window_strides"] and not np.any(params["padding"])
+        real = jnp.issubdtype(_shape(equation.invars[0]).dtype, jnp.floating)
+        if tiled and real and dilations == {1}:
+            return functools.partial(_pool, name == "reduce_window_max", window)
+    return None
+
+
+def _convolve(params: Any, result: jax.ShapeDtypeStruct, x: jax.Array, w: jax.Array) -> jax.Array:
+    x_axes, w_axes, out_axes = params["dimension_numbers"]
+    x = x.transpose(x_axes[0], *x_axes[2:], x_axes[1])
+    w = w.transpose(*w_axes[2:], w_axes[1], w_axes[0])
+    edges = [(0, 0, 0), *((low, high, 0) for low, high in params["padding"]), (0, 0, 0)]
+    x = lax.pad(x, jnp.zeros((), x.dtype), edges)
+    sizes = [result.shape[axis] for axis in out_axes[2:]]
+
+    def shifted(tap: tuple[int, ...]) -> jax.Array:
+        axes = zip(tap, params["rhs_dilation"], params["window_strides"], sizes, strict=True)
+        spans = [slice(t * d, t * d + (n - 1) * s + 1, s) for t, d, s, n in axes]
+        starts, stops = [s.start for s in spans], [s.stop for s in spans]
+        strides = (1, *params["window_strides"], 1)
+        return lax.slice(x, (0, *starts, 0), (x.shape[0], *stops, x.shape[-1]), strides)
+
+    patches = jnp.concatenate(
+        [shifted(t) for t in itertools.product(*map(range, w.shape[:-2]))], -1
+    )
+    y = jnp.dot(
+        patches.reshape(-1, patches.shape[-1]),
+        w.reshape(-1, w.shape[-1]),
+        precision=params["precision"],
+        preferred_element_type=result.dtype,
+    ).reshape(x.shape[0], *sizes, w.shape[-1])
+    order = (out_axes[0], *out_axes[2:], out_axes[1])
+    return y.transpose([order.index(axis) for axis in range(y.ndim)])
+
+
+def _pool(is_max: bool, window: tuple[int, ...], x: jax.Array) -> jax.Array:
+    counts = [size // width for size, width in zip(x.shape, window, strict=True)]
+    x = lax.slice(x, [0] * x.ndim, [n * width for n, width in zip(counts, window, strict=True)])
+    shape, axes = [], []
+    for count, width in zip(counts, window, strict=True):
+        shape.append(count)
+        if width > 1:
+            axes.append(len(shape))
+            shape.append(width)
+    x = x.reshape(shape)
+    return _first_max(x, tuple(axes)) if is_max else x.sum(axes)
+
+
+@functools.partial(jax.custom_jvp, nondiff_argnums=(1,))
+def _first_max(x: jax.Array, axes: tuple[int, ...]) -> jax.Array:
+    """A maximum whose gradient goes to the first of a tie, as pooling's does. `max` shares it."""
+    return x.max(axes)
+
+
+@_first_max.defjvp
+def _first_max_jvp(axes: tuple[int, ...], primals: Any, tangents: Any) -> tuple[jax.Array, ...]:
+    (x,), (tangent,) = primals, tangents
+    shape = [size if axis in axes else 1 for axis, size in enumerate(x.shape)]
+    places = jnp.arange(math.prod(shape), dtype=jnp.float32).reshape(shape)
+    top = x.max(axes, keepdims=True)
+    first = jnp.where(x == top, places, jnp.inf).min(axes, keepdims=True)
+    return top.squeeze(axes), jnp.where(places == first, tangent, 0).sum(axes)

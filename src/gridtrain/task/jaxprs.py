@@ -1,0 +1,99 @@
+"""Questions about a traced function: what it computes, and how much."""
+
+import enum
+import hashlib
+import math
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import jax
+import numpy as np
+from jax.extend import core
+
+from gridtrain.data.splits import hash_arrays
+
+
+def _inner(value: Any) -> Iterator[Any]:
+    """The jaxprs, open or closed, in one parameter of an equation."""
+    if isinstance(value, core.Jaxpr | core.ClosedJaxpr):
+        yield value
+    elif isinstance(value, tuple | list):
+        for item in value:
+            yield from _inner(item)
+
+
+def equations(jaxpr: Any) -> Iterator[core.JaxprEqn]:
+    """Every equation that does work of its own, nested ones included."""
+    for equation in jaxpr.eqns:
+        nested = (
+            [] if "scatter" in equation.primitive.name else [*_inner([*equation.params.values()])]
+        )
+        for inner in nested:
+            yield from equations(inner)
+        if not nested:
+            yield equation
+
+
+def array_sizes(jaxpr: Any) -> list[int]:
+    """The bytes of each intermediate array."""
+    shapes = (var.aval for equation in equations(jaxpr) for var in equation.outvars)
+    return [math.prod(s.shape) * s.dtype.itemsize for s in shapes if hasattr(s, "dtype")] or [0]
+
+
+def flops(jaxpr: Any) -> int:
+    """The arithmetic in matrix products and convolutions. A loop's body counts once."""
+    total = 0
+    for equation in equations(jaxpr):
+        if equation.primitive.name not in ("dot_general", "conv_general_dilated"):
+            continue
+        result, left, right = (
+            getattr(var.aval, "shape", ()) for var in (*equation.outvars, *equation.invars)
+        )
+        axes = equation.params["dimension_numbers"]
+        if equation.primitive.name == "dot_general":
+            summed = math.prod(left[axis] for axis in axes[0][0])
+        else:
+            summed = math.prod(right[axis] for axis in axes.rhs_spec[1:])
+        total += 2 * summed * math.prod(result)
+    return total
+
+
+def uses(jaxpr: Any, primitive: str) -> bool:
+    """Whether any equation applies the primitive."""
+    return any(equation.primitive.name == primitive for equation in equations(jaxpr))
+
+
+def digest(function: Callable[..., Any], *arguments: Any) -> str:
+    """A digest of the computation and its constants. Names, comments and lines do not count."""
+    text = "\n".join(_spell(jax.make_jaxpr(function)(*arguments)))
+    return hashlib.sha256(text.encode()).hexdigest()[:16]
+
+
+def _spell(jaxpr: Any) -> Iterator[str]:
+    if isinstance(jaxpr, core.ClosedJaxpr):
+        # A tracer here is a traced setting, which the enclosing jaxpr already accounts for.
+        yield hash_arrays([c for c in jaxpr.consts if not isinstance(c, jax.core.Tracer)])
+        jaxpr = jaxpr.jaxpr
+    numbers: dict[Any, int] = {}
+
+    def name(var: Any) -> str:
+        if isinstance(var, core.Literal):
+            return repr(np.asarray(var.val).tolist())
+        return f"v{numbers.setdefault(var, len(numbers))}:{var.aval}"
+
+    yield " ".join(map(name, [*jaxpr.constvars, *jaxpr.invars]))
+    for equation in jaxpr.eqns:
+        yield " ".join([equation.primitive.name, *map(name, [*equation.invars, *equation.outvars])])
+        for key, value in sorted(equation.params.items()):
+            for inner in _inner(value):
+                yield from _spell(inner)
+            if key != "name" and _is_plain(value):
+                yield f"{key}={value!r}"
+    yield " ".join(map(name, jaxpr.outvars))
+
+
+def _is_plain(value: Any) -> bool:
+    """Whether its repr is the same in every process."""
+    if isinstance(value, tuple | list):
+        return all(map(_is_plain, value))
+    return isinstance(value, int | float | str | np.generic | np.dtype | enum.Enum | None)

@@ -1,0 +1,61 @@
+"""Built-in losses and metrics. Each maps `(outputs, targets)` to a value for each example."""
+
+import jax
+import jax.numpy as jnp
+from jax.typing import ArrayLike
+
+
+def _are_labels(outputs: jax.Array, targets: jax.Array) -> bool:
+    return not jnp.issubdtype(targets.dtype, jnp.floating) and targets.ndim < outputs.ndim
+
+
+def _per_example(values: jax.Array) -> jax.Array:
+    return values.reshape(len(values), -1).mean(-1)
+
+
+def _errors(outputs: jax.Array, targets: jax.Array) -> jax.Array:
+    if _are_labels(outputs, targets) and outputs.shape[-1] > 1:
+        return outputs - jax.nn.one_hot(targets, outputs.shape[-1], dtype=outputs.dtype)
+    if outputs.size != targets.size:  # broadcasting would hide the mistake
+        raise ValueError(f"outputs of shape {outputs.shape} do not fit targets {targets.shape}")
+    return outputs - targets.reshape(outputs.shape)
+
+
+def cross_entropy(outputs: jax.Array, targets: jax.Array, smoothing: ArrayLike = 0.0) -> jax.Array:
+    """Softmax cross-entropy of logits, against integer labels or probabilities."""
+    classes = outputs.shape[-1]
+    if _are_labels(outputs, targets):
+        # A one-hot product is faster than a gather, whose gradient is a scatter.
+        targets = jax.nn.one_hot(targets, classes, dtype=outputs.dtype)
+    if targets.shape != outputs.shape or classes == 1:
+        raise ValueError(
+            f"cross_entropy needs a logit for each class, and got outputs of shape "
+            f"{outputs.shape} for targets of shape {targets.shape}. For regression, use mse"
+        )
+    targets = targets * (1 - smoothing) + smoothing / classes
+    terms = jnp.where(targets > 0, targets * jax.nn.log_softmax(outputs), 0)  # 0 * -inf is 0 here
+    return _per_example(-terms.sum(-1))
+
+
+def mse(outputs: jax.Array, targets: jax.Array) -> jax.Array:
+    """The mean squared error, against one-hot vectors where the targets are labels."""
+    return _per_example(jnp.square(_errors(outputs, targets)))
+
+
+def mae(outputs: jax.Array, targets: jax.Array) -> jax.Array:
+    """The mean absolute error."""
+    return _per_example(jnp.abs(_errors(outputs, targets)))
+
+
+def accuracy(outputs: jax.Array, targets: jax.Array) -> jax.Array:
+    """1 where the largest output is the target's, else 0. A single output is a binary logit.
+
+    >>> accuracy(jnp.array([[0.1, 0.9], [0.8, 0.2]]), jnp.array([1, 1])).tolist()
+    [1.0, 0.0]
+    """
+    if outputs.ndim == 1 or outputs.shape[-1] == 1:
+        hits = (outputs > 0) == (targets.reshape(outputs.shape) > 0.5)
+    else:
+        labels = targets.argmax(-1) if targets.shape == outputs.shape else targets
+        hits = outputs.argmax(-1) == labels.reshape(outputs.shape[:-1])
+    return _per_example(hits.astype(jnp.float32))

@@ -1,0 +1,55 @@
+"""What a user asks to have trained."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Task:
+    """Supervised learning. Axes bind to the arguments of these functions by name.
+
+    `model`, `optimizer`, `loss` and `data` can also be the name of a built-in or an import path,
+    and an axis of the same name takes their place.
+
+    Attributes:
+        model: Returns a Flax linen module, an NNX module (given `rngs`) or a Keras model.
+        optimizer: Returns an Optax optimizer.
+        loss: `(outputs, targets)` to a loss for each example. By default, cross-entropy for
+            integer targets and the mean squared error for others.
+        metrics: More functions like `loss`, by name.
+        train: `(inputs, targets)`, a function from a key to such a pair, or a re-iterable of them.
+        val: The same, for validation.
+        test: The same. It is reported and never ranked on.
+        data: In place of the three above, a function that returns them.
+        weights: Weights to start from, or a function that returns them, which may take `seed`.
+        freeze: Patterns of the parameters that do not train, such as `"Dense_0"` or `"*/bias"`.
+    """
+
+    model: Any = "mlp"
+    optimizer: Any = "adamw"
+    loss: Any = None
+    metrics: Mapping[str, Any] | None = None
+    train: Any = None
+    val: Any = None
+    test: Any = None
+    data: Any = None
+    weights: Any = None
+    freeze: Sequence[str] | str = ()
+
+
+@dataclass(frozen=True, eq=False)
+class Program:
+    """Any training loop, written for one member. Axes bind to later arguments by name.
+
+    Attributes:
+        init: `(key, ...)` to a state, which is any pytree of arrays.
+        step: `(state, key, ...)` to the next state. It may take `step`, counted from 0.
+        evaluate: `(state, key, ...)` to a dict of scalars. Its key is the same every time.
+        data: Arrays to keep on the device, passed to `step` and `evaluate` if they take `data`.
+    """
+
+    init: Callable[..., Any]
+    step: Callable[..., Any]
+    evaluate: Callable[..., Mapping[str, Any]]
+    data: Any = None
