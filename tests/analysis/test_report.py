@@ -1,5 +1,6 @@
 """The page's data, and then the page in real Chromium."""
 
+import dataclasses
 import json
 import os
 import re
@@ -48,6 +49,13 @@ def test_axes_are_sorted_and_know_their_scale(tmp_path):
     assert [axis["log"] for axis in found] == [True, False, False]
     assert found[0]["labels"] == ["0.001", "0.01", "0.1"]
     assert found[2]["labels"] == ["8", "[64]", "[128]", "full", "null"]
+
+
+def test_an_axis_of_one_value_is_a_constant(tmp_path):
+    run = scored({"lr": [0.1], "k": [1, 2]}, lambda s: 1)
+    run = dataclasses.replace(run, axes=("lr", "k"))
+    assert [axis["name"] for axis in page_data(run, tmp_path)["axes"]] == ["k"]
+    assert "<code>lr=0.1</code>" in (tmp_path / "report.html").read_text("utf-8")
 
 
 def test_the_notebook_fragment_is_light_and_escaped():
@@ -127,8 +135,8 @@ def test_the_charts_show_the_results(show):
     assert page.locator("#heatmap .ytick").all_text_contents() == ["adamw", "sgd"]
     page.select_option("#result", "val_accuracy")
     assert page.locator("#heatmap .cbtitle").text_content() == "val_accuracy"
-    page.get_by_label("Plot config 9", exact=True).check()
-    assert "#9 lr=0.001" in page.locator("#curves .legend").text_content()
+    page.get_by_label("Plot config 10", exact=True).check()
+    assert "#10 lr=0.001" in page.locator("#curves .legend").text_content()
 
     light = page.evaluate("$('curves').layout.paper_bgcolor")
     page.click("#theme")
@@ -136,7 +144,7 @@ def test_the_charts_show_the_results(show):
     with page.expect_download() as download:
         page.hover("#curves")
         page.click("#curves .modebar-btn")
-    assert "#9 lr=0.001" in download.value.path().read_text("utf-8")
+    assert "#10 lr=0.001" in download.value.path().read_text("utf-8")
 
 
 @pytest.mark.slow

@@ -210,7 +210,7 @@ def test_scattered_points():
     assert judged.variation.axes["lr"] > 0.9
     assert judged.variation.axes["idle"] < 0.1
     early = min(m.history[-1, 0] for m in run.members[:10])
-    assert f"was {early:.4g} after 10," in str(judged)
+    assert f"was {early:#.4g} after 10," in str(judged)
 
 
 def test_a_scattered_point_next_to_divergence():

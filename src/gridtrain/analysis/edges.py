@@ -158,14 +158,15 @@ def _interval_edges(axis: str, held: list[float], span: Mapping[str, Any]) -> li
     if _position(max(held), span) <= _NEAR_END:
         kind = "lowest"
         reach = low / math.sqrt(high / low) if log else low - (high - low) / 2
-        low = reach if low < 0 else max(reach, low / 10 if not log else 0)
+        low = min(_short(reach if log or low < 0 else max(reach, low / 10)), low)
     elif _position(min(held), span) >= 1 - _NEAR_END:
         kind = "highest"
         reach = high * math.sqrt(high / low) if log else high + (high - low) / 2
-        high = min(reach, 1 - (1 - high) / 10) if _is_fraction(axis, [low, high]) else reach
+        limit = round(1 - (1 - high) / 10, 12) if _is_fraction(axis, [low, high]) else math.inf
+        high = max(min(_short(reach), limit), high)
     else:
         return []
-    low, high = (math.ceil(end) if whole else float(f"{end:.6g}") for end in (low, high))
+    low, high = (math.ceil(end) if whole else float(end) for end in (low, high))
     if (low, high) == (span["low"], span["high"]):
         return []
     return [Edge(axis, kind, held[0], Interval(low, high, log, whole))]

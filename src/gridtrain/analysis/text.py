@@ -44,7 +44,9 @@ def number(value: float, digits: int = 4) -> str:
         return "-"
     if 1000 <= abs(value) < 1e9:
         return f"{value:.0f}"
-    return f"{value:.{digits}g}"
+    if value % 1 == 0:
+        return f"{value:g}"
+    return f"{value:#.{digits}g}".rstrip(".")  # trailing zeros keep a column in line
 
 
 def count(amount: int, noun: str) -> str:
@@ -61,8 +63,8 @@ def override_value(value: Any) -> str:
     if _PLAIN.fullmatch(value) and value.lower() not in ("true", "false", "null", "inf", "nan"):
         return value
     # A backslash is special only before a quote, the closing one included.
-    quoted = re.sub(r"(\\*)('|\Z)", lambda m: 2 * m[1] + (m[2] and r"\'"), uninterpolated(value))
-    return f"'{quoted}'"
+    quoted = re.sub(r'(\\*)("|\Z)', lambda m: 2 * m[1] + (m[2] and r"\""), uninterpolated(value))
+    return f'"{quoted}"'
 
 
 def uninterpolated(text: str) -> str:

@@ -61,7 +61,7 @@ class Wording:
         elif not any(len(member.eval_steps) for member in members):
             text = "no member has been evaluated."
         elif self._ranking.column == STEPS_TO_TARGET and target:
-            text = f"no config reached {self._metric} {number(target.value)}. "
+            text = f"no config reached {self._metric} {label(target.value)}. "
             text += f"The nearest was {self._name(configs[0])}."
         else:
             text = f"no member has a finite {self._column}."

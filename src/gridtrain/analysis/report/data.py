@@ -25,9 +25,10 @@ def chart_data(view: RunView, configs: Sequence[RankedConfig], verdict: Verdict)
     ranking, shown = Ranking.of_view(view), configs[:MOST_CONFIGS]
     tied = {config.config for config in verdict.tied or ()}
     intervals = view.info.get("intervals") or {}
+    axes = [_axis(axis, shown, intervals.get(axis)) for axis in config_axes(view)]
     return {
         "total": len(configs),
-        "axes": [_axis(axis, shown, intervals.get(axis)) for axis in config_axes(view)],
+        "axes": [axis for axis in axes if len(axis["labels"]) > 1],
         "results": _results(view, shown, ranking),
         "seeds": [len(config.members) for config in shown],
         "diverged": [config.diverged for config in shown],

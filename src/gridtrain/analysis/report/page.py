@@ -5,7 +5,6 @@ import importlib.util
 import json
 from collections import Counter
 from pathlib import Path
-from typing import Any
 
 import jinja2
 
@@ -109,10 +108,14 @@ def _facts(view: RunView) -> dict[str, str]:
     return {name: printable(text) for name, text in facts.items() if text}
 
 
-def _constants(view: RunView) -> dict[str, Any]:
+def _constants(view: RunView) -> dict[str, str]:
     settings = view.members[0].settings if view.members else {}
+
+    def never_varies(axis: str) -> bool:
+        return all(member.settings.get(axis) == settings[axis] for member in view.members)
+
     return {
         printable(key): printable(spell(value))
         for key, value in settings.items()
-        if key not in view.axes and value is not None
+        if value is not None and (key not in view.axes or never_varies(key))
     }

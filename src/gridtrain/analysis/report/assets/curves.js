@@ -31,7 +31,12 @@ function plottedValues() {
 }
 
 function setUpCurves() {
-  configs.filter(hasCurve).slice(0, 3).forEach(togglePlotted);
+  // The top three are often one curve three times, so each must differ on the longest axis.
+  const [longest] = [...data.axes].sort((a, b) => b.labels.length - a.labels.length);
+  bestBy((config) => longest?.at[config])
+    .filter(hasCurve)
+    .slice(0, 3)
+    .forEach(togglePlotted);
   if (!plotted.size) return;
   $("curves-section").hidden = false;
   fillSelect(
@@ -118,6 +123,6 @@ function drawCurves() {
     ),
   });
 
-  const banded = bands.length ? "Lines are the mean over seeds, and bands span them. " : "";
-  $("curves-note").textContent = `${banded}Tick rows in the table to compare other configs.`;
+  const banded = bands.length ? "Bands span the seeds. " : "";
+  $("curves-note").textContent = `${banded}Tick rows in the table to plot other configs.`;
 }

@@ -4,6 +4,11 @@ const PAGE = 100;
 const tied = new Set(data.tied);
 const sorting = { column: 0, descending: false, rows: PAGE };
 
+// With trailing zeros, which keep a column in line.
+const aligned = (value, digits) =>
+  value % 1 && Math.abs(value) >= 1e-4 && Math.abs(value) < 10 ** (digits - 1)
+    ? value.toPrecision(digits)
+    : format(value, digits);
 const countColumn = (name, number) => ({
   name,
   number,
@@ -23,8 +28,8 @@ const columns = [
     number: (config) => mean[config],
     order: (config) => mean[config],
     text: (config) =>
-      mean[config] !== null ? format(mean[config]) : isFinished(config) ? missing : "-",
-    spread: (config) => (std[config] === null ? "" : ` ± ${format(std[config], 2)}`),
+      mean[config] !== null ? aligned(mean[config], 4) : isFinished(config) ? missing : "-",
+    spread: (config) => (std[config] === null ? "" : ` ± ${aligned(std[config], 2)}`),
   })),
   countColumn("seeds", (config) => data.seeds[config]),
   countColumn("diverged", (config) => data.diverged[config]),
