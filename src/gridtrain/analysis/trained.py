@@ -147,7 +147,7 @@ class Trained:
     def _filled(self, shapes: Any) -> Any:
         def fill(path: jax.tree_util.KeyPath, shape: jax.ShapeDtypeStruct) -> Any:
             name = path_name(path) or "state"
-            array = self._arrays.get(
+            array: Any = self._arrays.get(
                 name, None if shape.size else np.zeros(shape.shape, shape.dtype)
             )
             if array is not None and is_key(shape):

@@ -71,7 +71,8 @@ def join_splits(
     train: Pair, val: Pair | None, test: Pair | None, source: str
 ) -> tuple[Any, Any, list[int]]:
     """The checked inputs and targets of all splits, one after another, and each split's size."""
-    pairs, counts = [], []
+    pairs: list[Pair] = []
+    counts: list[int] = []
     for suffix, pair in (("", train), ("_val", val), ("_test", test)):
         if pair is None:
             counts.append(0)

@@ -111,7 +111,7 @@ class Prepared:
                 batch = splits.take_rows(batch, sample)
             if name == "train" or self._forms[name] != "stream":
                 labelled.append((batch, np.full(splits.count_rows(batch), index, np.int32)))
-        scored = []
+        scored: list[Scored] = []
         for _, alike in itertools.groupby(labelled, lambda item: splits.signature(item, 1)):
             joined = splits.join_rows(list(alike))
             rows = splits.count_rows(joined)

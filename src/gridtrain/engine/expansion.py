@@ -51,7 +51,7 @@ def with_folds(points: list[Settings]) -> list[Settings]:
 
     if (count := sum(folds(point) or 1 for point in points)) > MOST_MEMBERS:
         raise InputError(f"the folds make {count:,} members, and the limit is {MOST_MEMBERS:,}.")
-    expanded = []
+    expanded: list[Settings] = []
     for point in points:
         expanded += [point | {"data.fold": fold} for fold in range(folds(point))] or [point]
     return expanded

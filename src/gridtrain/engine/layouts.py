@@ -78,14 +78,16 @@ class Layout:
     def shapes(self, tree: Any, mapped: bool, names: Sequence[str] | None = None) -> Any:
         """The shapes and places of one member's arrays, once they are a tile's."""
         leaves, structure = jax.tree.flatten(tree)
-        return structure.unflatten(
+        paths: Sequence[str | None] = [*(names or ())] or [None] * len(leaves)
+        shapes = (
             jax.ShapeDtypeStruct(
                 (*self._shape, *leaf.shape) if mapped else leaf.shape,
                 leaf.dtype,
                 sharding=self._sharding(name, leaf.shape) if mapped else self._everywhere,
             )
-            for leaf, name in zip(leaves, names or [None] * len(leaves), strict=True)
+            for leaf, name in zip(leaves, paths, strict=True)
         )
+        return jax.tree.unflatten(structure, shapes)
 
     def fold(self, tree: Any) -> Any:
         """Host arrays with a row for each member, in the shape that a program takes."""

@@ -46,10 +46,11 @@ class Packing:
         ]
 
     def unpack(self, leaves: Sequence[Any]) -> State:
-        return self._structure.unflatten(
+        restored = (
             jax.random.wrap_key_data(leaf, dtype=shape.dtype) if is_key(shape) else leaf
             for leaf, shape in zip(leaves, self._leaves, strict=True)
         )
+        return jax.tree.unflatten(self._structure, restored)
 
 
 class Trainer:

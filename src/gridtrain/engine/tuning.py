@@ -47,7 +47,7 @@ def might_repay(learner: Learner, spec: GroupSpec) -> bool:
 def tuned(
     trainer: Trainer, spec: GroupSpec, members: Sequence[Member], budget: int, folder: Path
 ) -> Trainer:
-    """The trainer to use. The choice is kept in `folder`, so a repeated command repeats its bits."""
+    """The trainer to use. The choice is kept in `folder`, so that a rerun has the same bits."""
     note = folder / f"layout-{_identity(trainer, spec)}.json"
     with contextlib.suppress(OSError, ValueError, TypeError):
         return _build(trainer, spec, Candidate(**json.loads(note.read_text())), budget)

@@ -1,7 +1,7 @@
 """The built-in models. `outputs` and `vocabulary` come from the data."""
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, cast
 
 import flax.linen as nn
 import jax
@@ -67,7 +67,7 @@ class MLP(nn.Module):
 
     @nn.nowrap
     def _normal(self, key: jax.Array, shape: Sequence[int], dtype: Any) -> jax.Array:
-        return jax.random.normal(key, shape, dtype) * self.init_std
+        return jax.random.normal(key, shape, dtype) * cast(float, self.init_std)
 
 
 class CNN(nn.Module):

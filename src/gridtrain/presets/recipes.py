@@ -131,9 +131,9 @@ class TaskRecipe(Recipe):
             return self.filled.get(key)
         for factory in self.factories:
             for argument, source in factory.routes.items():
-                if source == key and key not in MEMBER_KEYS:
-                    if rule := catalog.rule_for(factory.function, argument):
-                        return rule(key, value)
+                is_ruled = source == key and key not in MEMBER_KEYS
+                if is_ruled and (rule := catalog.rule_for(factory.function, argument)):
+                    return rule(key, value)
         return super().check(key, value)
 
     def can_trace(self, key: str) -> bool:

@@ -145,7 +145,7 @@ class Ledger:
         )
 
     def drop_losers(self, *, final: bool) -> None:
-        """Applies `keep`. Members that may still train, or may yet be the best, keep their state."""
+        """Applies `keep`. Members that may still train, or be the best, keep their state."""
         keep = self._terms.options.keep
         if keep == "all":
             return

@@ -128,9 +128,17 @@ def _build(value: Any) -> Any:
 def parameters(function: Callable[..., Any]) -> list[inspect.Parameter]:
     """A function's parameters, or none if Python cannot tell."""
     try:
-        return list(inspect.signature(function).parameters.values())
+        found = list(inspect.signature(function).parameters.values())
+        if inspect.isclass(function) and not any(p.kind in _NAMED for p in found):
+            # NNX's metaclass hides the constructor behind (*args, **kwargs).
+            return parameters(function.__init__)[1:] if "__init__" in _defined(function) else found
+        return found
     except (TypeError, ValueError):
         return []
+
+
+def _defined(kind: type) -> set[str]:
+    return {name for base in kind.__mro__[:-1] for name in vars(base)}
 
 
 def route_all(factories: Collection[Factory], keys: Collection[str]) -> None:

@@ -121,7 +121,7 @@ def _first_max(x: jax.Array, axes: tuple[int, ...]) -> jax.Array:
 
 
 @_first_max.defjvp
-def _first_max_jvp(axes: tuple[int, ...], primals: Any, tangents: Any) -> tuple[jax.Array, ...]:
+def _first_max_jvp(axes: tuple[int, ...], primals: Any, tangents: Any) -> tuple[Any, Any]:
     (x,), (tangent,) = primals, tangents
     shape = [size if axis in axes else 1 for axis, size in enumerate(x.shape)]
     places = jnp.arange(math.prod(shape), dtype=jnp.float32).reshape(shape)

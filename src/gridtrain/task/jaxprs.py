@@ -36,7 +36,7 @@ def equations(jaxpr: Any) -> Iterator[core.JaxprEqn]:
 
 def array_sizes(jaxpr: Any) -> list[int]:
     """The bytes of each intermediate array."""
-    shapes = (var.aval for equation in equations(jaxpr) for var in equation.outvars)
+    shapes: Iterator[Any] = (var.aval for equation in equations(jaxpr) for var in equation.outvars)
     return [math.prod(s.shape) * s.dtype.itemsize for s in shapes if hasattr(s, "dtype")] or [0]
 
 

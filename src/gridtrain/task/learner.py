@@ -103,6 +103,8 @@ class Learner(ABC):
 
     def measure(self, step: Any) -> None:
         """Takes the sizes above from the step's jaxpr."""
+        if any(isinstance(constant, jax.core.Tracer) for constant in step.consts):
+            raise TypeError("a traced value was kept between calls, as in a global or a cache")
         sizes = jaxprs.array_sizes(step)
         self.work_bytes, self.peak_bytes, self.flops = sum(sizes), max(sizes), jaxprs.flops(step)
         self.convolves = jaxprs.uses(step, "conv_general_dilated")

@@ -13,17 +13,15 @@ from gridtrain.task.models import Model, Settings, Variables, call_arguments
 
 
 class NnxModel(Model):
-    """The module's own random streams are part of its state, as in a plain NNX loop.
-
-    A traced setting that the module keeps as an attribute becomes part of its state too.
-    """
+    """The module's own random streams are part of its state, as in a plain NNX loop."""
 
     def __init__(
         self, factory: Factory, sizes: Mapping[str, int], built: nnx.Module | None
     ) -> None:
         """`built` is the module of a factory without `rngs`. Every seed starts from its weights."""
         super().__init__(factory, sizes)
-        self._built = built
+        self._built, self.takes_tracers = built, built is None
+        self._graph: Any = None
 
     def init(self, settings: Settings, key: jax.Array, inputs: Any) -> Variables:
         if self._built is None:
@@ -45,7 +43,8 @@ class NnxModel(Model):
         return jax.tree.map(lambda leaf: None if is_key(leaf) else leaf, self._split(self._built))
 
     def _split(self, module: nnx.Module) -> Variables:
-        self._graph, params, state = nnx.split(module, nnx.Param, ...)
+        parts: Any = nnx.split(module, nnx.Param, ...)
+        self._graph, params, state = parts
         for path, variable in nnx.to_flat_state(params):
             metadata = variable.get_metadata()
             if names := metadata.get("out_sharding") or metadata.get("sharding_names"):
@@ -56,7 +55,13 @@ class NnxModel(Model):
         self, settings: Settings, variables: Variables, inputs: Any, key: jax.Array, train: bool
     ) -> tuple[Any, Any, Any]:
         with nnx.use_eager_sharding(False):
-            module = nnx.merge(self._graph, variables["params"], variables["state"], copy=True)
+            graph = self._graph
+            if any(
+                isinstance(settings[key], jax.core.Tracer) for key in self.factory.routes.values()
+            ):
+                # The graph holds attributes, and these must be this trace's. XLA drops the weights.
+                graph = nnx.graphdef(self.build(settings, rngs=nnx.Rngs(0)))
+            module = nnx.merge(graph, variables["params"], variables["state"], copy=True)
         module.train() if train else module.eval()
         args, kwargs = call_arguments(module.__call__, inputs, train)
         if any(parameter.name == "rngs" for parameter in parameters(module.__call__)):

@@ -61,8 +61,8 @@ class Supervised(Learner):
         self._sizes = _sizes(data)
         with blaming(parts.model.name):
             self._trace_model(cpu)
-        logits, labels = getattr(self._outputs, "shape", ()), data.example[1]
-        if data.has_labels and logits[:-1] == labels.shape and logits[-1] > 1:
+        logits, labels = [*getattr(self._outputs, "shape", [0])], data.example[1]
+        if data.has_labels and logits[:-1] == [*labels.shape] and logits[-1] > 1:
             parts.objectives.setdefault("accuracy", Objective("metrics.accuracy", accuracy, ()))
         self.metrics = tuple(f"{s}_{name}" for name in parts.objectives for s in data.names)
         schedule = unit_schedule(
@@ -293,7 +293,7 @@ def _sizes(data: Prepared) -> dict[str, int]:
 
 def _check_labels(outputs: Any, data: Prepared, loss: Objective) -> None:
     """Refuses labels past the model's outputs, which JAX would clamp or ignore in silence."""
-    shape = getattr(outputs, "shape", ())
+    shape: Any = getattr(outputs, "shape", ())
     # The user's own loss may read a negative label as "ignore", and one output as a binary logit.
     strict = (getattr(loss.function, "__module__", None) or "").startswith(("gridtrain.", "optax."))
     for name, (_, labels) in data.arrays.items():

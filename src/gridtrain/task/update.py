@@ -38,7 +38,7 @@ class Update:
         """Its share of a member's state."""
         state = {"optimizer": self._optimizer.init(params, settings)}
         if self._scaled:
-            state["scale"] = DynamicScale(fin_steps=jnp.int32(0), scale=jnp.float32(2**16))  # type: ignore[arg-type]
+            state["scale"] = DynamicScale(fin_steps=jnp.int32(0), scale=jnp.float32(2**16))
         return state
 
     def __call__(
