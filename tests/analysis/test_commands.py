@@ -31,4 +31,5 @@ def test_the_suggested_commands_train_only_what_is_new(tmp_path):
 
     _, best, trained = run("gridtrain 'sweep=my run/best.yaml' 'out=my run'")
     assert (len(best), trained) == (2, 0)
-    assert all(row in extended for row in best)
+    winner = min(extended, key=lambda row: float(row["val_loss"]))
+    assert winner["member"] in {row["member"] for row in best}
