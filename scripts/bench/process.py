@@ -1,0 +1,57 @@
+"""Times a whole process."""
+
+import contextlib
+import os
+import subprocess
+import tempfile
+import threading
+import time
+from collections.abc import Sequence
+from pathlib import Path
+
+import psutil
+
+SCRIPTS = Path(__file__).parents[1]
+
+
+def measure(command: Sequence[object], cache: str | None, *, ours: bool) -> tuple[float, int]:
+    """The seconds and the peak bytes of the command and its children, in an empty folder.
+
+    `cache` is the folder of the compilation cache, which the peers get too.
+    """
+    paths = filter(None, [str(SCRIPTS), os.environ.get("PYTHONPATH")])
+    environment = os.environ | {"PYTHONPATH": os.pathsep.join(paths)}
+    if cache and ours:
+        environment["GRIDTRAIN_CACHE"] = cache
+    elif cache:
+        environment["JAX_COMPILATION_CACHE_DIR"] = cache
+        environment["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0"
+    peak, ended = 0, threading.Event()
+
+    def watch() -> None:
+        nonlocal peak
+        while not ended.wait(0.25):
+            with contextlib.suppress(psutil.Error):
+                parent = psutil.Process(process.pid)
+                family = [parent, *parent.children(recursive=True)]
+                peak = max(peak, sum(each.memory_info().rss for each in family))
+
+    with tempfile.TemporaryDirectory() as folder, tempfile.TemporaryFile("w+") as log:
+        started = time.perf_counter()
+        process = subprocess.Popen(
+            list(map(str, command)),
+            cwd=folder,
+            env=environment,
+            stdout=log,
+            stderr=subprocess.STDOUT,
+        )
+        threading.Thread(target=watch).start()
+        try:
+            status = process.wait()
+        finally:
+            ended.set()
+        seconds = time.perf_counter() - started
+        if status:
+            log.seek(0)
+            raise SystemExit(f"{command} failed:\n{log.read()[-3000:]}")
+    return seconds, peak
