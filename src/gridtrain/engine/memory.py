@@ -50,8 +50,10 @@ def container_free(root: Path = Path("/")) -> Iterator[int]:
         for limit, used, cached in files:
             with contextlib.suppress(OSError, ValueError):  # no such file, or no limit
                 left = int((folder / limit).read_text()) - int((folder / used).read_text())
-                stats = dict(map(str.split, (folder / "memory.stat").read_text().splitlines()))
-                yield max(0, left + int(stats.get(cached, 0)))
+                with contextlib.suppress(OSError):  # a sandbox may have the limit and no more
+                    stats = dict(map(str.split, (folder / "memory.stat").read_text().splitlines()))
+                    left += int(stats.get(cached, 0))
+                yield max(0, left)
 
 
 def check_one_fits(learner: Learner, label: str, budget: int) -> None:

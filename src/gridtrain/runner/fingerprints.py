@@ -69,13 +69,14 @@ def check(
 ) -> list[str]:
     """Refuses the run if any stored program was built from other data or code. Returns notices."""
     stored = [read_program(run, id_) for id_ in sorted(programs)]
+    statics = [_spelled_items(old["static"]) for old in stored]
     notices = set()
     for group in groups:
-        static = _static(group)
+        static = _spelled_items(_static(group))
         current = functools.cache(functools.partial(_parts, group, recipes))
-        for old in stored:
+        for old, old_static in zip(stored, statics, strict=True):
             traced = {*old["traced"], *group.spec.traced}
-            if _without(static, traced) != _without(old["static"], traced):
+            if any(key not in traced for key, _ in static ^ old_static):
                 continue
             # Traced as it was then: a float that is an axis now may have been a constant.
             values = {
@@ -96,7 +97,7 @@ def check(
                 )
             if not same_versions:
                 before = ", ".join(
-                    f"{k} {v}" for k, v in old["versions"].items() if versions()[k] != v
+                    f"{k} {v}" for k, v in old["versions"].items() if versions().get(k) != v
                 )
                 notices.add(
                     f"{shown} has members trained with {before}. Their data, shapes and source "
@@ -105,8 +106,8 @@ def check(
     return sorted(notices)
 
 
-def _without(settings: Mapping[str, Any], keys: Collection[str]) -> dict[str, str]:
-    return {key: _spelled(value) for key, value in settings.items() if key not in keys}
+def _spelled_items(settings: Mapping[str, Any]) -> set[tuple[str, str]]:
+    return {(key, _spelled(value)) for key, value in settings.items()}
 
 
 def _parts(
@@ -133,13 +134,22 @@ def _changed_defaults(old: Fingerprint, group: Group) -> Iterator[str]:
 
 
 def _changed_parts(old: Fingerprint, new: Fingerprint, same_versions: bool) -> Iterator[str]:
+    def differs(part: str, kind: str) -> bool:
+        return part in old and part in new and old[part].get(kind) != new[part].get(kind)
+
     if old.keys().isdisjoint(new):
         yield "with other code"
-    # Another JAX traces the same code differently, so then the source text stands in.
-    evidence = ("content", "trace" if same_versions else "source")
-    for part in (part for part in old if part in new):
-        if any(old[part].get(kind) != new[part].get(kind) for kind in evidence):
-            if part == "data":  # other data changes the shapes in every trace, so say only this
-                yield f"on other data ({new[part]['name']} has changed)"
-                return
+    elif differs("data", "content"):
+        yield f"on other data ({new['data']['name']} has changed)"
+    else:
+        # Another JAX may trace the same code differently, so then the source text must differ too.
+        changed = [
+            part
+            for part in old
+            if differs(part, "content")
+            or (differs(part, "trace") and (same_versions or differs(part, "source")))
+        ]
+        # Other shapes show in the trace of every later part, so name only their cause.
+        causes = [part for part in ("model", "frozen parts") if differs(part, "content")]
+        for part in causes or changed:
             yield f"with {'other' if part.startswith(('weights', 'frozen')) else 'another'} {part}"

@@ -28,8 +28,13 @@ def catching(stop: Callable[[], None], *, owns_process: bool) -> Iterator[Caught
             if owns_process:
                 os._exit(128 + number)  # every file is whole at every moment
             raise KeyboardInterrupt
-        caught.number = caught.number or number
+        if caught.number:  # `stop` may take a lock, and this may have interrupted it
+            return
+        caught.number = number
         stop()
+        if number == signal.SIGINT and owns_process:
+            with contextlib.suppress(OSError):  # print() cannot be called from within itself
+                os.write(2, b"\nsaving. Press Ctrl-C again to exit at once.\n")
 
     before = {}
     if threading.current_thread() is threading.main_thread():

@@ -47,6 +47,8 @@ class Job:
     group: GroupSpec
     members: list[Member]
     stop: int
+    ended: Sequence[Member] = ()
+    """Their peers that diverged or stopped early. These count towards the width of a tile."""
 
 
 @dataclass(frozen=True)

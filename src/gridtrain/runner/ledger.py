@@ -82,6 +82,7 @@ class Ledger:
                 self.console.say(f"error: {message}")
             case Notice(text):
                 self.console.say(f"note: {text}")
+        self._saves.flush(leave=math.inf)  # waits for nothing, and raises if a save has failed
         if self.console.wants_update:
             self.show_progress()
         if self._tables.is_due:
@@ -154,7 +155,8 @@ class Ledger:
         configs = [config for config in rank_configs(view) if config.status in over]
         losers = {m.id for config in configs[keep == "best" :] for m in config.members}
         losers |= {m.id for m in view.confirmations if m.status in over}
-        self._saves.drop_states(losers, rewrite=final)
+        with writing(self._saves.folder):
+            self._saves.drop_states(losers, rewrite=final)
 
     def write(self, *, report: bool, roster: bool = False) -> RunView:
         """Replaces run.json and the tables, and if asked the report and the list of members."""

@@ -14,6 +14,7 @@ from gridtrain.grid.members import Member, digest, spell
 from gridtrain.grid.options import Options
 from gridtrain.runner.jobs import Executor, Job, Terms
 from gridtrain.runner.ledger import Ledger
+from gridtrain.runner.reuse import repair
 from gridtrain.search.searches import Decision, Halving, Scores, Search, full_grid
 from gridtrain.store.saves import Saves
 
@@ -86,15 +87,19 @@ class Loop:
         jobs, work = [], 0
         for group, members in parts:
             by_length: dict[tuple[int, int], list[Member]] = {}
+            ended: dict[tuple[int, int], list[Member]] = {}
             for member in members:
                 record, stop = self._saves.record(member.id), _stop(member.steps, until)
+                if record and (record.diverged or self._terms.stops(record)):
+                    ended.setdefault((member.steps, member.eval_every), []).append(member)
                 if self._terms.has_work(record, stop) and member.id not in self._roster.marks:
                     by_length.setdefault((member.steps, member.eval_every), []).append(member)
                     work += stop - (
                         record.step if record and self._saves.has_state(member.id) else 0
                     )
             jobs += [
-                Job(group.spec, own, _stop(steps, until)) for (steps, _), own in by_length.items()
+                Job(group.spec, own, _stop(length[0], until), ended.get(length, ()))
+                for length, own in by_length.items()
             ]
         if jobs:
             self._ledger.console.begin(work)
@@ -128,6 +133,7 @@ class Loop:
             models = {m.config: m for m in group.members if m.config in chosen}.values()
             parts.append((group, [_reseeded(m, seed) for m in models for seed in fresh[:seeds]]))
         self._roster.confirmations = [member for _, members in parts for member in members]
+        repair(self._saves, self._roster.confirmations, self._ledger.console)
         self._ledger.console.note(
             f"confirming {count(len(chosen), 'config')} on {count(seeds, 'fresh seed')}"
         )

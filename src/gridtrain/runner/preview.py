@@ -15,6 +15,7 @@ from gridtrain.grid.members import Member
 from gridtrain.grid.options import Options
 from gridtrain.grid.rules import format_size
 from gridtrain.runner.worker import fitted
+from gridtrain.task.learner import named_leaves
 
 PRUNE_BYTES = 256_000_000
 """Under `keep=best`, the losers' states are dropped each time this much more has been saved."""
@@ -46,7 +47,11 @@ def disk_needed(plan: Plan, options: Options, is_stored: Callable[[Member], bool
     """The bytes that the states still to be saved will take at their peak."""
     total = largest = 0
     for group in plan.groups:
-        state = count_bytes(group.learner.state_shape)
+        learner = group.learner
+        state = count_bytes(learner.state_shape)
+        if options.rank_at == "best":  # those weights are kept beside the last
+            leaves = named_leaves(learner.state_shape).items()
+            state += count_bytes([leaf for name, leaf in leaves if learner.is_weight(name)])
         total += state * sum(not is_stored(member) for member in group.members)
         largest = max(largest, min(state * len(group.members), max(state, memory.CHUNK_BYTES)))
     if options.keep == "all" or options.search != "grid" or not total:

@@ -1,5 +1,6 @@
 """What of a run directory's stored members the current grid can use."""
 
+from collections.abc import Iterable
 from pathlib import Path
 
 from gridtrain.analysis.text import count
@@ -21,16 +22,15 @@ def reconcile(plan: Plan, terms: Terms, saves: Saves, recipes: Recipes, console:
     programs = {record.program for record in stored.values()}
     for notice in fingerprints.check(terms.run, shown, programs, plan.groups, recipes):
         console.say(f"note: {notice}")
-    if shortened := _pin_shortened(plan, stored):
-        console.say(
-            f"note: {shown} has {count(shortened, 'member')} trained past the steps asked for. "
-            "They stay stored, and shorter ones train as new members."
-        )
     with writing(terms.run):
         saves.tidy(superseded=False)
-        for damage in saves.repair({member.id for member in plan.members}):
+    repair(saves, plan.members, console)
+    if shortened := _pin_shortened(plan, saves.records()):
+        repair(saves, shortened, console)
+        if new := sum(saves.record(member.id) is None for member in shortened):
             console.say(
-                f"warning: {damage}. Its members go back to an earlier one, or start again."
+                f"note: {shown} has {count(new, 'member')} trained past the steps asked for. "
+                "They stay stored, and shorter ones train as new members."
             )
     needed = preview.disk_needed(plan, terms.options, lambda m: _is_final(m, saves.record(m.id)))
     preview.check_disk(needed, Path(shown), terms.options)
@@ -38,12 +38,20 @@ def reconcile(plan: Plan, terms: Terms, saves: Saves, recipes: Recipes, console:
         _describe(plan, terms, saves, console)
 
 
+def repair(saves: Saves, members: Iterable[Member], console: Console) -> None:
+    """Names and removes the damaged checkpoints of these members."""
+    with writing(saves.folder):
+        found = saves.repair({member.id for member in members})
+    for damage in found:
+        console.say(f"warning: {damage}. Its members go back to an earlier one, or start again.")
+
+
 def _is_final(member: Member, record: Record | None) -> bool:
     return record is not None and (record.diverged or record.step >= member.steps)
 
 
-def _pin_shortened(plan: Plan, stored: dict[str, Record]) -> int:
-    """Gives a new id to each config that the store has beyond its steps. Counts the new members."""
+def _pin_shortened(plan: Plan, stored: dict[str, Record]) -> list[Member]:
+    """Gives a new id to each member that the store has beyond its steps, and returns them."""
 
     def is_past(member: Member) -> bool:
         record = stored.get(member.id)
@@ -58,7 +66,7 @@ def _pin_shortened(plan: Plan, stored: dict[str, Record]) -> int:
         config = member.config
         member.pin_length()
         member.config = config  # its other seeds may be new, and then keep their usual ids
-    return sum(member.id not in stored for member in past)
+    return past
 
 
 def _describe(plan: Plan, terms: Terms, saves: Saves, console: Console) -> None:

@@ -13,7 +13,8 @@ from gridtrain.engine.trainer import Trainer
 from gridtrain.grid.members import Member
 from gridtrain.runner.jobs import Advanced, Event, Saved, Terms
 from gridtrain.store.records import BEST, BEST_STEP, Record
-from gridtrain.store.saves import Save, Saves
+from gridtrain.store.save import Save
+from gridtrain.store.saves import Saves
 
 _ROUND_SECONDS = 1.0
 """The host regains control this often, to show progress, save and notice signals."""
@@ -59,7 +60,9 @@ class Training:
         allowed, saved_at, saved_step = 4, time.monotonic(), chunk.step
         with contextlib.closing(chunk):
             while self._active and chunk.step < stop and not interrupted.is_set():
-                if time.monotonic() - saved_at >= interval and chunk.step > saved_step:
+                is_due = time.monotonic() - saved_at >= interval and chunk.step > saved_step
+                # Saves that came faster than the disk takes them would only queue up.
+                if is_due and all(save.written for save in self._saved):
                     self._save(final=False)
                     saved_at, saved_step = time.monotonic(), chunk.step
                 goal = min(stop, (chunk.step // every + 1) * every)

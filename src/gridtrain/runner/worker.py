@@ -24,6 +24,7 @@ from gridtrain.store.saves import Saves
 from gridtrain.task.blame import summary
 
 Emit = Callable[[Event], None]
+_Cohort = list[tuple[Member, Record]]
 
 
 @dataclass
@@ -32,8 +33,8 @@ class _Compiled:
     program: str
     """The id of the group's fingerprint."""
     seconds: float
-    settled: bool = False
-    """Whether the layout has been fitted to memory and tuned."""
+    latest: Trainer | None = None
+    """The last job's, which may be narrower. None until the layout has been fitted and tuned."""
 
 
 class Worker:
@@ -54,11 +55,7 @@ class Worker:
         """Runs the job in `budget` bytes. Only a failed save raises: the rest is `Failed`."""
         try:
             with self._lock(job.group):
-                compiled = self._settled(job, budget, emit)
-                try:
-                    self._train(job, compiled, budget, emit)
-                finally:
-                    compiled.trainer.release()
+                self._train(job, self.compile(job.group, budget), budget, emit)
         except RunError:
             raise
         except Exception as error:
@@ -91,65 +88,73 @@ class Worker:
             self._groups[spec.key] = Group(spec, [], recipe, learner)
         return self._groups[spec.key]
 
-    def _settled(self, job: Job, budget: int, emit: Emit) -> _Compiled:
-        spec, compiled = job.group, self.compile(job.group, budget)
-        started, before = time.perf_counter(), compiled.trainer
-        layout = before.layout
-        if layout.name not in choice.TILED and 2 * len(job.members) <= layout.width:
-            # One wide tile would spend most of its time on padding.
-            compiled.trainer = _narrowed(before, job.members, len(job.members), budget)
+    def _trainer_for(self, job: Job, compiled: _Compiled, budget: int, emit: Emit) -> Trainer:
+        """The job alone decides the width. Rounding follows it, and a resumed run must match."""
+        spec, started = job.group, time.perf_counter()
         compiled.trainer = fitted(compiled.trainer, spec, budget)
         folder = cache.folder(self._terms.options.compile_cache)
-        if not compiled.settled and folder and tuning.might_repay(before.learner, spec):
+        if not compiled.latest and folder and tuning.might_repay(compiled.trainer.learner, spec):
             compiled.trainer = tuning.tuned(compiled.trainer, spec, job.members, budget, folder)
-        if not compiled.settled or compiled.trainer is not before:
-            layout = compiled.trainer.layout
-            names = tuple(map(devices.name, layout.devices))
-            seconds = compiled.seconds + time.perf_counter() - started
-            emit(Placed(spec.key, layout.name, layout.width, layout.lanes, names, seconds))
-            compiled.settled, compiled.seconds = True, 0.0
-        return compiled
+        trainer, members = compiled.trainer, [*job.members, *job.ended]
+        if trainer.layout.name not in choice.TILED and 2 * len(members) <= trainer.layout.width:
+            # One wide tile would spend most of its time on padding.
+            trainer = _narrowed(trainer, members, len(members), budget)
+            trainer.working_bytes()  # waits for its programs
+        if trainer is not compiled.latest:
+            emit(_placed(spec, trainer, compiled.seconds + time.perf_counter() - started))
+            compiled.latest, compiled.seconds = trainer, 0.0
+        return trainer
 
     def _train(self, job: Job, compiled: _Compiled, budget: int, emit: Emit) -> None:
-        size = memory.chunk_size(compiled.trainer, budget)
-        while cohorts := self._cohorts(job, compiled):
+        trainer = self._trainer_for(job, compiled, budget, emit)
+        size = memory.chunk_size(trainer, budget)
+        while cohorts := self._cohorts(job, trainer, compiled.program):
             try:
                 for cohort in cohorts:
                     for start in range(0, len(cohort), size):
                         if self.interrupted.is_set():
                             return
                         members, records = zip(*cohort[start : start + size], strict=True)
-                        attempt = len(members)
-                        Training(
-                            compiled.trainer, members, records, self._terms, self._saves, emit
-                        ).run(job.stop, self.interrupted)
+                        Training(trainer, members, records, self._terms, self._saves, emit).run(
+                            job.stop, self.interrupted
+                        )
                 return
             except Exception as error:
-                if (
-                    not memory.is_out_of_memory(error)
-                    or isinstance(error, RunError)
-                    or attempt == 1
-                ):
+                attempt = max(len(members), trainer.layout.width)  # padding takes memory too
+                is_least = attempt <= trainer.layout.spread
+                if is_least or isinstance(error, RunError) or not memory.is_out_of_memory(error):
                     raise
+            finally:
+                trainer.release()
             gc.collect()  # the traceback held the chunk's buffers
-            size = (attempt + 1) // 2
+            size, spread = (attempt + 1) // 2, trainer.layout.spread
+            size = max(spread, size - size % spread)
             emit(Notice(f"out of memory with {attempt:,} members at once. Trying {size:,}."))
-            if size < compiled.trainer.layout.width:
-                compiled.trainer = _narrowed(compiled.trainer, job.members, size, budget)
+            if size < trainer.layout.width:
+                trainer = _narrowed(trainer, job.members, size, budget)
+                compiled.trainer = compiled.latest = trainer
+                emit(_placed(job.group, trainer, 0.0))
 
-    def _cohorts(self, job: Job, compiled: _Compiled) -> list[list[tuple[Member, Record]]]:
+    def _cohorts(self, job: Job, trainer: Trainer, program: str) -> list[_Cohort]:
         """The members that have work left, by the step that they start from."""
-        metrics, cohorts = compiled.trainer.learner.metrics, {}  # type: ignore[var-annotated]
-        for member in _in_tile_order(job.members, compiled.trainer.layout):
+        metrics = trainer.learner.metrics
+        cohorts: dict[int, _Cohort] = {}
+        for member in _in_tile_order(job.members, trainer.layout):
             record = self._saves.record(member.id)
             if not self._terms.has_work(record, job.stop):
                 continue
             if record and self._saves.has_state(member.id):
-                record = record.continued(compiled.program, metrics)
+                record = record.continued(program, metrics)
             else:
-                record = Record.new(member.id, member.settings, compiled.program, metrics)
+                record = Record.new(member.id, member.settings, program, metrics)
             cohorts.setdefault(record.step, []).append((member, record))
         return list(cohorts.values())
+
+
+def _placed(spec: GroupSpec, trainer: Trainer, seconds: float) -> Placed:
+    layout = trainer.layout
+    names = tuple(map(devices.name, layout.devices))
+    return Placed(spec.key, layout.name, layout.width, layout.lanes, names, seconds)
 
 
 def fitted(trainer: Trainer, spec: GroupSpec, budget: int) -> Trainer:

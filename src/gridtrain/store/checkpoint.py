@@ -1,7 +1,6 @@
 """Named arrays in an Orbax checkpoint."""
 
 import functools
-import os
 import zlib
 from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -45,15 +44,13 @@ def read(path: Path, names: Sequence[str]) -> dict[str, np.ndarray]:
     return {name: stored[str(index)] for index, name in enumerate(names)}
 
 
-def checksums(path: Path, *, sync: bool = False) -> dict[str, int]:
-    """The CRC of every file under `path`. With `sync`, they are also flushed to the disk."""
+def checksums(path: Path) -> dict[str, int]:
+    """The CRC of every file under `path`."""
     sums = {}
     for file in sorted(each for each in path.rglob("*") if each.is_file()):
         crc = 0
         with file.open("rb") as stream:
             while block := stream.read(1 << 22):
                 crc = zlib.crc32(block, crc)
-            if sync:
-                os.fsync(stream.fileno())
         sums[file.relative_to(path).as_posix()] = crc
     return sums

@@ -3,6 +3,7 @@
 import contextlib
 import itertools
 import json
+import os
 import shutil
 import time
 from collections.abc import Iterator
@@ -19,6 +20,7 @@ FORMAT_VERSION = 1
 _WRITTEN = ("results.csv", "summary.csv", "history.csv", "report.html", "best.yaml")
 _TRACKERS = ("tensorboard", "mlflow")
 _HARMLESS = (".DS_Store", "Thumbs.db", ".ipynb_checkpoints", "lost+found")
+_NEW_STORE = ([], ["lock"])
 
 
 def read_json(path: Path) -> Any:
@@ -41,7 +43,9 @@ def read_info(path: Path) -> dict[str, Any]:
         raise InputError(f"{path} is not a gridtrain run: it has no run.json.") from None
     except (OSError, ValueError, KeyError, TypeError) as error:
         raise InputError(
-            f"{path / 'run.json'} is damaged, or is not gridtrain's ({error})."
+            f"{path / 'run.json'} is damaged, or is not gridtrain's ({error}). Choose a new "
+            f'out=. If this is a run, put {{"format_version": {FORMAT_VERSION}}} in that file and '
+            "run its command again."
         ) from None
     if version > FORMAT_VERSION:
         raise InputError(
@@ -55,10 +59,12 @@ def is_run(path: Path) -> bool:
     """True for a run, False for a folder that may become one. Anything else is refused."""
     if path.exists() and not path.is_dir():
         raise InputError(f"out={path}: this is a file. Choose a folder.")
-    if (path / "run.json").exists():
+    names = set(os.listdir(path)) if path.exists() else set()
+    if "store" in names and (path / "store").is_dir() and os.listdir(path / "store") in _NEW_STORE:
+        names.remove("store")  # its first writer has got no further
+    if (path / "run.json").exists():  # asked last, as that writer may be at work
         read_info(path)
         return True
-    names = [entry.name for entry in path.iterdir()] if path.exists() else []
     if others := sorted(n for n in names if n not in _HARMLESS and not n.startswith(PARTIAL)):
         raise InputError(
             f"out={path}: this folder is not a gridtrain run, and is not empty (it has "
@@ -82,10 +88,8 @@ def new_default_folder() -> Path:
 @contextlib.contextmanager
 def claimed(path: Path) -> Iterator[None]:
     """Makes the folder a run if it is not one, and holds it against a second writer."""
-    if not is_run(path):
-        path.mkdir(parents=True, exist_ok=True)
-        write_json(path / "run.json", {"format_version": FORMAT_VERSION})
-    (path / "store" / "programs").mkdir(parents=True, exist_ok=True)
+    is_run(path)
+    (path / "store").mkdir(parents=True, exist_ok=True)
     # The system releases this lock when its holder dies, so a crash leaves nothing to clean.
     lock = filelock.FileLock(path / "store" / "lock", timeout=0)
     try:
@@ -96,6 +100,9 @@ def claimed(path: Path) -> Iterator[None]:
             "or choose a new out=."
         ) from None
     try:
+        if not is_run(path):  # under the lock, or the loser of a race could replace run.json
+            write_json(path / "run.json", {"format_version": FORMAT_VERSION})
+        (path / "store" / "programs").mkdir(exist_ok=True)
         for folder in (path, path / "store", path / "store" / "programs"):
             for leftover in folder.glob(f"{PARTIAL}*"):
                 _delete(leftover)

@@ -1,6 +1,7 @@
 """Writes that a reader, a crash or a full disk never sees half done."""
 
 import contextlib
+import errno
 import os
 import uuid
 from collections.abc import Iterator
@@ -30,6 +31,20 @@ def replace_file(path: str | os.PathLike[str]) -> Iterator[TextIO]:
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
+
+
+def sync(path: Path) -> None:
+    """Flushes a file, or a folder's list of names, where the system can."""
+    if path.is_dir() and os.name == "nt":
+        return
+    descriptor = os.open(path, os.O_RDWR if os.name == "nt" else os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    except OSError as error:
+        if error.errno not in (errno.EINVAL, errno.ENOTSUP):
+            raise
+    finally:
+        os.close(descriptor)
 
 
 @contextlib.contextmanager

@@ -93,8 +93,11 @@ class Roster:
 def read_run(path: str | os.PathLike[str]) -> RunView:
     """A stored run, finished or not. It needs no lock, runs no code and starts no JAX."""
     run = Path(path).expanduser()
-    info = read_info(run) | {"out": os.fspath(path)}
+    read_info(run)
     roster, saves = Roster.read(run), Saves(run)
+    info = read_info(run) | {"out": os.fspath(path)}  # again: it is whole once there is a roster
+    if "options" not in info:
+        raise InputError(f"{run / 'run.json'} is incomplete. Run the sweep's command again.")
     if saves.damaged:
         names = ", ".join(map(str, saves.damaged))
         warnings.warn(

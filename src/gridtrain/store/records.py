@@ -1,7 +1,9 @@
 """What is known of a member apart from its state, and its form on disk."""
 
 import dataclasses
+import io
 import json
+import zipfile
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -111,8 +113,21 @@ def write_records(path: Path, records: Sequence[Record], extra: dict[str, Any]) 
 
 
 def read_records(path: Path) -> tuple[list[Record], dict[str, Any]]:
-    """The records, and the header that holds `extra`."""
-    with path.open("rb") as raw, np.load(raw, allow_pickle=False) as file:
+    """The records, and the header that holds `extra`. Damage is a `ValueError`."""
+    raw = io.BytesIO(path.read_bytes())
+    try:
+        return _parse(raw)
+    except MemoryError:
+        raise
+    except Exception as error:  # zipfile and NumPy raise a dozen kinds on bad bytes
+        raise ValueError(f"{path} is damaged") from error
+
+
+def _parse(raw: io.BytesIO) -> tuple[list[Record], dict[str, Any]]:
+    if name := zipfile.ZipFile(raw).testzip():
+        raise ValueError(f"{name} fails its checksum")
+    raw.seek(0)
+    with np.load(raw, allow_pickle=False) as file:
         header = json.loads(file["header"].tobytes())
         cuts = np.cumsum(header["evaluations"])[:-1]
         steps, history = np.split(file["eval_steps"], cuts), np.split(file["history"], cuts)

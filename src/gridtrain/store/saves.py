@@ -3,43 +3,27 @@
 So several workers can write at once, a reader needs no lock, and a job is safe to run twice.
 """
 
-import contextlib
 import dataclasses
 import os
+import re
 import shutil
 import threading
 import time
 import uuid
-import zipfile
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 
 from gridtrain.errors import RunError
-from gridtrain.store import checkpoint
-from gridtrain.store.files import PARTIAL, partial_path
-from gridtrain.store.records import Record, read_records, write_records
+from gridtrain.store.files import PARTIAL
+from gridtrain.store.records import Record
+from gridtrain.store.save import Arrays, Save, remove
 
-Arrays = Mapping[str, np.ndarray]
-
+_NAME = re.compile(r"\d{8}-\d{6}-[0-9a-f]{8}")
 _RECENT_BYTES = 32_000_000
 """Small saves stay in memory, so that the next rung of a search need not read them back."""
-
-
-@dataclass(eq=False)
-class Save:
-    """Some members' records and, unless it has been dropped, their state."""
-
-    path: Path
-    records: list[Record]
-    names: list[str]
-    """Of the arrays in its state. Empty if it has none."""
-    checksums: dict[str, int]
-    arrays: Arrays | None = None
-    """The state, while it is still in memory."""
 
 
 class Saves:
@@ -67,28 +51,22 @@ class Saves:
 
     def _scan(self) -> bool:
         """False if a save was replaced while it was being read."""
+        unwritten = {path: save for path, save in self._saves.items() if not save.written}
         listed = os.listdir(self.folder) if self.folder.is_dir() else []
-        paths = sorted(self.folder / name for name in listed if not name.startswith("."))
-        self._saves = {path: self._saves[path] for path in paths if path in self._saves}
+        paths = sorted(self.folder / name for name in listed if _NAME.fullmatch(name))
+        self._saves = {path: self._saves[path] for path in paths if path in self._saves} | unwritten
+        self.damaged = {}
         for path in paths:
             try:
                 if path not in self._saves:
-                    records, header = read_records(path / "records.npz")
-                    self._saves[path] = Save(path, records, header["names"], header["checksums"])
-            except (
-                OSError,
-                ValueError,
-                KeyError,
-                EOFError,
-                RuntimeError,
-                zipfile.BadZipFile,
-            ) as error:
-                if not path.exists():
+                    self._saves[path] = Save.read(path)
+            except (FileNotFoundError, ValueError):
+                if not os.path.lexists(path):
                     return False
-                if isinstance(error, PermissionError):
-                    raise RunError(f"{path} cannot be read: {error.strerror}.") from error
                 self.damaged[path] = "its records cannot be read"
                 continue
+            except OSError as error:  # such as a network's hiccup, which must not cost the save
+                raise RunError(f"{path} cannot be read: {error.strerror}.") from error
             if (path / "dropped").exists():
                 self._saves[path].names = []
         return True
@@ -124,10 +102,7 @@ class Saves:
             places = [self._latest[id_] for id_ in ids]
         found: list[dict[str, np.ndarray]] = [{} for _ in ids]
         for save in dict.fromkeys(save for save, _ in places):
-            if (arrays := save.arrays) is None:
-                if not self._intact(save):
-                    raise RunError(f"the checkpoint {save.path} is damaged. Run the sweep again.")
-                arrays = checkpoint.read(save.path / "state", save.names)
+            arrays = save.state()
             for state, (holder, row) in zip(found, places, strict=True):
                 if holder is save:
                     state |= {name: array[row, ...].copy() for name, array in arrays.items()}
@@ -153,35 +128,26 @@ class Saves:
         return save
 
     def _write(self, save: Save, replaces: list[Save]) -> None:
-        started, partial = time.perf_counter(), partial_path(self.folder)
+        started = time.perf_counter()
         try:
-            partial.mkdir(parents=True)
-            if save.arrays:
-                save.names = checkpoint.write(partial / "state", save.arrays)
-                save.checksums = checkpoint.checksums(partial / "state", sync=True)
-            header = {"names": save.names, "checksums": save.checksums}
-            write_records(partial / "records.npz", save.records, header)
-            with (partial / "records.npz").open("rb") as file:
-                os.fsync(file.fileno())
-            partial.rename(save.path)
+            save.write()
         except Exception as error:  # TensorStore reports a full disk as a ValueError
-            shutil.rmtree(partial, ignore_errors=True)
             reason = getattr(error, "strerror", None) or str(error).partition(" [source")[0]
             raise RunError(
                 f"a checkpoint could not be written to {self.folder}: {reason}. The last one is "
                 "still good. Free some space or set keep=best, and run the same command again."
             ) from error
         with self._lock:
-            if all(each.path.exists() for each in replaces):
+            if all(each.written for each in replaces):
                 self._delete(replaces)
             room = _RECENT_BYTES
             for each in reversed(self._saves.values()):
                 room -= sum(array.nbytes for array in (each.arrays or {}).values())
-                if room < 0 and each.path.exists():
+                if room < 0 and each.written:
                     each.arrays = None
         self.seconds += time.perf_counter() - started
 
-    def flush(self, leave: int = -1) -> None:
+    def flush(self, leave: float = -1) -> None:
         """Waits until at most `leave` bytes are still to be written, or until nothing is."""
         while True:
             with self._lock:
@@ -197,23 +163,17 @@ class Saves:
     def _delete(self, saves: Iterable[Save]) -> None:
         for save in list(saves):
             self._saves.pop(save.path, None)
-            _remove(save.path)
+            remove(save.path)
 
     def _current(self, save: Save) -> list[Record]:
         return [record for record in save.records if self._latest[record.id][0] is save]
-
-    def _intact(self, save: Save) -> bool:
-        with contextlib.suppress(FileNotFoundError):
-            found = checkpoint.checksums(save.path / "state") if save.names else save.checksums
-            return save.checksums.items() <= found.items()
-        return False
 
     def repair(self, ids: Collection[str]) -> list[str]:
         """Removes damaged saves, so that `ids` fall back to earlier ones. Returns what it found."""
         checked: set[Save] = set()
         while unchecked := {self._latest[i][0] for i in ids if i in self._latest} - checked:
             checked |= unchecked
-            for save in [save for save in unchecked if not self._intact(save)]:
+            for save in [save for save in unchecked if not save.is_intact()]:
                 self.damaged[save.path] = "its files have changed"
                 if others := [record for record in self._current(save) if record.id not in ids]:
                     self.write(others, None)  # their results are sound, and are not to be lost
@@ -221,7 +181,7 @@ class Saves:
                 self._delete([save])
                 self._reindex()
         for path in self.damaged:
-            _remove(path)
+            remove(path)
         found, self.damaged = self.damaged, {}
         return [f"the checkpoint {path} is damaged: {why}" for path, why in found.items()]
 
@@ -231,7 +191,7 @@ class Saves:
         A save that holds other members too is rewritten, or left as it is without `rewrite`.
         """
         self.flush()
-        for save in [save for save in list(self._saves.values()) if save.names]:
+        for save in [save for save in list(self._saves.values()) if save.names and save.written]:
             current = self._current(save)
             kept = [record for record in current if record.id not in ids]
             if len(kept) == len(current) or (kept and not rewrite):
@@ -240,20 +200,24 @@ class Saves:
                 states = self.states([record.id for record in kept])
                 self.write(kept, {name: np.stack([s[name] for s in states]) for name in states[0]})
                 self.flush()
-            (save.path / "dropped").touch()
-            save.names, save.arrays = [], None
-            _remove(save.path / "state")
+            save.drop_state()
 
     def tidy(self, *, superseded: bool) -> None:
-        """Deletes what a crash left half written and, if asked, saves that nobody is at."""
+        """Deletes what a crash left, and saves that are not among any member's latest two.
+
+        With `superseded`, the one to fall back on goes too.
+        """
         self.flush()
         for leftover in [*self.folder.glob(f"{PARTIAL}*"), *self.folder.glob(f"*/{PARTIAL}*")]:
             shutil.rmtree(leftover, ignore_errors=True)
-        if superseded:
-            self._delete(save for save in self._saves.values() if not self._current(save))
-
-
-def _remove(path: Path) -> None:
-    """Renames first, so that a crash or a reader never meets a half-deleted folder."""
-    with contextlib.suppress(FileNotFoundError):
-        shutil.rmtree(path.rename(partial_path(path.parent)), ignore_errors=True)
+        for mark in self.folder.glob("*/dropped"):
+            remove(mark.parent / "state")
+        needed = {save for save, _ in self._latest.values()}
+        earlier: dict[str, tuple[int, Save]] = {}
+        for save in () if superseded else self._saves.values():
+            for record in save.records:
+                is_later = record.version > earlier.get(record.id, (0,))[0]
+                if is_later and self._latest[record.id][0] is not save:
+                    earlier[record.id] = (record.version, save)
+        needed |= {save for _, save in earlier.values()}
+        self._delete(save for save in self._saves.values() if save not in needed)
