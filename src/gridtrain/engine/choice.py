@@ -37,7 +37,9 @@ def by_rule(
     if data * model > 1 or (name == "vmap" and len(chosen) > 1):
         _check_divides(learner, model)
         partitions = learner.partitions()
-        layout = MeshLayout(name, 1, chosen, 1, not native, False, data, model, partitions)
+        layout = MeshLayout(
+            name, 1, chosen, scan=not native, data=data, model=model, partitions=partitions
+        )
     elif name == "pmap" or len(chosen) > 1:
         layout = PmapLayout(name, 1, chosen, scan=not native)
     elif cpu and name != "vmap" and settings.get("devices", "auto") == "auto":
@@ -60,7 +62,9 @@ def with_width(layout: Layout, most: int, seeds: Mapping[int, int], per_seed: bo
     lanes = min(layout.lanes, size)
     rounds = math.ceil(size / (most * lanes))
     width = even(size, rounds * lanes)
-    layout = dataclasses.replace(layout, width=width, one_seed=False)
+    layout = dataclasses.replace(
+        layout, width=width, one_seed=False, serial=1 < layout.lanes <= size
+    )
     if not per_seed:
         return layout
     largest = max(seeds.values())

@@ -38,6 +38,8 @@ class Layout:
     """Whether a call runs many steps in a device loop."""
     one_seed: bool = False
     """Whether a tile's members have one seed, so that they read the same batch."""
+    serial: bool = False
+    """Whether a call stays on one core, as other lanes keep the rest busy."""
 
     @property
     def spread(self) -> int:

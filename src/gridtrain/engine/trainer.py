@@ -25,6 +25,11 @@ _MOST_STEPS_PER_CALL = 256
 _FEED_BYTES = 8_000_000
 # At the default level, XLA:CPU can take minutes over the random bits of a vmapped init.
 _CHEAP = {"xla_backend_optimization_level": 1}
+# Splitting a small operation between threads costs more than it saves when every core is busy.
+_SERIAL = {
+    "xla_cpu_multi_thread_eigen": False,
+    "xla_disable_hlo_passes": "cpu-parallel-task-assigner",
+}
 _COMPILER = ThreadPoolExecutor(devices.cores() + 1, "gridtrain-compile")
 
 
@@ -96,12 +101,18 @@ class Trainer:
         options: Any = None,
     ) -> "Future[Any]":
         shapes, mapped = zip(*arguments, strict=True)
+        options = (options or {}) | (_SERIAL if self.layout.serial else {})
         started = time.perf_counter()
         with TRACING:
             lowered = self.layout.map(function, mapped, donate, outputs).lower(*shapes)
 
         def compile_it() -> Any:
-            compiled = lowered.compile(options)
+            try:
+                compiled = lowered.compile(options)
+            except jax.errors.JaxRuntimeError as error:
+                if "compile option" not in str(error):
+                    raise
+                compiled = lowered.compile()  # XLA renames its options from time to time
             self.compile_seconds = max(self.compile_seconds, time.perf_counter() - started)
             return compiled
 
