@@ -20,6 +20,8 @@ from gridtrain.cli.branches import DELETED, NAMED, Setting, is_hydra
 from gridtrain.cli.sources import GROUPS, search_path
 from gridtrain.errors import InputError, suggest
 
+_LAUNCHER_EXTRAS = {"joblib": "joblib", "submitit_local": "slurm", "submitit_slurm": "slurm"}
+
 
 @contextlib.contextmanager
 def hydra_errors(subject: str = "") -> Iterator[None]:
@@ -33,7 +35,14 @@ def hydra_errors(subject: str = "") -> Iterator[None]:
         lines = "\n".join(causes).split("\nConfig search path")[0].splitlines()
         noise = ("full_key:", "object_type=", "reference_type=", "See https://")
         kept = (" ".join(line.split()) for line in lines if not line.strip().startswith(noise))
-        raise InputError(subject + " ".join(dict.fromkeys(filter(None, kept)))) from error
+        message = subject + " ".join(dict.fromkeys(filter(None, kept)))
+        for launcher, extra in _LAUNCHER_EXTRAS.items():
+            if f"Could not find 'hydra/launcher/{launcher}'" in message:
+                message = (
+                    f"hydra/launcher={launcher}: its plugin is not installed. Install it with: "
+                    f"pip install 'gridtrain[{extra}]'"
+                )
+        raise InputError(message) from error
 
 
 class Composer:

@@ -67,6 +67,14 @@ def as_hydra_job(command: Command, train: Callable[[Options], T]) -> T:
     return job.return_value
 
 
+def names_launcher(command: Command) -> bool:
+    """As in Hydra, a config's launcher waits for -m. One that was typed needs none."""
+    hydra = command.hydra
+    is_typed = any(word.startswith("hydra/launcher=") for word in hydra.overrides.hydra)
+    target = hydra.launcher.get("_target_", "") if hydra.get("launcher") else ""
+    return (command.multirun or is_typed) and target.startswith("hydra_plugins.")
+
+
 def _make_folder(out: str | None) -> str:
     """The run folder has to exist before it can be the working folder."""
     try:

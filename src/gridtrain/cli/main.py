@@ -47,17 +47,26 @@ def _act(argv: list[str]) -> int:
 
 def _train(argv: list[str]) -> int:
     from gridtrain.cli.command import parse
-    from gridtrain.cli.hydra_job import as_hydra_job
+    from gridtrain.cli.hydra_job import as_hydra_job, names_launcher
 
     command = parse(argv)
 
+    from gridtrain.analysis.results import Results
     from gridtrain.analysis.terminal import print_results
+    from gridtrain.grid.options import Options
     from gridtrain.runner.sweep import Origin, run_sweep
 
     origin = Origin(command=argv, config=command.config)
-    results = as_hydra_job(
-        command, lambda options: run_sweep(None, command.grid, options, origin=origin)
-    )
+
+    def train(options: Options) -> Results | None:
+        make_executor = None
+        if names_launcher(command):
+            from gridtrain.cli.launcher import executor_for
+
+            make_executor = executor_for(command)
+        return run_sweep(None, command.grid, options, origin=origin, make_executor=make_executor)
+
+    results = as_hydra_job(command, train)
     if results is None:
         return 0
     print_results(results.view)

@@ -35,7 +35,7 @@ def by_rule(
 
     layout = Layout(name, 1, chosen, scan=not native)
     if data * model > 1 or (name == "vmap" and len(chosen) > 1):
-        _check_divides(learner, model)
+        check_divides(learner, model)
         partitions = learner.partitions()
         layout = MeshLayout(
             name, 1, chosen, scan=not native, data=data, model=model, partitions=partitions
@@ -80,7 +80,7 @@ TILED = ("tiles", "loop")
 """The layouts in which a chunk has many tiles."""
 
 
-def _check_divides(learner: Learner, parts: int) -> None:
+def check_divides(learner: Learner, parts: int) -> None:
     """Refuses a `mesh.model` that would leave the model whole on every device."""
     shapes = {name: leaf.shape for name, leaf in named_leaves(learner.state_shape).items()}
 

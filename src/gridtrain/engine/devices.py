@@ -17,14 +17,26 @@ from gridtrain.errors import InputError
 
 @functools.cache
 def cores() -> int:
-    """The cores that this process may use, within its affinity and its container's quota."""
+    """The cores that this process may use, within its affinity, its quota and its worker's share."""
     count = (
         len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     )
     with contextlib.suppress(OSError, ValueError):
         quota, period = Path("/sys/fs/cgroup/cpu.max").read_text().split()
         count = min(count, math.ceil(int(quota) / int(period)))
+    with contextlib.suppress(KeyError, ValueError):
+        count = min(count, max(1, int(os.environ["GRIDTRAIN_CORES"])))
     return count
+
+
+def leave_accelerators() -> None:
+    """Starts JAX on the CPU alone. One that has started stays as it is, as does the environment."""
+    before = jax.config.jax_platforms  # type: ignore[attr-defined]
+    jax.config.update("jax_platforms", "cpu")
+    try:
+        jax.devices()
+    finally:
+        jax.config.update("jax_platforms", before)
 
 
 def on_cpu() -> bool:

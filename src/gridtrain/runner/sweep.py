@@ -17,7 +17,7 @@ from gridtrain.analysis.extension import shell_command
 from gridtrain.analysis.ranking import Ranking
 from gridtrain.analysis.results import Results, named_objects
 from gridtrain.analysis.text import count, override_value
-from gridtrain.engine import cache, memory
+from gridtrain.engine import cache, devices, memory
 from gridtrain.engine.plan import Plan, make_plan
 from gridtrain.errors import InputError, Interrupted, RunError
 from gridtrain.grid.grid import Grid
@@ -66,6 +66,12 @@ def run_sweep(
     if options.out:
         directory.is_run(Path(options.out))
     make_trackers(options.trackers, ".")
+    if options.dry_run:
+        make_executor = None
+    elif options.executor == "ray":
+        make_executor = _ray(options)
+    if make_executor:
+        devices.leave_accelerators()
     recipes = Recipes(task)
     plan = make_plan(grid.points(options.samples), grid, recipes, local=make_executor is None)
     ranking, search = Ranking.of(options, plan.metrics), make_search(options, plan)
@@ -117,6 +123,15 @@ def run_sweep(
 
 def _local(recipes: Recipes, terms: Terms, saves: Saves, plan: Plan) -> Executor:
     return LocalExecutor(recipes, terms, saves, plan.groups)
+
+
+def _ray(options: Options) -> MakeExecutor:
+    from gridtrain.runner.remote.ray_cluster import check_reachable
+
+    check_reachable(options)
+    from gridtrain.runner.remote.ray_executor import RayExecutor
+
+    return RayExecutor
 
 
 def _warner(console: Console) -> Callable[[str], None]:

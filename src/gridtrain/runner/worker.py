@@ -70,14 +70,21 @@ class Worker:
         with self._lock(spec):
             if spec.key not in self._compiled:
                 started, group = time.perf_counter(), self._group(spec)
-                layout = choice.by_rule(group.learner, spec.settings, spec.seeds, budget)
-                trainer = Trainer(group.learner, layout, budget)
-                with TRACING:  # while XLA compiles
-                    id_, fingerprint = fingerprints.take(group)
-                with writing(self._terms.run):
-                    write_program(self._terms.run, id_, fingerprint)
+                trainer = Trainer(group.learner, self._layout(group, spec, budget), budget)
+                id_ = self._program(group)  # while XLA compiles
                 self._compiled[spec.key] = _Compiled(trainer, id_, time.perf_counter() - started)
             return self._compiled[spec.key]
+
+    def _layout(self, group: Group, spec: GroupSpec, budget: int) -> Layout:
+        return choice.by_rule(group.learner, spec.settings, spec.seeds, budget)
+
+    def _program(self, group: Group) -> str:
+        """Stores the group's fingerprint, and returns its id."""
+        with TRACING:
+            id_, fingerprint = fingerprints.take(group)
+        with writing(self._terms.run):
+            write_program(self._terms.run, id_, fingerprint)
+        return id_
 
     def _group(self, spec: GroupSpec) -> Group:
         if spec.key not in self._groups:

@@ -1,0 +1,28 @@
+"""What a launcher's process unpickles and calls. It loads no JAX."""
+
+import copy
+from dataclasses import dataclass
+
+from omegaconf import DictConfig, open_dict
+
+from gridtrain.runner.remote.mailbox import Mailbox
+from gridtrain.runner.remote.shift import supervise
+
+
+class ShiftLoader:
+    """Stands in for Hydra's config loader: the driver has composed all that there is."""
+
+    def load_sweep_config(self, master: DictConfig, overrides: list[str]) -> DictConfig:
+        with open_dict(copy.deepcopy(master)) as config:
+            config.shift = int(overrides[0].removeprefix("shift="))
+        return config
+
+
+@dataclass(frozen=True)
+class ShiftTask:
+    """Hydra's task function."""
+
+    mailbox: Mailbox
+
+    def __call__(self, config: DictConfig) -> None:
+        supervise(self.mailbox, config.shift)

@@ -1,0 +1,252 @@
+"""`hydra/launcher=...`: Hydra's launcher plugins, given shifts of whole tiles to run."""
+
+import contextlib
+import os
+import signal
+import subprocess
+import threading
+import time
+from collections.abc import Iterator
+from concurrent.futures import Future
+from pathlib import Path
+from typing import Any
+
+from hydra._internal.callbacks import Callbacks
+from hydra.core.plugins import Plugins
+from hydra.types import HydraContext
+from omegaconf import OmegaConf, open_dict, read_write
+
+from gridtrain.cli.command import Command
+from gridtrain.cli.composer import hydra_errors
+from gridtrain.cli.display import with_hydra
+from gridtrain.cli.launched_job import ShiftLoader, ShiftTask
+from gridtrain.engine import devices
+from gridtrain.errors import InputError, RunError
+from gridtrain.runner.remote.dispatch import Dispatch
+from gridtrain.runner.remote.launched import LaunchedExecutor
+from gridtrain.runner.remote.mailbox import Mailbox
+from gridtrain.runner.remote.share import Share
+from gridtrain.runner.sweep import MakeExecutor
+
+_EXIT_SECONDS = 10.0
+_SQUEUE_SECONDS = 10.0
+
+
+def executor_for(command: Command) -> MakeExecutor:
+    """The executor of a command that names a launcher."""
+    if command.options.executor != "local":
+        raise InputError(
+            f"executor={command.options.executor} and a Hydra launcher would both place the "
+            "jobs. Keep one of them."
+        )
+    kinds = {"LocalLauncher": SubmititLocal, "SlurmLauncher": SubmititSlurm}
+    launcher = kinds.get(command.hydra.launcher._target_.rpartition(".")[2], Blocking)(command)
+    return lambda *run: LaunchedExecutor(Dispatch(*run), launcher)
+
+
+class _Plugin:
+    """What all launchers have in common."""
+
+    def __init__(self, command: Command) -> None:
+        self._config = with_hydra(command.config, command.hydra)
+        with hydra_errors("hydra.launcher: "):
+            self._keys: Any = OmegaConf.to_container(self._config.hydra.launcher, resolve=True)
+        self.workers = command.options.workers or self._default_workers()
+
+    def _default_workers(self) -> int:
+        raise NotImplementedError
+
+    def _whole(self, key: str) -> int | None:
+        """A count among the launcher's keys."""
+        if (value := self._keys.get(key)) is not None and value < 1:
+            raise InputError(f"hydra.launcher.{key}={value}: this must be 1 or more.")
+        return value
+
+    def _plugin(self, mailbox: Mailbox, logs: Path, **keys: Any) -> Any:
+        """The plugin, set up to write under `logs` only. Callbacks belong to the whole sweep."""
+        config = self._config.copy()
+        with read_write(config.hydra), open_dict(config.hydra) as hydra:
+            hydra.sweep.dir, hydra.sweep.subdir = str(logs).replace("${", r"\${"), "."
+            hydra.output_subdir, hydra.job.chdir = None, False
+            hydra.hydra_logging = hydra.job_logging = {"version": 1, "root": None}
+            hydra.launcher.update(keys)
+        context = HydraContext(ShiftLoader(), Callbacks(None))  # type: ignore[arg-type]
+        with hydra_errors("hydra.launcher: "):
+            return Plugins.instance().instantiate_launcher(context, ShiftTask(mailbox), config)
+
+    def cancel(self, numbers: list[int]) -> None:
+        """A shift on this machine sees for itself that the run is over."""
+
+
+def _overrides(numbers: list[int]) -> list[list[str]]:
+    return [[f"shift={number}"] for number in numbers]
+
+
+class Blocking(_Plugin):
+    """joblib, or any launcher that tells nothing until all of its jobs have ended."""
+
+    def __init__(self, command: Command) -> None:
+        super().__init__(command)
+        self._is_joblib = "n_jobs" in self._keys
+        self._launches: dict[int, Future[Any]] = {}
+        self._thread: threading.Thread | None = None
+
+    def _default_workers(self) -> int:
+        if (jobs := self._keys.get("n_jobs", -1)) == 0:
+            raise InputError("hydra.launcher.n_jobs=0: this must be 1 or more, or -1 for all cores.")
+        return jobs if jobs > 0 else max(1, devices.cores() + 1 + jobs)
+
+    def share(self, shifts: int) -> Share:
+        return Share(devices.cores() / shifts if self._is_joblib else None)
+
+    def launch(self, mailbox: Mailbox, logs: Path, numbers: list[int]) -> None:
+        # A batch would put two shifts in a row on one process.
+        keys = {"n_jobs": len(numbers), "batch_size": "1"} if self._is_joblib else {}
+        plugin, before = self._plugin(mailbox, logs, **keys), self._thread
+        ended: Future[Any] = Future()
+
+        def wait() -> None:
+            if before:
+                before.join()
+            try:
+                ended.set_result(plugin.launch(_overrides(numbers), numbers[0]))
+            except BaseException as error:
+                with contextlib.suppress(OSError):
+                    for number in numbers:
+                        with (logs / f"{number}.log").open("a") as log:
+                            print(f"the launcher failed: {error!r}", file=log)
+                ended.set_result(None)
+
+        self._launches |= dict.fromkeys(numbers, ended)
+        self._thread = threading.Thread(target=wait, daemon=True)
+        self._thread.start()
+
+    def has_ended(self, number: int) -> bool:
+        return self._launches[number].done()
+
+    def close(self) -> None:
+        if self._thread:
+            self._thread.join(_EXIT_SECONDS)
+
+
+class _Submitit(_Plugin):
+    def __init__(self, command: Command) -> None:
+        super().__init__(command)
+        for key in ("nodes", "tasks_per_node"):
+            if self._keys[key] != 1:
+                raise InputError(
+                    f"hydra.launcher.{key}={self._keys[key]}: a job is one process, and more "
+                    "would repeat its work. Set workers=N for more jobs."
+                )
+        asks_for_gpu = "gpu" in (self._keys.get("gres") or "") or self._keys.get("gpus_per_task")
+        gigabytes = self._whole("mem_gb")
+        self._given = Share(
+            self._whole("cpus_per_task"),
+            self._keys["gpus_per_node"] or (1 if asks_for_gpu else None),
+            gigabytes and gigabytes << 30,
+        )
+        self._jobs: dict[int, Any] = {}
+
+    def share(self, shifts: int) -> Share:
+        return self._given
+
+    def launch(self, mailbox: Mailbox, logs: Path, numbers: list[int]) -> None:
+        plugin = self._plugin(mailbox, logs)
+        try:
+            with _submitted() as jobs, _shielded():
+                plugin.launch(_overrides(numbers), numbers[0])
+        except Exception as error:
+            reason = str(error).strip().partition("\n")[0]
+            kind = RunError if self._jobs else InputError
+            raise kind(f"hydra.launcher: the jobs were not accepted. {reason}") from error
+        self._jobs |= dict(zip(numbers, jobs, strict=True))
+
+
+@contextlib.contextmanager
+def _submitted() -> Iterator[list[Any]]:
+    """Takes the jobs that the plugin submits.
+
+    It would keep them to itself and wait, so that none could be cancelled or replaced.
+    """
+    from submitit import AutoExecutor
+
+    jobs: list[Any] = []
+    submit = AutoExecutor.map_array
+
+    def divert(*arguments: Any) -> list[Any]:
+        jobs.extend(submit(*arguments))
+        return []
+
+    AutoExecutor.map_array = divert  # type: ignore[method-assign, assignment]
+    try:
+        yield jobs
+    finally:
+        AutoExecutor.map_array = submit  # type: ignore[method-assign]
+
+
+@contextlib.contextmanager
+def _shielded() -> Iterator[None]:
+    """Processes started in here miss Ctrl-C, at which submitit kills a job before it can save."""
+    before = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
+    try:
+        yield
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, before)
+
+
+class SubmititLocal(_Submitit):
+    """It starts every job at once, on this machine."""
+
+    def _default_workers(self) -> int:
+        if self._keys["gpus_per_node"]:
+            return 1  # it shows every job the same GPUs
+        return max(1, devices.cores() // (self._whole("cpus_per_task") or 1))
+
+    def share(self, shifts: int) -> Share:
+        given = self._given
+        return Share(given.cpus or devices.cores() / shifts, given.gpus, given.memory)
+
+    def has_ended(self, number: int) -> bool:
+        return self._jobs[number].done()
+
+    def close(self) -> None:
+        deadline = time.monotonic() + _EXIT_SECONDS
+        while not all(map(self.has_ended, self._jobs)) and time.monotonic() < deadline:
+            time.sleep(0.05)
+
+
+class SubmititSlurm(_Submitit):
+    """Asks squeue, as submitit's sacct needs accounting and is asked only every ten minutes."""
+
+    _asked = -_SQUEUE_SECONDS
+    _ended: frozenset[int] = frozenset()
+
+    def _default_workers(self) -> int:
+        return self._whole("array_parallelism") or 1
+
+    def has_ended(self, number: int) -> bool:
+        if time.monotonic() - self._asked >= _SQUEUE_SECONDS:
+            listed = _slurm("squeue", "--all", "--array", "-h", "-o", "%i", f"--user={os.getuid()}")
+            self._asked = time.monotonic()
+            if listed is not None:
+                queued = set(listed.split())
+                self._ended = frozenset(n for n, j in self._jobs.items() if j.job_id not in queued)
+        return number in self._ended
+
+    def cancel(self, numbers: list[int]) -> None:
+        if numbers:
+            _slurm("scancel", *(self._jobs[number].job_id for number in numbers))
+
+    def close(self) -> None:
+        pass
+
+
+def _slurm(*command: str) -> str | None:
+    """The output of a Slurm command, or None if the controller is away."""
+    # The user's defaults for these commands would hide jobs.
+    clean = {k: v for k, v in os.environ.items() if not k.startswith(("SQUEUE_", "SCANCEL_"))}
+    with contextlib.suppress(OSError, subprocess.SubprocessError), _shielded():
+        return subprocess.run(
+            command, capture_output=True, text=True, check=True, timeout=60, env=clean
+        ).stdout
+    return None

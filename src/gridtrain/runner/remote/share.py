@@ -1,0 +1,41 @@
+"""The part of a machine that one worker was given."""
+
+import dataclasses
+import math
+import os
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Share:
+    """None means whatever the worker finds."""
+
+    cpus: float | None = None
+    gpus: float | None = None
+    memory: int | None = None
+
+    @property
+    def cores(self) -> int:
+        return max(1, math.floor(self.cpus or 1))
+
+    def environment(self) -> dict[str, str]:
+        """The variables that keep a new process within the share."""
+        names = ("GRIDTRAIN_CORES", "PJRT_NPROC", "OMP_NUM_THREADS")  # lanes, XLA's pool, BLAS
+        variables = {} if self.cpus is None else dict.fromkeys(names, str(self.cores))
+        if self.gpus is None:  # other workers may find the same accelerator
+            variables["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"
+        elif self.gpus == 0:
+            variables["JAX_PLATFORMS"] = "cpu"
+        elif self.gpus < 1:
+            variables["XLA_PYTHON_CLIENT_MEM_FRACTION"] = f"{0.75 * self.gpus:.3f}"
+        return variables
+
+    def within_slurm(self) -> "Share":
+        """Cut to the Slurm job that this process is in. Not every cluster enforces its grants."""
+        if not (cpus := int(os.environ.get("SLURM_CPUS_ON_NODE", 0))):
+            return self
+        megabytes = int(os.environ.get("SLURM_MEM_PER_NODE", 0))
+        megabytes = megabytes or cpus * int(os.environ.get("SLURM_MEM_PER_CPU", 0))
+        return dataclasses.replace(
+            self, cpus=min(self.cpus or cpus, cpus), memory=self.memory or megabytes << 20 or None
+        )
