@@ -7,6 +7,7 @@ import jax
 
 from gridtrain.engine import choice, memory
 from gridtrain.engine.chunk import own_values, padded, tile_rows
+from gridtrain.engine.compiler import compiled
 from gridtrain.engine.plan import Group
 from gridtrain.engine.trainer import Packing
 from gridtrain.task.learner import Own
@@ -24,7 +25,7 @@ def map_group(group: Group, budget: int) -> dict[str, Any]:
 
     shapes = layout.shapes(learner.own_shape, True)
     outputs = layout.shapes(packing.shapes, True, packing.names)
-    program = layout.map(call, [True], False, outputs).lower(shapes).compile()
+    program = compiled(layout.map(call, [True], False, outputs).lower(shapes), layout)
 
     def run(rows: list[int]) -> dict[str, Any]:
         own = own_values([members[row] for row in padded(rows, layout.width)], learner.traced)

@@ -12,9 +12,11 @@ import jax.numpy as jnp
 import numpy as np
 
 from gridtrain.data.splits import count_bytes, signature
-from gridtrain.engine import devices
-from gridtrain.engine.layouts import Layout, Leaves
+from gridtrain.engine import devices, products
+from gridtrain.engine.compiler import compiled
+from gridtrain.engine.layouts import Layout, Leaves, MeshLayout
 from gridtrain.task.learner import Learner, Own, Scoring, State, is_key, named_leaves
+from gridtrain.task.rewriting import rewritten
 
 HEALTHY = np.iinfo(np.int32).max
 """In place of the step at which a member diverged."""
@@ -23,13 +25,6 @@ TRACING = threading.RLock()
 
 _MOST_STEPS_PER_CALL = 256
 _FEED_BYTES = 8_000_000
-# At the default level, XLA:CPU can take minutes over the random bits of a vmapped init.
-_CHEAP = {"xla_backend_optimization_level": 1}
-# Splitting a small operation between threads costs more than it saves when every core is busy.
-_SERIAL = {
-    "xla_cpu_multi_thread_eigen": False,
-    "xla_disable_hlo_passes": "cpu-parallel-task-assigner",
-}
 _COMPILER = ThreadPoolExecutor(devices.cores() + 1, "gridtrain-compile")
 
 
@@ -98,23 +93,16 @@ class Trainer:
         outputs: Any,
         *,
         donate: bool = False,
-        options: Any = None,
     ) -> "Future[Any]":
         shapes, mapped = zip(*arguments, strict=True)
-        options = (options or {}) | (_SERIAL if self.layout.serial else {})
         started = time.perf_counter()
         with TRACING:
             lowered = self.layout.map(function, mapped, donate, outputs).lower(*shapes)
 
         def compile_it() -> Any:
-            try:
-                compiled = lowered.compile(options)
-            except jax.errors.JaxRuntimeError as error:
-                if "compile option" not in str(error):
-                    raise
-                compiled = lowered.compile()  # XLA renames its options from time to time
+            program = compiled(lowered, self.layout)
             self.compile_seconds = max(self.compile_seconds, time.perf_counter() - started)
-            return compiled
+            return program
 
         return _COMPILER.submit(compile_it)
 
@@ -125,11 +113,13 @@ class Trainer:
         with TRACING:
             given = self.layout.shapes(self.learner.given(self.learner.first_seed), True)
         arguments = [(self.own_shapes, True), (given, True)]
-        options = _CHEAP if devices.on_cpu() else None
-        return self._compile(init, arguments, self.state_shapes, options=options)
+        return self._compile(init, arguments, self.state_shapes)
 
     def _advancing(self, feed: Any) -> "Future[Any]":
         learner, layout, packing = self.learner, self.layout, self.packing
+        take_step: Callable[..., Any] = learner.step
+        if devices.on_cpu() and not isinstance(layout, MeshLayout):
+            take_step = rewritten(learner.step, products.transposed_first)
 
         def advance(carry: Any, own: Own, span: jax.Array, feed: Any, resident: Any) -> Any:
             def one_step(index: Any, carry: tuple[Leaves, jax.Array]) -> tuple[Leaves, jax.Array]:
@@ -137,7 +127,7 @@ class Trainer:
                 step = span[0] + index
                 share = jax.tree.map(functools.partial(_row, index), feed)
                 batch = layout.shard_batch(learner.source.take(resident, share, own.seed, step), 1)
-                state, loss = learner.step(packing.unpack(leaves), own, step, batch)
+                state, loss = take_step(packing.unpack(leaves), own, step, batch)
                 failed = jnp.where(jnp.isfinite(loss), HEALTHY, step + 1)
                 return packing.pack(state), jnp.minimum(diverged_at, failed)
 

@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import gc
 import platform
 import shutil
 import tempfile
@@ -51,6 +52,18 @@ class Origin:
     config: dict[str, Any] = field(default_factory=dict)
 
 
+@contextlib.contextmanager
+def _collecting_rarely() -> Iterator[None]:
+    """Planning and tracing make many objects and few cycles, so collections find little."""
+    before = gc.get_threshold()
+    gc.set_threshold(before[0] and max(before[0], 200_000))
+    try:
+        yield
+    finally:
+        gc.set_threshold(*before)
+
+
+@_collecting_rarely()
 def run_sweep(
     task: Task | Program | None,
     grid: Grid,

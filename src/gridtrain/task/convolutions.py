@@ -17,19 +17,16 @@ import numpy as np
 from jax import lax
 from jax.extend import core
 
+from gridtrain.task import rewriting
+from gridtrain.task.rewriting import shape_of
+
 _MOST_TAPS = 49
 """Each tap of a kernel is one slice to compile."""
 
 
 def rewritten(function: Callable[..., Any]) -> Callable[..., Any]:
     """`function`, with equal outputs and gradients up to rounding."""
-
-    def run(*arguments: Any) -> Any:
-        closed, shape = jax.make_jaxpr(function, return_shape=True)(*arguments)
-        outputs = core.jaxpr_as_fun(_rewrite(closed))(*jax.tree.leaves(arguments))
-        return jax.tree.unflatten(jax.tree.structure(shape), outputs)
-
-    return run
+    return rewriting.rewritten(function, _replacement)
 
 
 def can_rewrite(equation: core.JaxprEqn) -> bool:
@@ -37,37 +34,19 @@ def can_rewrite(equation: core.JaxprEqn) -> bool:
     return _replacement(equation) is not None
 
 
-def _rewrite(closed: core.ClosedJaxpr) -> core.ClosedJaxpr:
-    equations = []
-    for equation in closed.jaxpr.eqns:
-        if replacement := _replacement(equation):
-            shapes = [_shape(var) for var in equation.invars]
-            (call,) = jax.make_jaxpr(jax.jit(replacement))(*shapes).eqns
-            equation = call.replace(invars=equation.invars, outvars=equation.outvars)
-        elif equation.primitive.name == "jit":
-            inner = _rewrite(equation.params["jaxpr"])
-            equation = equation.replace(params=equation.params | {"jaxpr": inner})
-        equations.append(equation)
-    return core.ClosedJaxpr(closed.jaxpr.replace(eqns=equations), closed.consts)
-
-
-def _shape(var: Any) -> jax.ShapeDtypeStruct:
-    return jax.ShapeDtypeStruct(var.aval.shape, var.aval.dtype)
-
-
 def _replacement(equation: core.JaxprEqn) -> Callable[..., jax.Array] | None:
     name, params = equation.primitive.name, equation.params
     if name == "conv_general_dilated":
-        kernel = _shape(equation.invars[1]).shape
+        kernel = shape_of(equation.invars[1]).shape
         taps = math.prod(kernel[axis] for axis in params["dimension_numbers"].rhs_spec[2:])
         dense = params["feature_group_count"] == params["batch_group_count"] == 1
         if dense and set(params["lhs_dilation"]) == {1} and taps <= _MOST_TAPS:
-            return functools.partial(_convolve, params, _shape(equation.outvars[0]))
+            return functools.partial(_convolve, params, shape_of(equation.outvars[0]))
     if name in ("reduce_window_max", "reduce_window_sum"):
         window = params["window_dimensions"]
         dilations = {*params["base_dilation"], *params["window_dilation"]}
         tiled = window == params["window_strides"] and not np.any(params["padding"])
-        real = jnp.issubdtype(_shape(equation.invars[0]).dtype, jnp.floating)
+        real = jnp.issubdtype(shape_of(equation.invars[0]).dtype, jnp.floating)
         if tiled and real and dilations == {1}:
             return functools.partial(_pool, name == "reduce_window_max", window)
     return None
