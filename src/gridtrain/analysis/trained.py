@@ -81,6 +81,8 @@ class Trained:
         """The model's outputs in evaluation mode. Raw inputs are prepared as in training."""
         inputs = splits.to_arrays(self._encoder.transform(inputs), "the input")
         splits.check_finite((inputs, ()), "the input")
+        if not all(leaf.ndim and len(leaf) for leaf in jax.tree.leaves(inputs)):
+            raise InputError("the input has no rows. Pass an array with a row for each example.")
         key = splits.signature(inputs, 1)
         with blaming("predict"):
             if key not in self._programs:
@@ -122,12 +124,9 @@ class Trained:
         source, named = self._source, self.settings.get("model")
         if not source.manifest:
             raise InputError("a Program has no model to predict with. Use its state.")
-        routes = dict(source.manifest["routes"])
-        choice = named
-        if not source.trusted:  # an import path in the folder is never followed
-            nested = {argument.partition(".")[0] for argument in routes if "_target_" in argument}
-            routes = {a: key for a, key in routes.items() if a.partition(".")[0] not in nested}
-        if named is None or (isinstance(named, str) and named not in MODELS and not source.trusted):
+        routes, choice = dict(source.manifest["routes"]), named
+        is_path = isinstance(named, str) and named not in MODELS
+        if named is None or "model" in source.missing or (is_path and not source.trusted):
             choice = source.task.model if isinstance(source.task, Task) else None
             is_other = "model" in source.missing and plain(choice) != named
             if choice is None or is_other or (isinstance(choice, str) and choice in MODELS):
@@ -141,6 +140,15 @@ class Trained:
                 "with its grid: gt.open(path, task=task, grid=grid)."
             )
         factory = model_factory(choice)
+        if not source.trusted:  # an import path in the folder is never followed
+            nested = {argument.partition(".")[0] for argument in routes if "_target_" in argument}
+            routes = {a: key for a, key in routes.items() if a.partition(".")[0] not in nested}
+            bound = getattr(factory.function, "keywords", {}).keys()
+            if unbound := (nested & factory.parameters.keys()) - bound:
+                raise InputError(
+                    f"model.{min(unbound)} was built by _target_, and gt.open runs no code that "
+                    f"the folder names. Pass model=functools.partial(..., {min(unbound)}=...)."
+                )
         factory.routes = routes
         return factory
 

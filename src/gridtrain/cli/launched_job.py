@@ -13,7 +13,8 @@ class ShiftLoader:
     """Stands in for Hydra's config loader: the driver has composed all that there is."""
 
     def load_sweep_config(self, master: DictConfig, overrides: list[str]) -> DictConfig:
-        with open_dict(copy.deepcopy(master)) as config:
+        config = copy.deepcopy(master)
+        with open_dict(config):
             config.shift = int(overrides[0].removeprefix("shift="))
         return config
 

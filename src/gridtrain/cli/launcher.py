@@ -6,8 +6,7 @@ import signal
 import subprocess
 import threading
 import time
-from collections.abc import Iterator
-from concurrent.futures import Future
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -23,7 +22,7 @@ from gridtrain.cli.launched_job import ShiftLoader, ShiftTask
 from gridtrain.engine import devices
 from gridtrain.errors import InputError, RunError
 from gridtrain.runner.remote.dispatch import Dispatch
-from gridtrain.runner.remote.launched import LaunchedExecutor
+from gridtrain.runner.remote.launched import LaunchedExecutor, Launcher
 from gridtrain.runner.remote.mailbox import Mailbox
 from gridtrain.runner.remote.share import Share
 from gridtrain.runner.sweep import MakeExecutor
@@ -39,7 +38,10 @@ def executor_for(command: Command) -> MakeExecutor:
             f"executor={command.options.executor} and a Hydra launcher would both place the "
             "jobs. Keep one of them."
         )
-    kinds = {"LocalLauncher": SubmititLocal, "SlurmLauncher": SubmititSlurm}
+    kinds: dict[str, Callable[[Command], Launcher]] = {
+        "LocalLauncher": SubmititLocal,
+        "SlurmLauncher": SubmititSlurm,
+    }
     launcher = kinds.get(command.hydra.launcher._target_.rpartition(".")[2], Blocking)(command)
     return lambda *run: LaunchedExecutor(Dispatch(*run), launcher)
 
@@ -65,7 +67,8 @@ class _Plugin:
     def _plugin(self, mailbox: Mailbox, logs: Path, **keys: Any) -> Any:
         """The plugin, set up to write under `logs` only. Callbacks belong to the whole sweep."""
         config = self._config.copy()
-        with read_write(config.hydra), open_dict(config.hydra) as hydra:
+        hydra = config.hydra
+        with read_write(hydra), open_dict(hydra):
             hydra.sweep.dir, hydra.sweep.subdir = str(logs).replace("${", r"\${"), "."
             hydra.output_subdir, hydra.job.chdir = None, False
             hydra.hydra_logging = hydra.job_logging = {"version": 1, "root": None}
@@ -88,12 +91,14 @@ class Blocking(_Plugin):
     def __init__(self, command: Command) -> None:
         super().__init__(command)
         self._is_joblib = "n_jobs" in self._keys
-        self._launches: dict[int, Future[Any]] = {}
+        self._launches: dict[int, threading.Thread] = {}
         self._thread: threading.Thread | None = None
 
     def _default_workers(self) -> int:
         if (jobs := self._keys.get("n_jobs", -1)) == 0:
-            raise InputError("hydra.launcher.n_jobs=0: this must be 1 or more, or -1 for all cores.")
+            raise InputError(
+                "hydra.launcher.n_jobs=0: this must be 1 or more, or -1 for all cores."
+            )
         return jobs if jobs > 0 else max(1, devices.cores() + 1 + jobs)
 
     def share(self, shifts: int) -> Share:
@@ -103,26 +108,24 @@ class Blocking(_Plugin):
         # A batch would put two shifts in a row on one process.
         keys = {"n_jobs": len(numbers), "batch_size": "1"} if self._is_joblib else {}
         plugin, before = self._plugin(mailbox, logs, **keys), self._thread
-        ended: Future[Any] = Future()
 
         def wait() -> None:
             if before:
                 before.join()
             try:
-                ended.set_result(plugin.launch(_overrides(numbers), numbers[0]))
-            except BaseException as error:
+                plugin.launch(_overrides(numbers), numbers[0])
+            except Exception as error:
                 with contextlib.suppress(OSError):
                     for number in numbers:
                         with (logs / f"{number}.log").open("a") as log:
                             print(f"the launcher failed: {error!r}", file=log)
-                ended.set_result(None)
 
-        self._launches |= dict.fromkeys(numbers, ended)
         self._thread = threading.Thread(target=wait, daemon=True)
         self._thread.start()
+        self._launches |= dict.fromkeys(numbers, self._thread)
 
     def has_ended(self, number: int) -> bool:
-        return self._launches[number].done()
+        return not self._launches[number].is_alive()
 
     def close(self) -> None:
         if self._thread:

@@ -1,5 +1,6 @@
 """A data set, checked and ready to train and evaluate on, whatever form its splits came in."""
 
+import contextlib
 import functools
 import itertools
 import math
@@ -18,6 +19,8 @@ TRAIN_ROWS_SCORED = 10_000
 """Training metrics are taken on a fixed sample of at most this many rows."""
 _ROWS_DRAWN = 2_048
 _BYTES_DRAWN = 64_000_000
+_MOST_STEPS = 2**31 - 1
+"""Steps are counted in int32. Grain gives an endless data set a length far above this."""
 _NAMES = {"train": "the training data", "val": "the validation data", "test": "the test data"}
 
 Scored = tuple[Batch, np.ndarray]
@@ -32,6 +35,10 @@ class Prepared:
         self.names = tuple(name for name in _NAMES if getattr(dataset, name) is not None)
         self._forms = {name: splits.form(getattr(dataset, name), name) for name in self.names}
         self.streams = "stream" in self._forms.values()
+        self.train_form = self._forms["train"]
+        for name in self.names[1:]:
+            if self._forms[name] == "stream":
+                _check_scorable(getattr(dataset, name), name, dataset.train)
         self.arrays = {name: self._read(name) for name in self.names}
         """Each split whole or, where it is drawn or streamed, its first rows."""
         self.example: Batch = splits.take_rows(self.arrays["train"], np.zeros(2, int))
@@ -62,7 +69,9 @@ class Prepared:
     def _first_batch(self, name: str) -> Batch:
         return splits.read_batch(next(iter(getattr(self.dataset, name))), _NAMES[name])
 
-    def source(self, batch_size: int | str, accumulate: int, per_seed: bool) -> sources.Source:
+    def source(
+        self, batch_size: int | str, accumulate: int, per_seed: bool, check: sources.Check
+    ) -> sources.Source:
         """Where the training batches come from."""
         train = self.dataset.train
         if self._forms["train"] != "arrays" and batch_size == "full":
@@ -72,7 +81,7 @@ class Prepared:
                 lambda key: splits.as_pair(train(key), "train"), accumulate, per_seed
             )
         if self._forms["train"] == "stream":
-            return sources.Streamed(train, self._first_batch("train"), accumulate)
+            return sources.Streamed(train, self._first_batch("train"), accumulate, check)
         arrays = self.arrays["train"]
         if isinstance(batch_size, str) or batch_size >= splits.count_rows(arrays):
             return sources.FullBatch(arrays)
@@ -91,17 +100,23 @@ class Prepared:
             per_epoch = 1
         else:
             per_epoch = rows / (batch_size * accumulate)
-        return max(1, math.ceil(round(epochs * per_epoch, 6)))
+        if (steps := math.ceil(round(epochs * per_epoch, 6))) > _MOST_STEPS:
+            raise InputError(
+                f"epochs={epochs:g}: that is {steps:.3g} steps, and the limit is {_MOST_STEPS:,}. "
+                "Use fewer, or set steps if train repeats without end."
+            )
+        return max(1, steps)
 
     @functools.cached_property
     def _batches_in_stream(self) -> int:
         train = self.dataset.train
         return _length(train) or sum(1 for _ in train)
 
-    def scored_arrays(self, most_rows: int) -> list[Scored]:
+    def scored_arrays(self, most_rows: int, apart: bool) -> list[Scored]:
         """The rows to evaluate, but for streamed ones, in batches of one size.
 
         Splits share batches, so that one program with next to no padding serves them all.
+        With `apart`, a batch holds rows of one split and no padding.
         """
         labelled = []
         for index, name in enumerate(self.names):
@@ -112,23 +127,35 @@ class Prepared:
             if name == "train" or self._forms[name] != "stream":
                 labelled.append((batch, np.full(splits.count_rows(batch), index, np.int32)))
         scored: list[Scored] = []
-        for _, alike in itertools.groupby(labelled, lambda item: splits.signature(item, 1)):
+        runs = itertools.groupby(labelled, lambda s: s[1][0] if apart else splits.signature(s, 1))
+        for _, alike in runs:
             joined = splits.join_rows(list(alike))
             rows = splits.count_rows(joined)
-            scored += _cut(joined, math.ceil(rows / math.ceil(rows / most_rows)))
+            scored += _cut(joined, math.ceil(rows / math.ceil(rows / most_rows)), not apart)
         return scored
 
-    def scored_streams(self, most_rows: int) -> Iterator[Scored]:
+    def scored_streams(self, most_rows: int, apart: bool, check: sources.Check) -> Iterator[Scored]:
         """One pass over the streamed validation and test batches."""
+        if self.streams:
+            batches = self._scored_streams(most_rows, apart, check)
+            with contextlib.closing(sources.ReadAhead(batches, 2)) as ahead:
+                yield from ahead
+
+    def _scored_streams(
+        self, most_rows: int, apart: bool, check: sources.Check
+    ) -> Iterator[Scored]:
         for index, name in enumerate(self.names):
             if name == "train" or self._forms[name] != "stream":
                 continue
             size = 0
             for item in getattr(self.dataset, name):
                 batch = splits.read_batch(item, _NAMES[name])
+                check(batch, f"a batch of {name}")
                 rows = splits.count_rows(batch)
                 size = size or min(rows, most_rows)
-                yield from _cut((batch, np.full(rows, index, np.int32)), size)
+                yield from _cut((batch, np.full(rows, index, np.int32)), size, not apart)
+            if not size:
+                raise InputError(f"{name} gave no batches on a later pass. It must be re-iterable.")
 
     @functools.cached_property
     def fingerprint(self) -> str:
@@ -148,6 +175,19 @@ class Prepared:
         return splits.hash_arrays(known)
 
 
+def _check_scorable(stream: Iterable[Any], name: str, train: Any) -> None:
+    """Refuses a stream that cannot be read to its end in the middle of training."""
+    if _length(stream) > _MOST_STEPS:
+        raise InputError(
+            f"{name} has no end, and each evaluation reads all of it. Do not repeat it."
+        )
+    if stream is train and iter(stream) is iter(stream):  # as with persistent workers
+        raise InputError(
+            f"{name} is the same loader as train, and it can make only one pass at a time. "
+            f"Make a second loader for {name}, or leave it out."
+        )
+
+
 def _length(stream: Iterable[Any]) -> int:
     try:
         return len(stream) if isinstance(stream, Sized) else 0
@@ -155,10 +195,10 @@ def _length(stream: Iterable[Any]) -> int:
         return 0
 
 
-def _cut(scored: Scored, size: int) -> Iterator[Scored]:
-    """Batches of exactly `size` rows. The last is padded with copies that belong to no split."""
+def _cut(scored: Scored, size: int, pad: bool) -> Iterator[Scored]:
+    """Batches of `size` rows. The last is short, or padded with copies that belong to no split."""
     batch, labels = scored
     for start in range(0, len(labels), size):
-        rows = np.arange(start, start + size)
+        rows = np.arange(start, start + size if pad else min(start + size, len(labels)))
         real = np.minimum(rows, len(labels) - 1)
         yield splits.take_rows(batch, real), np.where(rows == real, labels[real], -1)

@@ -21,6 +21,8 @@ from gridtrain.errors import InputError
 
 Block = tuple[Any, int]
 """A feed, and how many of its steps are real. The rest is padding that is never run."""
+Check = Callable[[Batch, str], None]
+"""Refuses a streamed batch, by name, that the model cannot take."""
 
 
 class Source:
@@ -146,8 +148,9 @@ class Streamed(Source):
 
     ragged = True
 
-    def __init__(self, batches: Iterable[Any], first: Batch, accumulate: int) -> None:
+    def __init__(self, batches: Iterable[Any], first: Batch, accumulate: int, check: Check) -> None:
         super().__init__()
+        self._check = check
         self._batches, self._first, self._accumulate = batches, first, accumulate
         self.feed_bytes = accumulate * splits.count_bytes(first)
 
@@ -164,7 +167,12 @@ class Streamed(Source):
         batches = itertools.islice(self._epochs(), start * self._accumulate, None)
         while True:
             step = itertools.islice(batches, self._accumulate)
-            yield _stack_alike([splits.read_batch(batch, "a training batch") for batch in step])
+            yield _stack_alike([self._read(batch) for batch in step])
+
+    def _read(self, item: Any) -> Batch:
+        batch = splits.read_batch(item, "a training batch")
+        self._check(batch, "a training batch")
+        return batch
 
     def _epochs(self) -> Iterator[Any]:
         while True:
@@ -182,29 +190,52 @@ def _stack_alike(items: list[Any]) -> list[Any]:
     return [jax.tree.map(lambda *leaves: np.stack(leaves), *run) for _, run in runs]
 
 
+class ReadAhead:
+    """Runs an iterator on a thread of its own, up to `room` items ahead of its reader.
+
+    Loaders must be iterated through this and never on a pool's thread: a process forked from one,
+    as a DataLoader's worker is, exits with an error that PyTorch raises in the main thread.
+    """
+
+    def __init__(self, items: Iterator[Any], room: int) -> None:
+        self._ready: queue.Queue[Any] = queue.Queue(room)
+        self._closed = threading.Event()
+        self._thread = threading.Thread(target=self._prefetch, args=(items,), daemon=True)
+        self._thread.start()
+
+    def _prefetch(self, items: Iterator[Any]) -> None:
+        try:
+            while not self._closed.is_set():
+                self._ready.put(next(items))
+        except BaseException as error:  # raised again on the reader's thread, StopIteration too
+            self._ready.put(error)
+
+    def __iter__(self) -> "ReadAhead":
+        return self
+
+    def __next__(self) -> Any:
+        if isinstance(item := self._ready.get(), BaseException):
+            raise item
+        return item
+
+    def close(self) -> None:
+        """Waits for the thread, as the next reader must have the loader to itself."""
+        self._closed.set()
+        while self._thread.is_alive():
+            while not self._ready.empty():
+                self._ready.get()
+            self._thread.join(0.01)
+
+
 class _StreamReader(Reader):
-    """Reads a block ahead, on a thread of its own, while the device trains."""
+    """Reads a block ahead while the device trains."""
 
     def __init__(self, steps: Iterator[list[Batch]], capacity: int) -> None:
         self._capacity, self.longest_round = capacity, max(capacity, 4)
-        self._ready: queue.Queue[list[Batch] | BaseException] = queue.Queue(self.longest_round)
-        self._closed = threading.Event()
-        self._thread = threading.Thread(target=self._prefetch, args=(steps,), daemon=True)
-        self._thread.start()
-
-    def _prefetch(self, steps: Iterator[list[Batch]]) -> None:
-        try:
-            while not self._closed.is_set():
-                self._ready.put(next(steps))
-        except BaseException as error:  # raised again by read(), on the training thread
-            self._ready.put(error)
+        self._steps = ReadAhead(steps, self.longest_round)
 
     def read(self, count: int) -> Callable[[int | Sequence[int]], Iterable[Block]]:
-        steps = []
-        for _ in range(count):
-            if isinstance(step := self._ready.get(), BaseException):
-                raise step
-            steps.append(step)
+        steps = [next(self._steps) for _ in range(count)]
         blocks = [
             (_pad(feed, self._capacity), splits.count_rows(feed))
             for first in range(0, count, self._capacity)
@@ -213,8 +244,4 @@ class _StreamReader(Reader):
         return lambda seeds: blocks
 
     def close(self) -> None:
-        self._closed.set()
-        while self._thread.is_alive():  # the next chunk must have the loader to itself
-            while not self._ready.empty():
-                self._ready.get()
-            self._thread.join(0.01)
+        self._steps.close()

@@ -1,7 +1,8 @@
 """The three forms of a split, and the checks on its arrays."""
 
 import hashlib
-from collections.abc import Iterable, Iterator
+import inspect
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, Literal
 
 import jax
@@ -18,19 +19,19 @@ _TARGET_NAMES = ("y", "targets", "target", "label", "labels")
 
 def form(split: Any, name: str) -> Literal["arrays", "sampler", "stream"]:
     """Tells arrays from a function of a key and from a re-iterable of batches."""
-    if isinstance(split, tuple | dict):
+    if isinstance(split, tuple | Mapping):
         return "arrays"
     if isinstance(split, list):
         return "arrays" if split and hasattr(split[0], "shape") else "stream"
     if isinstance(split, Iterator):
         raise InputError(
             f"{name} is an iterator, which can be read only once. Pass something that can be "
-            "iterated again, such as a DataLoader, a list, or an object with __iter__."
+            "iterated again, such as a DataLoader, a list, or the generator function itself."
         )
     if isinstance(split, Iterable) and not hasattr(split, "shape") and not isinstance(split, str):
         return "stream"
     if callable(split):
-        return "sampler"
+        return "stream" if inspect.isgeneratorfunction(split) else "sampler"
     raise InputError(
         f"{name} is a {type(split).__name__}. Pass (inputs, targets), a function from a key to "
         "such a pair, or a re-iterable of such pairs."
@@ -39,7 +40,8 @@ def form(split: Any, name: str) -> Literal["arrays", "sampler", "stream"]:
 
 def as_pair(batch: Any, name: str) -> Batch:
     """Inputs and targets, from a pair or from a dict with the usual names."""
-    if isinstance(batch, dict) and (target := next((k for k in _TARGET_NAMES if k in batch), None)):
+    if isinstance(batch, Mapping) and (targets := [k for k in _TARGET_NAMES if k in batch]):
+        target = targets[0]
         rest = {key: value for key, value in batch.items() if key != target}
         alone = len(rest) == 1 and next(iter(rest)) in _INPUT_NAMES
         return (next(iter(rest.values())) if alone else rest), batch[target]
@@ -81,9 +83,11 @@ def read_batch(batch: Any, name: str) -> Batch:
     pair = to_arrays(as_pair(batch, name), name)
     lengths = [leaf.shape[0] if leaf.ndim else 0 for leaf in jax.tree.leaves(pair)]
     if len(set(lengths)) != 1 or not lengths[0]:
+        has_scalar = any(leaf.ndim == 0 for leaf in jax.tree.leaves(pair))
         raise InputError(
             f"{name} has arrays of {' and '.join(map(str, lengths)) or 'no'} rows. Every array "
             "needs one row for each example, and at least one."
+            + (" If these are single examples, batch them." if has_scalar else "")
         )
     check_finite(pair, name)
     return pair

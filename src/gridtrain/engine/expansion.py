@@ -21,6 +21,7 @@ _ALIASES = {
     "optimizer.learning_rate": "lr",
     "optimizer.lr": "lr",
     "optimizer.weight_decay": "weight_decay",
+    "schedule.name": "schedule",
 }
 
 

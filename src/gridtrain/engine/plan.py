@@ -88,6 +88,8 @@ def make_plan(
         devices.provide(_placements(families))
     pinned = [key for key in UNSTORED if key in axes and len(_values(members, key)) > 1]
     for family in families:
+        for key in family.varying:
+            family.recipe.check_axis(key, family.members[0].values)
         _set_lengths(family, pinned)
 
     first = {member.id: member for member in reversed(members)}
@@ -102,7 +104,11 @@ def make_plan(
     for family, own, traced in candidates:
         plan.groups += _trace(plan, family.recipe, own, traced)
     for axis in axes:
-        shared = all(axis in g.spec.traced or axis in ("seed", *UNSTORED) for g in plan.groups)
+        shared = all(
+            axis in (*group.spec.traced, "seed")
+            or (axis in UNSTORED and axis not in group.recipe.routed)
+            for group in plan.groups
+        )
         if not shared and len(_values([group.members[0] for group in plan.groups], axis)) > 1:
             plan.static.setdefault(axis, "it changes the program or its data")
     return plan
@@ -130,16 +136,18 @@ def _check_count(groups: int) -> None:
 def _set_lengths(family: Family, pinned: list[str]) -> None:
     recipe = family.recipe
     sizing = [key for key in family.varying if key != "seed" and not recipe.can_trace(key)]
+    # A Program may have its own idea of `epochs`, and a mapped function of `steps`.
+    length = [key if key in recipe.own_keys else "" for key in ("steps", "epochs", "eval_every")]
     by_epochs: dict[str, int] = {}
     for member in family.members:
-        steps, epochs = member.settings.get("steps"), member.settings.get("epochs")
-        if epochs is not None and recipe.takes("epochs"):
+        steps, epochs, every = (member.settings.get(key) for key in length)
+        if epochs is not None:
             if steps is not None:
                 raise InputError(f"steps={steps} and epochs={epochs:g}: set only one of them.")
             key = describe(member.settings, sizing)
             steps = by_epochs[key] = by_epochs.get(key) or recipe.steps_in(member.values)
         member.steps = steps or DEFAULT_STEPS
-        member.eval_every = member.settings.get("eval_every") or max(1, member.steps // 10)
+        member.eval_every = every or max(1, member.steps // 10)
         if recipe.depends_on_length(member.settings):
             member.pin_length()
         if pinned:
@@ -155,7 +163,8 @@ def _by_static_settings(family: Family) -> list[tuple[list[Member], tuple[str, .
         if recipe.can_trace(key) and key not in UNSTORED
         if any(type(m.settings.get(key)) is float for m in family.members)
     }
-    keys = [key for key in family.varying if key not in ("seed", *LENGTH)]
+    shared = {"seed", *LENGTH} - (recipe.routed - {"seed"})
+    keys = [key for key in family.varying if key not in shared]
     by_length = "schedule" in keys or any(recipe.depends_on_length(m.settings) for m in first)
     sets: dict[Any, list[Member]] = {}
     for member in family.members:
@@ -180,7 +189,8 @@ def _trace(
     plan: Plan, recipe: Recipe, members: list[Member], traced: tuple[str, ...]
 ) -> list[Group]:
     """One group if the code takes all of `traced` as tracers. If not, one for each value."""
-    settings = members[0].values | {"steps": members[0].steps}
+    length = {"steps": members[0].steps} if "steps" in recipe.own_keys else {}
+    settings = members[0].values | length
     traced = tuple(k for k in traced if k in recipe.always_traced or len(_values(members, k)) > 1)
 
     def build(traced: tuple[str, ...]) -> Learner:

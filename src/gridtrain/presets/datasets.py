@@ -1,7 +1,9 @@
 """A task's data for each choice of its settings, loaded once."""
 
 import functools
-from collections.abc import Callable, Collection, Mapping
+import inspect
+from collections.abc import Callable, Collection, Iterator, Mapping
+from dataclasses import dataclass
 from typing import Any
 
 import jax
@@ -20,6 +22,19 @@ from gridtrain.task.task import Task
 _SPLITS = ("train", "val", "test")
 
 
+class _Same:
+    """An object as a key, by identity. Unlike its `id`, this survives a trip to a worker."""
+
+    def __init__(self, value: Any) -> None:
+        self.value = value
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, _Same) and other.value is self.value
+
+    def __hash__(self) -> int:
+        return id(self.value)
+
+
 class Loader:
     """Calls the data function, and splits what it returns if it did not do so itself."""
 
@@ -27,7 +42,7 @@ class Loader:
         self, task: Task, choice: Any, keys: Collection[str], loaded: dict[Any, Prepared]
     ) -> None:
         """`loaded` is shared by the loaders of one run."""
-        self._loaded, self._identity = loaded, choice if isinstance(choice, str) else id(choice)
+        self._loaded, self._identity = loaded, choice if isinstance(choice, str) else _Same(choice)
         given = {name: getattr(task, name) for name in _SPLITS if getattr(task, name) is not None}
         if choice is not None and given:
             raise InputError(f"the task has both data and {next(iter(given))}. Keep one of them.")
@@ -39,12 +54,13 @@ class Loader:
             for name in self.splitter.parameters.keys() - self._load.parameters.keys()
         } & set(keys)
         self.splitter.route(self._split_keys)
-        self._samplers = {
-            name: Factory(name, split, skip=1, shares=("batch_size",))
+        self._makers = {
+            name: Factory(name, split, skip=int(is_sampler), shares=("batch_size",))
             for name, split in given.items()
-            if splits.form(split, name) == "sampler"
+            if (is_sampler := splits.form(split, name) == "sampler")
+            or inspect.isgeneratorfunction(split)
         }
-        self.factories = [self._load, *self._samplers.values()]
+        self.factories = [self._load, *self._makers.values()]
         """Those that are still to be routed."""
 
     def __call__(self, settings: Mapping[str, Any]) -> Prepared:
@@ -72,8 +88,19 @@ class Loader:
         return Dataset(**{name: self._bound(name, s, settings) for name, s in named.items()})
 
     def _bound(self, name: str, split: Any, settings: Mapping[str, Any]) -> Any:
-        sampler: Callable[..., Any] | None = self._samplers.get(name)
-        return functools.partial(sampler, dict(settings)) if sampler else split
+        maker = self._makers.get(name)
+        bound = functools.partial(maker, dict(settings)) if maker else split
+        return _Passes(bound) if inspect.isgeneratorfunction(split) else bound
+
+
+@dataclass(frozen=True)
+class _Passes:
+    """A generator function as a re-iterable."""
+
+    start: Callable[[], Iterator[Any]]
+
+    def __iter__(self) -> Iterator[Any]:
+        return self.start()
 
 
 def _named_splits(found: Any) -> dict[str, Any] | None:

@@ -37,6 +37,11 @@ class Recipes:
         self._task = task
         self._loaded: dict[Any, Prepared] = {}
 
+    def __getstate__(self) -> dict[str, Any]:
+        """A worker gets the loaded arrays, and opens streams for itself."""
+        arrays = {key: data for key, data in self._loaded.items() if not data.streams}
+        return vars(self) | {"_loaded": arrays}
+
     def __call__(self, settings: Mapping[str, Any]) -> Recipe:
         if isinstance(self._task, Program):
             return ProgramRecipe(self._task, settings.keys())
@@ -149,6 +154,15 @@ class TaskRecipe(Recipe):
     def depends_on_length(self, settings: Mapping[str, Any]) -> bool:
         decays = "schedule" in self.own_keys and settings.get("schedule", "constant") != "constant"
         return decays or super().depends_on_length(settings)
+
+    def check_axis(self, key: str, settings: Mapping[str, Any]) -> None:
+        idle = {"batch_size": ("sampler", "stream"), "batch_order": ("stream",)}.get(key, ())
+        if idle and key not in self.routed and self._load(settings).train_form in idle:
+            fix = "Give the function that makes them an argument of that name"
+            raise InputError(
+                f"{key} has no effect: train gives batches of its own. "
+                + (f"{fix}, or drop the axis." if key == "batch_size" else "Drop the axis.")
+            )
 
     def steps_in(self, settings: Mapping[str, Any]) -> int:
         own = self._own(settings)

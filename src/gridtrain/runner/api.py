@@ -41,7 +41,7 @@ def run(
         RunError: If the results cannot be written.
     """
     keys = flatten(keys)
-    known = [*RUN_KEYS, *MEMBER_KEYS, "freeze"]
+    known = [*RUN_KEYS, *MEMBER_KEYS, "freeze", "schedule.name"]
     for key in keys:
         if key not in known and key.partition(".")[0] not in (*PARTS, "metrics"):
             close = suggest(key, known)

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from gridtrain.analysis.text import count
 from gridtrain.engine.plan import Plan
+from gridtrain.engine.trainer import Packing
 from gridtrain.grid.keys import LENGTH
 from gridtrain.grid.members import Member, Settings
 from gridtrain.presets.recipes import Recipes
@@ -14,6 +15,9 @@ from gridtrain.runner.progress import Console
 from gridtrain.store.files import writing
 from gridtrain.store.records import Record
 from gridtrain.store.saves import Saves
+
+_TRACED_VALUES = "optimizer/hyperparams/"
+"""A state may lack one of these: it was a constant then, and is made anew from the settings."""
 
 
 def reconcile(plan: Plan, terms: Terms, saves: Saves, recipes: Recipes, console: Console) -> None:
@@ -32,6 +36,7 @@ def reconcile(plan: Plan, terms: Terms, saves: Saves, recipes: Recipes, console:
                 f"note: {shown} has {count(new, 'member')} trained past the steps asked for. "
                 "They stay stored, and shorter ones train as new members."
             )
+    _drop_unusable_states(plan, terms, saves, console)
     needed = preview.disk_needed(plan, terms.options, lambda m: _is_final(m, saves.record(m.id)))
     preview.check_disk(needed, Path(shown), terms.options)
     if stored:
@@ -44,6 +49,35 @@ def repair(saves: Saves, members: Iterable[Member], console: Console) -> None:
         found = saves.repair({member.id for member in members})
     for damage in found:
         console.say(f"warning: {damage}. Its members go back to an earlier one, or start again.")
+
+
+def _drop_unusable_states(plan: Plan, terms: Terms, saves: Saves, console: Console) -> None:
+    """Arrays are restored by name, and one that was renamed would silently be initialised again."""
+    lacking: dict[str, str] = {}
+    for group in plan.groups:
+        continuing = [
+            member.id
+            for member in group.members
+            if saves.has_state(member.id) and terms.has_work(saves.record(member.id), member.steps)
+        ]
+        if not continuing:
+            continue
+        packing = Packing(group.learner.state_shape)
+        needed = {
+            name
+            for name, shape in zip(packing.names, packing.shapes, strict=True)
+            if shape.size and not name.startswith(_TRACED_VALUES)
+        }
+        for id_ in continuing:
+            if missing := needed.difference(saves.names(id_)):
+                lacking[id_] = min(missing)
+    if lacking:
+        console.say(
+            f"note: the stored state of {count(len(lacking), 'member')} has no "
+            f"{min(lacking.values())}, which the code now needs, so it cannot be continued."
+        )
+        with writing(saves.folder):
+            saves.drop_states(lacking)
 
 
 def _is_final(member: Member, record: Record | None) -> bool:

@@ -29,6 +29,8 @@ def write(path: Path, arrays: Mapping[str, np.ndarray]) -> list[str]:
     names = [name for name, array in arrays.items() if array.size]
     # By number, since a name can hold characters that Orbax reads as structure.
     _checkpointer().save(path.absolute(), {str(i): arrays[name] for i, name in enumerate(names)})
+    if (mark := path / "commit_success.txt").exists():
+        mark.write_bytes(b"")  # its text is the absolute path, and runs get shared
     return names
 
 

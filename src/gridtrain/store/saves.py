@@ -94,7 +94,11 @@ class Saves:
 
     def has_state(self, id_: str) -> bool:
         """Whether the member can be loaded or continued."""
-        return id_ in self._latest and bool(self._latest[id_][0].names)
+        return bool(self.names(id_))
+
+    def names(self, id_: str) -> list[str]:
+        """Of the arrays in the member's stored state. Empty if it has none."""
+        return self._latest[id_][0].names if id_ in self._latest else []
 
     def states(self, ids: Sequence[str]) -> list[dict[str, np.ndarray]]:
         """Each member's arrays by name. Only one save is in memory at a time."""

@@ -1,10 +1,12 @@
 """Errors in the user's code, reported at the user's own line."""
 
 import contextlib
+import inspect
 import sysconfig
 import traceback
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 from gridtrain.errors import InputError
 
@@ -16,13 +18,29 @@ _LIBRARIES = (
 )
 
 
+def _is_users(file: str) -> bool:
+    return not file.startswith(_LIBRARIES) and "site-packages" not in file
+
+
+def definition_line(function: Any) -> str:
+    """Where the user defined a function, or else ''."""
+    code = getattr(inspect.unwrap(getattr(function, "func", function)), "__code__", None)
+    if code is None or not _is_users(code.co_filename):
+        return ""
+    return _spell(traceback.FrameSummary(code.co_filename, code.co_firstlineno, code.co_name))
+
+
+def _spell(frame: traceback.FrameSummary) -> str:
+    return f"{frame.filename}:{frame.lineno}: {frame.line or ''}".removesuffix(": ")
+
+
 def user_line(error: BaseException) -> str:
     """The innermost line of the traceback that is not in a library, or else ''."""
     cause: BaseException | None = error
     while cause is not None:
         for frame in reversed(traceback.extract_tb(cause.__traceback__)):
-            if not frame.filename.startswith(_LIBRARIES) and "site-packages" not in frame.filename:
-                return f"{frame.filename}:{frame.lineno}: {frame.line or ''}".rstrip(": ")
+            if _is_users(frame.filename):
+                return _spell(frame)
         cause = cause.__cause__
     return ""
 

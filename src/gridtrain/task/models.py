@@ -1,5 +1,6 @@
 """Linen, NNX and Keras models behind one pair of pure functions."""
 
+import inspect
 import sys
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Mapping
@@ -42,12 +43,15 @@ class Model(ABC):
         self.kind: type | None = None
         """The class of the module, likewise."""
 
-    def build(self, settings: Settings, **supplied: Any) -> Any:
+    def build(self, settings: Settings, train: bool = True, **supplied: Any) -> Any:
         """Calls the factory. The data's sizes go to arguments that have no other value."""
         sizes = dict.fromkeys(OUTPUT_ARGUMENTS, self._sizes["outputs"])
         sizes |= dict.fromkeys(INPUT_ARGUMENTS, self._sizes["inputs"])
-        offered = {**self._sizes} | sizes | mode_flags(self.factory.parameters, train=True)
+        flags = mode_flags(self.factory.parameters, train)
+        offered = {**self._sizes} | sizes | flags
         needed = {name: value for name, value in offered.items() if self.factory.requires(name)}
+        if not inspect.isclass(getattr(self.factory.function, "func", self.factory.function)):
+            needed |= flags  # a class's optional flag may be meant for `__call__` instead
         module = self.factory(settings, **needed, **supplied)
         self.kind = type(module)
         return module
@@ -79,12 +83,15 @@ def call_arguments(
     """Spreads a tuple or dict of inputs over `__call__` if it has an argument for each."""
     every = parameters(method)
     flags = mode_flags([p.name for p in every], train)
-    names = [p.name for p in every if p.name not in (*flags, "self", "rngs")]
-    required = [p.name for p in every if p.name in names and p.default is p.empty and p.kind < 2]
-    if isinstance(inputs, Mapping) and inputs.keys() <= set(names):
+    slots = [p for p in every if p.name not in (*flags, "self", "rngs")]
+    if isinstance(inputs, Mapping) and inputs.keys() <= {p.name for p in slots}:
         return (), {**inputs, **flags}
-    if isinstance(inputs, tuple | list) and len(required) > 1:
-        return tuple(inputs), flags
+    slots = [p for p in slots if p.kind <= p.POSITIONAL_OR_KEYWORD]
+    slots = [p for p in slots if p.default is p.empty or p.default is None]
+    if isinstance(inputs, tuple | list) and 1 < len(inputs) <= len(slots):
+        if every[: len(inputs)] == slots[: len(inputs)]:
+            return tuple(inputs), flags
+        return (), {p.name: each for p, each in zip(slots, inputs, strict=False)} | flags
     return (inputs,), flags
 
 
@@ -92,7 +99,7 @@ class LinenModel(Model):
     """A `flax.linen` module. It is built anew in each trace, so its fields can be tracers."""
 
     def _module(self, settings: Settings, train: bool) -> nn.Module:
-        module = self.build(settings)
+        module = self.build(settings, train)
         fields = [name for name in vars(module) if isinstance(getattr(module, name), bool | None)]
         flags = mode_flags(fields, train)
         in_call = mode_flags([p.name for p in parameters(module.__call__)], train)

@@ -9,7 +9,10 @@ from flax import nnx
 
 from gridtrain.task.binding import Factory, parameters
 from gridtrain.task.learner import is_key
-from gridtrain.task.models import Model, Settings, Variables, call_arguments
+from gridtrain.task.models import Model, Settings, Variables, call_arguments, mode_flags
+
+_FLAG_ATTRIBUTES = ("training", "is_training", "is_train", "inference")
+"""Those that `train()` and `eval()` do not set themselves."""
 
 
 class NnxModel(Model):
@@ -63,6 +66,7 @@ class NnxModel(Model):
                 graph = nnx.graphdef(self.build(settings, rngs=nnx.Rngs(0)))
             module = nnx.merge(graph, variables["params"], variables["state"], copy=True)
         module.train() if train else module.eval()
+        module.set_attributes(**mode_flags(_FLAG_ATTRIBUTES, train), raise_if_not_found=False)
         args, kwargs = call_arguments(module.__call__, inputs, train)
         if any(parameter.name == "rngs" for parameter in parameters(module.__call__)):
             kwargs["rngs"] = nnx.Rngs(key)

@@ -50,7 +50,7 @@ class ProgramRecipe(Recipe):
     own_keys = ("seed", "steps", "eval_every", *PLACEMENT)
 
     def __init__(self, program: Program, keys: Collection[str]) -> None:
-        keys = {*keys, "seed", "steps"}
+        keys = {*keys, *(key for key in ("seed", "steps") if key in self.own_keys)}
         known = keys | {"lr", "weight_decay"}
         self.functions = (
             _Function("init", program.init, 0, known),
@@ -64,7 +64,11 @@ class ProgramRecipe(Recipe):
             if any(function.requires(key) for function in self.functions)
         }
         route_all(self.factories, keys | set(self.filled))
+        named = {key for function in self.functions for key in function.routes.values()}
+        spare = {key for key in keys - named - {*self.own_keys} if "." not in key}
         for function in self.functions:
+            if function.open:  # `lr` and its like mean nothing to gridtrain here
+                function.routes |= {key: key for key in spare}
             function.check_complete()
         self.data = splits.to_arrays(program.data, "the Program's data")
 
@@ -83,6 +87,9 @@ class MapRecipe(ProgramRecipe):
     def __init__(self, function: Callable[..., Any], keys: Collection[str]) -> None:
         super().__init__(Program(function, lambda state: state, lambda state: {"none": 0}), keys)
         self.functions[0].part = "function"
+
+    def depends_on_length(self, settings: Mapping[str, Any]) -> bool:
+        return False
 
     def learner(self, settings: Mapping[str, Any], traced: tuple[str, ...], cpu: bool) -> Learner:
         learner = ProgramLearner(self, settings, traced)
@@ -115,7 +122,8 @@ class ProgramLearner(Learner):
         return {**self._settings, **own.values, "seed": own.seed}
 
     def _first_state(self, own: Own) -> State:
-        state = self._init.run(self._all(own), jax.random.key(own.seed), data=self.source.resident)
+        data = {} if self.source.resident is None else {"data": self.source.resident}
+        state = self._init.run(self._all(own), jax.random.key(own.seed), **data)
         return jax.tree.map(jnp.asarray, state)
 
     def _next_state(self, state: State, own: Own, step: jax.Array, data: Any) -> State:

@@ -37,8 +37,11 @@ class Recipe(ABC):
         """Whether it is worth trying this float as a tracer."""
 
     def steps_in(self, settings: Mapping[str, Any]) -> int:
-        """The steps that `epochs` stands for."""
-        raise InputError(f"epochs={settings['epochs']:g}: a Program has no epochs. Set steps.")
+        """The steps that `epochs` stands for, where that is one of `own_keys`."""
+        raise NotImplementedError
+
+    def check_axis(self, key: str, settings: Mapping[str, Any]) -> None:  # noqa: B027
+        """Refuses an axis that the data, once loaded, leaves without effect."""
 
     def depends_on_length(self, settings: Mapping[str, Any]) -> bool:
         """Whether a longer run would have trained differently from its first step."""

@@ -2,7 +2,6 @@
 
 import copy
 import functools
-import math
 from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -23,7 +22,11 @@ from gridtrain.task.models import Variables, adapt
 from gridtrain.task.objective import Objective
 from gridtrain.task.optimizer import Optimizer, unit_schedule
 from gridtrain.task.recipe import source_digest
+from gridtrain.task.sizes import check_labels, model_sizes
 from gridtrain.task.update import Update, cast
+
+_MOST_ROWS_TOGETHER = 4096
+_MOST_BYTES_TOGETHER = 64_000_000
 
 
 @dataclass(frozen=True)
@@ -55,12 +58,17 @@ class Supervised(Learner):
         self._parts, self._settings, self._own_keys, self.traced = parts, settings, own_keys, traced
         data = parts.data
         self.streams = data.streams
-        per_seed = own_keys["batch_order"] == "per_seed"
-        self.source = data.source(own_keys["batch_size"], own_keys["accumulate"], per_seed)
         self._dtype = jnp.dtype(own_keys["precision"])
-        self._sizes = _sizes(data)
+        self._sizes = model_sizes(data)
         with blaming(parts.model.name):
             self._trace_model(cpu)
+        self._check = functools.partial(check_labels, self._outputs, parts.objectives["loss"])
+        for name, arrays in data.arrays.items():
+            self._check(arrays, name)
+        per_seed = own_keys["batch_order"] == "per_seed"
+        self.source = data.source(
+            own_keys["batch_size"], own_keys["accumulate"], per_seed, self._check
+        )
         logits, labels = [*getattr(self._outputs, "shape", [0])], data.example[1]
         if data.has_labels and logits[:-1] == [*labels.shape] and logits[-1] > 1:
             parts.objectives.setdefault("accuracy", Objective("metrics.accuracy", accuracy, ()))
@@ -76,6 +84,7 @@ class Supervised(Learner):
             self.state_shape = jax.eval_shape(self._start, self._shapes, self.own_shape)
         self.first_seed = settings["seed"]
         self.given(self.first_seed)
+        self._trace_objectives()
         self._trace_step()
 
     def _trace_model(self, cpu: bool) -> None:
@@ -92,7 +101,6 @@ class Supervised(Learner):
         forward = functools.partial(self._forward, train=False)
         arguments = (self._shapes, self.own_shape, data.example[0], np.int32(0))
         jaxpr, (self._outputs, *_) = jax.make_jaxpr(forward, return_shape=True)(*arguments)
-        _check_labels(self._outputs, data, self._parts.objectives["loss"])
         self.rewrites_convolutions = cpu and any(
             map(convolutions.can_rewrite, jaxprs.equations(jaxpr))
         )
@@ -101,12 +109,20 @@ class Supervised(Learner):
         sizes = jaxprs.array_sizes(jaxpr)
         self._row_bytes = max(1, sum(sizes) // splits.count_rows(data.example))
 
-    def _trace_step(self) -> None:
-        data = self._parts.data
+    def _trace_objectives(self) -> None:
+        data, self._joint = self._parts.data, []
+        arguments = (self._shapes["params"], self._outputs, data.arrays["train"][1])
         for name, objective in self._parts.objectives.items():
             with blaming(objective.name):
-                score = functools.partial(self._score, name)
-                jax.eval_shape(score, self._shapes, self.own_shape, self._outputs, data.example)
+                if objective.is_joint(self._settings, self.traced, *arguments):
+                    self._joint.append(name)
+        # Padding and other splits would leak into an output that is one value for the batch.
+        rows = (splits.count_rows(data.example),)
+        pooled = any(leaf.shape[:1] != rows for leaf in jax.tree.leaves(self._outputs))
+        self._apart = pooled or bool(self._joint)
+
+    def _trace_step(self) -> None:
+        data = self._parts.data
         for name, arrays in data.arrays.items():
             if splits.signature(arrays, 1) != splits.signature(data.example, 1):
                 with blaming(f"evaluation on {name}"):
@@ -174,9 +190,11 @@ class Supervised(Learner):
         return self._update(state, loss_of, batch, clip_norm, l2)
 
     def _score(self, name: str, variables: Variables, own: Own, outputs: Any, batch: Any) -> Any:
-        rows = splits.count_rows(batch)
-        objective = self._parts.objectives[name]
-        return objective.per_example(self._all(own), variables["params"], outputs, batch[1], rows)
+        rows, objective = splits.count_rows(batch), self._parts.objectives[name]
+        arguments = (self._all(own), variables["params"], outputs, batch[1])
+        if name in self._joint:
+            return jnp.full(rows, objective.apply(*arguments))
+        return objective.per_example(*arguments, rows)
 
     def evaluate(self, state: State, own: Own, batch: Any) -> jax.Array:
         batch, split = batch
@@ -186,14 +204,18 @@ class Supervised(Learner):
         return jnp.where(belongs, jnp.stack(scores)[:, None], 0).sum(-1).ravel()
 
     def scorings(self, most_bytes: int) -> list[Scoring]:
-        return list(map(self._scoring, self._parts.data.scored_arrays(self._rows_in(most_bytes))))
+        scored = self._parts.data.scored_arrays(self._rows_in(most_bytes), self._apart)
+        return list(map(self._scoring, scored))
 
     def streamed_scorings(self, most_bytes: int) -> Iterator[Scoring]:
-        return map(self._scoring, self._parts.data.scored_streams(self._rows_in(most_bytes)))
+        rows = self._rows_in(most_bytes)
+        return map(self._scoring, self._parts.data.scored_streams(rows, self._apart, self._check))
 
     def _rows_in(self, most_bytes: int) -> int:
         # A forward pass over this many rows needs less than a training step does.
         floor = min(jax.tree.leaves(self.batch_shape)[0].shape[1], 256)
+        if self._apart:  # the size affects the score, so the rest of the grid must not set it
+            return max(floor, min(_MOST_ROWS_TOGETHER, _MOST_BYTES_TOGETHER // self._row_bytes))
         return max(floor, most_bytes // self._row_bytes)
 
     def _scoring(self, scored: Scored) -> Scoring:
@@ -223,7 +245,11 @@ class Supervised(Learner):
         return name.startswith(("params/", "state/"))
 
     def notes(self) -> tuple[str, ...]:
-        return self._parts.data.dataset.notes
+        return self._parts.data.dataset.notes + tuple(
+            f"note: {self._parts.objectives[name].name} is not a mean over examples. It is scored "
+            f"on batches of up to {self._rows_in(0):,} rows, and these scores are averaged."
+            for name in self._joint
+        )
 
     def fingerprint(self, seeds: Collection[int]) -> dict[str, Any]:
         parts, own, shapes = self._parts, self.own_shape, self._shapes
@@ -271,40 +297,3 @@ class Supervised(Learner):
                 *(shapes, own, self._outputs, parts.data.example),
             )
         return found
-
-
-def _sizes(data: Prepared) -> dict[str, int]:
-    """How many inputs and outputs a model needs for this data."""
-
-    def largest(side: int) -> int:
-        return max(int(jax.tree.leaves(split[side])[0].max()) for split in data.arrays.values())
-
-    inputs, targets = (jax.tree.leaves(side) for side in data.example)
-    outputs = data.dataset.classes
-    if outputs is None and data.has_labels:
-        outputs = max(2, 1 + largest(1))
-    are_tokens = len(inputs) == 1 and inputs[0].dtype.kind in "iu"
-    return {
-        "inputs": sum(math.prod(leaf.shape[1:]) for leaf in inputs),
-        "outputs": outputs or sum(math.prod(leaf.shape[1:]) for leaf in targets),
-        "vocabulary": 1 + largest(0) if are_tokens else 0,
-    }
-
-
-def _check_labels(outputs: Any, data: Prepared, loss: Objective) -> None:
-    """Refuses labels past the model's outputs, which JAX would clamp or ignore in silence."""
-    shape: Any = getattr(outputs, "shape", ())
-    # The user's own loss may read a negative label as "ignore", and one output as a binary logit.
-    strict = (getattr(loss.function, "__module__", None) or "").startswith(("gridtrain.", "optax."))
-    for name, (_, labels) in data.arrays.items():
-        are_labels = isinstance(labels, np.ndarray) and labels.dtype.kind in "iu"
-        if not are_labels or len(shape) != labels.ndim + 1 or shape[-1] == 1:
-            continue
-        for label in (labels.max(), labels.min() if strict else 0):
-            if not 0 <= label < shape[-1]:
-                row = np.argwhere(labels == label)[0][0]
-                raise InputError(
-                    f"the label {label} in row {row} of {name} is outside the model's "
-                    f"{shape[-1]} outputs. Labels run from 0 to {shape[-1] - 1}: give the model "
-                    "more outputs, or number the labels from 0."
-                )

@@ -56,6 +56,8 @@ def match(weights: Any, shapes: Variables) -> dict[str, np.ndarray]:
                 f"{shape.shape}. Leave it out of the weights to start it afresh."
             )
         matched[known[0]] = np.asarray(value, shape.dtype)
+        if np.isnan(matched[known[0]]).any():
+            raise InputError(f"weights has NaN in {name!r}. Start from weights that are finite.")
     return matched
 
 

@@ -26,8 +26,12 @@ from gridtrain.store.saves import Saves
 
 ATTEMPTS = 3
 """A piece fails when this many attempts in a row end without a new checkpoint."""
+PATIENCE_SECONDS = 30.0
+"""How long no worker may be running before the user is told."""
 SAVE_SECONDS = 60.0
 """How long a run that is failing waits for its other workers to save."""
+_STEP_COST = 2e5
+"""What any step costs, in operations or bytes."""
 _REFRESH_SECONDS = 5.0
 
 
@@ -59,7 +63,8 @@ class Dispatch:
         ]
         costs = [self._cost(jobs[index], tile) for index, tile in tiles]
         parts = max(1, min(workers, len(tiles) // (1 if share.gpus else share.cores)))
-        each, runs = sum(costs) / parts, {}  # type: ignore[var-annotated]
+        each = sum(costs) / parts
+        runs: dict[int, dict[int, list[Member]]] = {}
         for (index, tile), cost, end in zip(tiles, costs, itertools.accumulate(costs), strict=True):
             runs.setdefault(int((end - cost / 2) / each), {}).setdefault(index, []).extend(tile)
         return [
@@ -70,7 +75,7 @@ class Dispatch:
     def _cost(self, job: Job, members: list[Member]) -> float:
         learner = self._groups[job.group.key].learner
         steps = max(1, job.stop * len(members) - self._steps(members))
-        return steps * (2e5 + learner.flops + learner.work_bytes)
+        return steps * (_STEP_COST + learner.flops + learner.work_bytes)
 
     def _steps(self, members: list[Member]) -> int:
         return sum(record.step for m in members if (record := self._saves.record(m.id)))
@@ -83,7 +88,7 @@ class Dispatch:
                 write_program(self.terms.run, self._programs[key], fingerprint)
         self._saved_steps[number] = self._steps(members)
         plain = [dataclasses.replace(member, objects={}) for member in members]
-        tile = layout and Tile(layout.width, layout.one_seed)
+        tile = Tile(layout.width, layout.one_seed) if layout else None
         return Piece(number, key, self._programs[key], tile, plain, job.stop)
 
     def events(self, message: Event | Fatal) -> Iterator[Event]:

@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import Protocol
 
 from gridtrain.errors import InputError, RunError
-from gridtrain.runner.jobs import Event, Failed, Job
-from gridtrain.runner.remote.dispatch import SAVE_SECONDS, Dispatch
+from gridtrain.runner.jobs import Event, Failed, Job, Notice
+from gridtrain.runner.remote.dispatch import PATIENCE_SECONDS, SAVE_SECONDS, Dispatch
 from gridtrain.runner.remote.mailbox import Mailbox
 from gridtrain.runner.remote.messages import Busy, Done, Piece
 from gridtrain.runner.remote.share import Share
@@ -79,8 +79,14 @@ class LaunchedExecutor:
         self._share = self._launcher.share(len(runs))
         try:
             self._launch(runs)
+            unserved_since = time.monotonic()
             while self._shifts:
                 yield from self._follow()
+                if any(shift.is_busy for shift in self._shifts.values()):
+                    unserved_since = time.monotonic()
+                elif time.monotonic() - unserved_since > PATIENCE_SECONDS:
+                    text = f"waiting for the launcher to start a job. Logs go to {self._logs}."
+                    yield from self._dispatch.events(Notice(text))
                 yield None
                 time.sleep(_TICK_SECONDS)
         finally:

@@ -13,14 +13,13 @@ from gridtrain.errors import InputError, RunError
 from gridtrain.presets.recipes import Recipes
 from gridtrain.runner.jobs import Event, Failed, Job, Notice, Terms
 from gridtrain.runner.remote import ray_cluster
-from gridtrain.runner.remote.dispatch import ATTEMPTS, SAVE_SECONDS, Dispatch
+from gridtrain.runner.remote.dispatch import ATTEMPTS, PATIENCE_SECONDS, SAVE_SECONDS, Dispatch
 from gridtrain.runner.remote.messages import Busy, Done, Piece
 from gridtrain.runner.remote.ray_actor import GridtrainWorker
 from gridtrain.runner.remote.share import Share
 from gridtrain.store.saves import Saves
 
 _TICK_SECONDS = 0.2
-_PATIENCE_SECONDS = 30.0
 
 
 @dataclass(eq=False)
@@ -47,7 +46,7 @@ class RayExecutor:
             stack.enter_context(ray_cluster.connected(options.ray_address))
             places = ray_cluster.places(options)
             ray_cluster.check_nodes([node for node, _ in places], terms.run, options)
-            self._cargo = ray.put(self._dispatch.cargo)
+            self._cargo: Any = ray.put(self._dispatch.cargo)
             self._connection = stack.pop_all()
         self._workers = options.workers or sum(room for _, room in places)
         self._class: Any = ray.remote(GridtrainWorker)
@@ -68,7 +67,7 @@ class RayExecutor:
                 yield from self._follow()
                 if any(actor.has_answered for actor in self._actors):
                     unserved_since = time.monotonic()
-                elif time.monotonic() - unserved_since > _PATIENCE_SECONDS:
+                elif time.monotonic() - unserved_since > PATIENCE_SECONDS:
                     yield from self._dispatch.events(Notice(self._waiting_for_room()))
                 yield None
         finally:

@@ -1,6 +1,5 @@
 """The part of a machine that one worker was given."""
 
-import dataclasses
 import math
 import os
 from dataclasses import dataclass
@@ -36,6 +35,5 @@ class Share:
             return self
         megabytes = int(os.environ.get("SLURM_MEM_PER_NODE", 0))
         megabytes = megabytes or cpus * int(os.environ.get("SLURM_MEM_PER_CPU", 0))
-        return dataclasses.replace(
-            self, cpus=min(self.cpus or cpus, cpus), memory=self.memory or megabytes << 20 or None
-        )
+        own = min(self.cpus or cpus, cpus)  # joblib's workers can share one allocation
+        return Share(own, self.gpus, self.memory or int(megabytes * own / cpus) << 20 or None)
