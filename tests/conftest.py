@@ -1,6 +1,8 @@
 """Eight host devices, and one compilation cache that all tests and their subprocesses share."""
 
+import logging
 import os
+import sys
 import tempfile
 
 import jax
@@ -22,3 +24,14 @@ def pytest_configure(config):
 @pytest.fixture(autouse=True)
 def _in_empty_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "path", list(sys.path))
+
+
+@pytest.fixture(autouse=True)
+def _own_logging(monkeypatch):
+    """Hydra's help closes every handler, and absl's then closes the stream that pytest captures."""
+    monkeypatch.setattr(logging, "_handlerList", [])
+    monkeypatch.setattr(logging.root, "handlers", list(logging.root.handlers))
+    level = logging.root.level
+    yield
+    logging.root.setLevel(level)

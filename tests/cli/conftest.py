@@ -1,14 +1,7 @@
-import sys
 import textwrap
 from pathlib import Path
 
 import pytest
-
-
-@pytest.fixture(autouse=True)
-def _in_an_empty_folder(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(sys, "path", list(sys.path))
 
 
 @pytest.fixture

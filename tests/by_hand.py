@@ -1,0 +1,117 @@
+"""Plain training loops, written from docs/training.md, and the learner to hold against them."""
+
+import itertools
+
+import flax.linen as nn
+import jax
+import numpy as np
+import optax
+
+import gridtrain as gt
+from gridtrain.engine.chunk import own_values
+from gridtrain.engine.plan import make_plan
+from gridtrain.presets.recipes import Recipes
+
+_random = np.random.default_rng(0)
+X = _random.normal(size=(61, 4)).astype(np.float32)
+Y = X[:, :3].argmax(1).astype(np.int32)
+TRAIN, VAL = (X[:40], Y[:40]), (X[40:], Y[40:])
+QUICK = {"quiet": True, "keep": "none"}
+cross_entropy = optax.softmax_cross_entropy_with_integer_labels
+
+
+def fixed(key, shape, dtype=np.float32):
+    """An initialiser without random bits, which are slow to compile."""
+    return jax.numpy.asarray(np.sin(1.0 + np.arange(np.prod(shape))).reshape(shape) / 2, dtype)
+
+
+class Net(nn.Module):
+    hidden: int = 5
+
+    @nn.compact
+    def __call__(self, x):
+        x = nn.tanh(nn.Dense(self.hidden, kernel_init=fixed)(x))
+        return nn.Dense(3, kernel_init=fixed)(x)
+
+
+def net_params():
+    shapes = {"Dense_0": (4, 5), "Dense_1": (5, 3)}
+    return {
+        name: {"kernel": fixed(None, shape), "bias": np.zeros(shape[1], np.float32)}
+        for name, shape in shapes.items()
+    }
+
+
+def net_loss(params, x, y):
+    return cross_entropy(Net().apply({"params": params}, x), y).mean()
+
+
+def batches(data, seed, size):
+    rows = len(jax.tree.leaves(data)[0])
+    epochs = (np.random.RandomState([seed, e]).permutation(rows) for e in itertools.count())
+    order = itertools.chain.from_iterable(epochs)
+    while True:
+        picked = list(itertools.islice(order, size))
+        yield jax.tree.map(lambda leaf, picked=picked: leaf[picked], data)
+
+
+_net_gradient = jax.jit(jax.grad(net_loss))
+
+
+def net_loop(optimizer, data, steps, params=None):
+    """The parameters of a Net after `steps` of the batches in `data`."""
+    params = net_params() if params is None else params
+    state = optimizer.init(params)
+
+    @jax.jit
+    def update(grads, state, params):
+        updates, state = optimizer.update(grads, state, params)
+        return optax.apply_updates(params, updates), state
+
+    for x, y in itertools.islice(data, steps):
+        params, state = update(_net_gradient(params, x, y), state, params)
+    return params
+
+
+def task(**parts):
+    data = {} if "data" in parts else {"train": TRAIN, "val": VAL}
+    return gt.Task(**{"model": Net, "optimizer": "sgd"} | data | parts)
+
+
+def plan(task, grid=None, **axes):
+    grid = grid or gt.Grid(axes)
+    return make_plan(grid.points(), grid, Recipes(task))
+
+
+def final_states(task, steps, **axes):
+    """Each member's last state, from its learner alone. Far cheaper than a run."""
+    planned, states = plan(task, steps=steps, **axes), {}
+    for group in planned.groups:
+        learner, source = group.learner, group.learner.source
+
+        def advance(state, own, step, feed, learner=learner, source=source):
+            batch = source.take(
+                jax.tree.map(jax.numpy.asarray, source.resident), feed, own.seed, step
+            )
+            return learner.step(state, own, step, batch)[0]
+
+        init, advance = quick_jit(learner.init), quick_jit(advance)
+        for member in group.members:
+            own = jax.tree.map(lambda leaf: leaf[0], own_values([member], learner.traced))
+            state = init(own, learner.given(member.seed))
+            for step in range(member.steps):
+                feed = jax.tree.map(lambda leaf: leaf[0], source.feed(member.seed, step, 1))
+                state = advance(jax.device_get(state), own, np.int32(step), feed)
+            states[member.id] = state
+    return [states[member.id] for member in planned.members]
+
+
+def quick_jit(function):
+    return jax.jit(function, compiler_options={"xla_backend_optimization_level": 0})
+
+
+def assert_close(found, expected, tolerance=1e-5):
+    found, expected = jax.tree.leaves(found), jax.tree.leaves(expected)
+    assert len(found) == len(expected) > 0
+    for one, other in zip(found, expected, strict=True):
+        np.testing.assert_allclose(one, other, rtol=tolerance, atol=tolerance, equal_nan=False)

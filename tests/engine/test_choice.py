@@ -1,0 +1,83 @@
+"""The rule for layouts, and the timing that may overrule it."""
+
+import json
+
+import flax.linen as nn
+import jax
+import pytest
+from by_hand import QUICK, TRAIN, fixed, plan, task
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import gridtrain as gt
+from gridtrain.engine import choice, devices, tuning
+from gridtrain.engine.chunk import tile_rows
+from gridtrain.engine.layouts import Layout, PmapLayout
+
+
+@settings(derandomize=True, deadline=None, database=None)
+@given(
+    counts=st.lists(st.integers(1, 70), min_size=1, max_size=6),
+    most=st.integers(1, 300),
+    lanes=st.integers(1, 8),
+    spread=st.integers(1, 8),
+    per_seed=st.booleans(),
+)
+def test_tiles_hold_every_member_once(counts, most, lanes, spread, per_seed):
+    chosen = tuple(jax.devices()[:spread])
+    base = PmapLayout("tiles", 1, chosen) if spread > 1 else Layout("tiles", 1, chosen, lanes)
+    layout = choice.with_width(base, most, dict(enumerate(counts)), per_seed)
+    seeds = [seed for seed, count in enumerate(counts) for _ in range(count)]
+    tiles = tile_rows(seeds, range(len(seeds)), layout)
+    assert layout.width % spread == 0
+    assert layout.width <= max(most, spread)
+    assert sorted(row for tile in tiles for row in tile) == list(range(len(seeds)))
+    assert max(map(len, tiles)) <= layout.width
+    assert not layout.one_seed or all(len({seeds[row] for row in tile}) == 1 for tile in tiles)
+    assert len(tiles) * layout.width < 2 * len(seeds) + spread * len(counts) + lanes * layout.width
+
+
+def rule(own, **axes):
+    (group,) = plan(own, lr=gt.logspace(1e-4, 1e-2, 64), **axes).groups
+    return choice.by_rule(group.learner, group.spec.settings, group.spec.seeds, 10**9)
+
+
+def test_the_rule_follows_the_size_of_a_step_and_the_hardware(monkeypatch):
+    small, large = rule(task()), rule(task(), hidden=50_000)
+    assert (small.name, small.lanes) == ("tiles", devices.cores())
+    assert (large.name, large.width) == ("loop", 1)
+    monkeypatch.setattr(devices, "on_cpu", lambda: False)
+    one, eight = rule(task(), devices=1), rule(task())
+    assert (one.name, one.width, one.lanes) == ("vmap", 64, 1)
+    assert (eight.name, eight.width, len(eight.devices)) == ("pmap", 64, 8)
+
+
+class Convolving(nn.Module):
+    @nn.compact
+    def __call__(self, x):
+        x = nn.tanh(nn.Conv(3, (2,), kernel_init=fixed)(x[..., None]))
+        return nn.avg_pool(x, (2,), (2,)).mean(1)
+
+
+def test_the_fastest_candidate_is_taken_remembered_and_learns_the_same(tmp_path, monkeypatch):
+    def run(**keys):
+        grid = gt.Grid(lr=[0.01, 0.03, 0.1, 0.3])
+        return gt.run(task(model=Convolving, train=TRAIN), grid, steps=20, **QUICK, **keys)
+
+    def rate(trainer, members, real=tuning._rate):
+        assert real(trainer, members) > 0
+        timed.append(trainer)
+        return 1e-9 if trainer.learner.rewrites_convolutions else 1.0
+
+    timed, untuned = [], run()
+    monkeypatch.setattr(tuning, "_SHORTEST_JOB_SECONDS", 0)
+    monkeypatch.setattr(tuning, "_TRIAL_SECONDS", 0.001)
+    monkeypatch.setattr(tuning, "_rate", rate)
+    first = run(compile_cache=str(tmp_path / "cache"))
+    (note,) = tmp_path.glob("cache/*/layout-*.json")
+    assert json.loads(note.read_text())["native_convolutions"]
+    assert first.view.info["layouts"] == ["loop"] != untuned.view.info["layouts"]
+    assert list(first.history.val_loss) == pytest.approx(list(untuned.history.val_loss), rel=1e-5)
+    timed.clear()
+    assert run(compile_cache=str(tmp_path / "cache")).history.equals(first.history)
+    assert not timed

@@ -1,0 +1,117 @@
+"""Every layout against a plain Optax loop that knows nothing of injection, vmap or gridtrain."""
+
+import functools
+import logging
+
+import jax
+import numpy as np
+import optax
+import pytest
+from by_hand import TRAIN, VAL, Net, assert_close, batches, cross_entropy, net_loop, task
+
+import gridtrain as gt
+from gridtrain.task.supervised import Supervised
+
+STEPS = 50
+FIVE = gt.Grid.zip(
+    lr=[1e-3, 3e-3, 1e-2, 1e-3, 1e-2], weight_decay=[0, 0.1, 1, 0.5, 0], seed=[0, 0, 0, 1, 2]
+)
+
+
+def run(grid, optimizer="adamw", **keys):
+    keys = {"steps": STEPS, "batch_size": 8, "quiet": True} | keys
+    return gt.run(task(optimizer=optimizer), grid, **keys)
+
+
+@functools.cache
+def plain(lr, weight_decay, seed):
+    return net_loop(optax.adamw(lr, weight_decay=weight_decay), batches(TRAIN, seed, 8), STEPS)
+
+
+def assert_plain(results):
+    for row in results.members.itertuples():
+        expected = plain(row.lr, row.weight_decay, row.seed)
+        assert_close(results.load(row.member).params, expected)
+        logits = Net().apply({"params": expected}, VAL[0])
+        assert row.val_loss == pytest.approx(cross_entropy(logits, VAL[1]).mean(), rel=1e-5)
+
+
+@pytest.mark.core
+@pytest.mark.parametrize(
+    ("layout", "devices", "used"),
+    [
+        ("auto", "auto", 1),
+        ("vmap", "auto", 1),
+        ("tiles", "auto", 1),
+        ("loop", "auto", 1),
+        ("pmap", 4, 4),
+        ("vmap", 4, 4),
+        ("loop", 3, 3),
+    ],
+)
+def test_five_members_match_a_plain_loop(layout, devices, used):
+    results = run(FIVE, layout=layout, devices=devices)
+    assert results.view.info["layouts"] == ["tiles" if layout == "auto" else layout]
+    assert len(results.view.info["devices"]) == used
+    assert len(results.members) == 5
+    assert_plain(results)
+
+
+def test_five_members_on_four_devices_match_one_device_under_sgd():
+    one, four = (run(FIVE, "sgd", devices=count) for count in (1, 4))
+    assert [len(each.view.info["devices"]) for each in (one, four)] == [1, 4]
+    assert list(one.members.member) == list(four.members.member)
+    np.testing.assert_allclose(four.history.val_loss, one.history.val_loss, rtol=1e-5)
+    for member in one.members.member:
+        assert_close(four.load(member).params, one.load(member).params)
+
+
+def test_a_member_alone_on_many_devices():
+    assert_plain(run(gt.Grid(lr=1e-2, weight_decay=1, seed=0), devices=4))
+
+
+def test_a_diverged_member_is_marked_with_its_step_and_harms_no_other():
+    # Each step multiplies the weights by 1 - 1e8, so the fifth takes them past float32.
+    wild = gt.Grid(lr=1e4, weight_decay=1e4, seed=0)
+    results = run(FIVE + wild, layout="vmap")
+    *calm, diverged = results.members.itertuples()
+    assert (diverged.status, diverged.steps) == ("diverged", 5)
+    assert np.isnan(diverged.val_loss)
+    assert results.summary.lr.iloc[-1] == 1e4
+    for row in calm:
+        assert (row.status, row.steps) == ("done", STEPS)
+        assert_close(results.load(row.member).params, plain(row.lr, row.weight_decay, row.seed))
+
+
+def test_a_group_compiles_its_step_once_whatever_its_size(caplog):
+    grid = gt.Grid(hidden=[3, 4], lr=gt.logspace(1e-4, 1e-2, 150), seed=[0, 1])
+    with caplog.at_level(logging.DEBUG, "jax._src.dispatch"):
+        results = run(grid, steps=20, keep="none")
+    compiled = [m for m in caplog.messages if m.startswith("Finished XLA compilation")]
+    assert set(results.members.status) == {"done"}
+    assert sum("advance" in message for message in compiled) == 2
+
+
+def test_evaluation_in_batches_covers_every_example_once(monkeypatch):
+    monkeypatch.setattr(Supervised, "_rows_in", lambda self, most_bytes: 8)  # 61 rows do not divide
+    ranks = np.arange(len(VAL[1]))
+    marks = {"mark": lambda outputs, targets: 2.0 ** targets["rank"]}
+    own = task(
+        train=(TRAIN[0], {"label": TRAIN[1], "rank": np.zeros_like(TRAIN[1])}),
+        val=(VAL[0], {"label": VAL[1], "rank": ranks}),
+        loss=lambda outputs, targets: cross_entropy(outputs, targets["label"]),
+        metrics=marks,
+    )
+    (row,) = gt.run(own, steps=1, quiet=True, keep="none").members.itertuples()
+    assert round(row.val_mark * len(ranks)) == 2 ** len(ranks) - 1
+    assert row.train_mark == 1
+
+
+def test_the_data_is_no_constant_of_the_program(tmp_path):
+    rows = np.random.default_rng(0).normal(size=(250_000, 4)).astype(np.float32)
+    own = task(train=(rows, rows[:, :3].argmax(1)))
+    gt.run(own, steps=1, quiet=True, keep="none", compile_cache=str(tmp_path / "cache"))
+    sizes = [entry.stat().st_size for entry in tmp_path.glob("cache/*/*-cache")]
+    assert len(sizes) >= 3
+    assert max(sizes) < rows.nbytes / 10
+    assert jax.config.jax_compilation_cache_dir is None

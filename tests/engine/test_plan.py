@@ -1,0 +1,111 @@
+"""Ids, groups, and which settings are traced."""
+
+import flax.linen as nn
+import jax.numpy as jnp
+import optax
+import pytest
+from by_hand import Net, cross_entropy, plan, task
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import gridtrain as gt
+from gridtrain.engine.plan import make_plan
+from gridtrain.runner.preview import plan_lines
+from gridtrain.task.program import ProgramRecipe
+
+PROGRAM = gt.Program(
+    lambda key, scale=1.0, kind="a": 0.0, lambda state: state, lambda state: {"loss": state}
+)
+VALUES = {"scale": [0.5, 1, 1.0, 2.5], "kind": ["a", "b"], "seed": [0, 1, 1.0], "steps": [5]}
+points = st.lists(
+    st.fixed_dictionaries({}, optional={k: st.sampled_from(v) for k, v in VALUES.items()}),
+    min_size=1,
+    max_size=10,
+)
+seeded = settings(derandomize=True, deadline=None, max_examples=60, database=None)
+
+
+class Untraced(ProgramRecipe):
+    def learner(self, settings, traced, cpu):
+        return None
+
+
+def planned(points):
+    grid = gt.Grid(points[0])
+    for point in points[1:]:
+        grid += gt.Grid(point)
+    return make_plan(grid.points(), grid, lambda point: Untraced(PROGRAM, point))
+
+
+def meaning(point):
+    return point.get("scale", 1), point.get("kind", "a"), point.get("seed", 0)
+
+
+@seeded
+@given(points)
+def test_an_id_depends_on_the_members_own_meaning_alone(points):
+    points = [point | {"steps": 5} for point in points]
+    ids = planned(points).order
+    assert ids == [planned([point]).order[0] for point in points]
+    assert ids == planned([dict(reversed(point.items())) for point in points[::-1]]).order[::-1]
+    pairs = set(zip(ids, map(meaning, points), strict=True))
+    assert len(pairs) == len(set(ids)) == len(set(map(meaning, points)))
+
+
+@seeded
+@given(points)
+def test_groups_partition_the_grid_and_agree_on_all_that_is_not_traced(points):
+    found = planned(points)
+    grouped = [member.id for group in found.groups for member in group.members]
+    assert sorted(grouped) == sorted(set(found.order))
+    assert [member.id for member in found.members] == list(dict.fromkeys(found.order))
+    assert found.repeats == len(points) - len(grouped)
+    for group in found.groups:
+        for key in {"scale", "kind"} - set(group.spec.traced):
+            assert {m.settings.get(key) for m in group.members} == {group.spec.settings.get(key)}
+
+
+def test_a_tasks_defaults_and_length_are_left_out_of_ids():
+    spelled = {"lr": 1e-3, "weight_decay": 0, "hidden": 5.0, "batch_size": 32, "steps": 7}
+    (bare,), (full,) = plan(task()).order, plan(task(), **spelled).order
+    assert bare == full
+    assert plan(task(), schedule="cosine").order != plan(task(), schedule="cosine", steps=7).order
+
+
+class Gated(nn.Module):
+    gain: float
+    threshold: float
+    hidden: int
+
+    @nn.compact
+    def __call__(self, x):
+        if self.threshold > 0.5:
+            x = jnp.abs(x)
+        return self.gain * Net(self.hidden)(x)
+
+
+@pytest.mark.core
+def test_floats_are_traced_unless_the_code_needs_their_value_and_the_plan_says_why():
+    own = task(
+        model=Gated,
+        optimizer=lambda lr, b1: optax.adam(lr, b1),
+        loss=lambda outputs, targets, heat: cross_entropy(outputs / heat, targets),
+    )
+    floats = {"lr": [0.1, 0.2], "gain": [1, 1.5], "b1": [0, 0.9], "heat": [1.0, 2.0]}
+    found = plan(own, **floats, threshold=[0.1, 0.9], hidden=[2, 3], seed=[0, 1])
+    assert [len(group.members) for group in found.groups] == [32] * 4
+    text = "\n".join(plan_lines(found))
+    assert "traced, in one program: lr, gain, b1, heat" in text
+    assert "threshold (the code needs its value at " in text
+    assert "if self.threshold > 0.5:" in text
+    assert "hidden (it changes the program or its data)" in text
+
+
+def test_none_beside_floats_splits_off_only_itself():
+    groups = plan(task(), clip_norm=[None, 1.0, 2.0]).groups
+    assert [[m.settings["clip_norm"] for m in g.members] for g in groups] == [[None], [1.0, 2.0]]
+
+
+def test_too_many_programs_are_refused_before_any_is_traced():
+    with pytest.raises(gt.InputError, match="2,001 compiled programs, and the limit is 2,000"):
+        plan(task(), hidden=range(1, 2002))

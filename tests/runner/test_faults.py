@@ -1,0 +1,142 @@
+import contextlib
+import resource
+import shutil
+import subprocess
+from pathlib import Path
+
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from descent import assert_exact, descend, evaluate, step
+from processes import STEERED, rows, saves, trained
+
+import gridtrain as gt
+from gridtrain.cli.main import main
+from gridtrain.errors import InputError, RunError
+
+LARGE = gt.Program(lambda key, seed: {"w": jnp.ones(50_000) + seed}, step, evaluate)
+"""200 kB a member."""
+
+
+def flip_a_bit(path):
+    content = bytearray(path.read_bytes())
+    content[len(content) // 3] ^= 1
+    path.write_bytes(content)
+
+
+def largest_file(folder):
+    return max((p for p in folder.rglob("*") if p.is_file()), key=lambda p: p.stat().st_size)
+
+
+def test_a_failed_group_leaves_the_others_and_is_retried(capsys):
+    command = [*STEERED.split(), "steps=20", "data.breaks=true,false", "out=run"]
+    Path("broken").touch()
+    assert main(command) == 1
+    assert "data.breaks=True failed. OSError: the shard is unreadable" in capsys.readouterr().err
+    outcome = {(row["data.breaks"].lower(), row["status"]) for row in rows("run")}
+    assert outcome == {("true", "failed"), ("false", "done")}
+    assert sorted(gt.open("run").members.status) == ["done", "done", "failed", "failed"]
+
+    Path("broken").unlink()
+    assert main(command) == 0
+    assert trained("run") == 2 * 20
+    assert len({(row["lr"], row["val_loss"], row["status"]) for row in rows("run")}) == 2
+
+
+@contextlib.contextmanager
+def file_size_limit(size):
+    before = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (size, before[1]))
+    try:
+        yield
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, before)
+
+
+@pytest.mark.core
+def test_a_failed_save_is_an_error_and_the_last_one_stays_good(capsys):
+    descend(program=LARGE)
+    stored = saves("run")
+    with file_size_limit(100_000), pytest.raises(RunError, match="could not be written"):
+        descend(program=LARGE, steps=20)
+    assert list(Path("run/store/saves").iterdir()) == stored
+    assert [(row["status"], row["steps"]) for row in rows("run")] == [("pending", "10")] * 2
+    assert_exact(descend(program=LARGE, steps=20))
+    assert trained("run") == 20
+
+
+@pytest.fixture
+def small_disk(tmp_path):
+    disk = tmp_path / "disk"
+    disk.mkdir()
+    mount = ["mount", "-t", "tmpfs", "-o", "size=2m", "tmpfs", disk]
+    if not shutil.which("mount") or subprocess.run(mount, capture_output=True).returncode:
+        pytest.skip("this user cannot mount a file system")
+    yield disk
+    subprocess.run(["umount", "--lazy", disk], check=True)
+
+
+def test_a_disk_that_really_fills(small_disk):
+    class Filler(gt.Callback):
+        def on_start(self, view):
+            (small_disk / "filler").write_bytes(bytes(shutil.disk_usage(small_disk).free - 100_000))
+
+    keys = {"program": LARGE, "out": small_disk / "run"}
+    with pytest.raises(InputError, match=r"need 4(\.0+)? ?MB.*has 2.* free.*keep=best"):
+        descend(seed=range(10), **keys)
+    assert not list(small_disk.iterdir())
+
+    descend(**keys)
+    with pytest.raises(RunError, match="No space left on device"):
+        descend(steps=20, callbacks=[Filler()], **keys)
+    (small_disk / "filler").unlink()
+    assert_exact(descend(steps=20, **keys))
+    assert trained(keys["out"]) == 20
+
+
+@pytest.mark.parametrize(
+    "damage",
+    [
+        lambda save: flip_a_bit(largest_file(save / "state")),
+        lambda save: largest_file(save / "state").unlink(),
+        lambda save: flip_a_bit(save / "records.npz"),
+        lambda save: (save / "records.npz").write_bytes(b""),
+    ],
+    ids=["bit of state", "file of state", "bit of records", "empty records"],
+)
+def test_a_damaged_checkpoint_is_named_and_its_members_fall_back(damage, capsys):
+    descend()
+    (early,) = saves("run")
+    shutil.copytree(early, "early")
+    descend(steps=20)
+    (late,) = saves("run")
+    shutil.move("early", early)  # as when a run is killed before it tidies up
+    damage(late)
+
+    assert_exact(descend(steps=30))
+    assert f"{late.absolute()} is damaged" in capsys.readouterr().err
+    assert trained("run") == 2 * 20
+
+
+def test_with_no_earlier_checkpoint_members_retrain_and_bystanders_keep_their_results(capsys):
+    first = descend([0.01, 0.02, 0.03])
+    flip_a_bit(largest_file(saves("run")[0] / "state"))
+    with pytest.raises(RunError, match="is damaged"):
+        first.load(first.best)
+    again = descend([0.01, 0.02])
+    assert trained("run") == 20
+    np.testing.assert_allclose(again.load(again.best).params["w"], 0.98**10, 1e-6)
+    assert_exact(descend([0.01, 0.02, 0.03]))
+    assert trained("run") == 0
+    assert capsys.readouterr().err.count("is damaged") == 1
+
+
+def test_a_damaged_confirmation_is_repaired_too():
+    descend([0.02])
+    before = saves("run")
+    descend([0.02], confirm=1)
+    (confirmation,) = set(saves("run")) - set(before)
+    flip_a_bit(largest_file(confirmation / "state"))
+    results = descend([0.02], confirm=1)
+    assert trained("run") == 10
+    assert results.load(results.view.confirmations[0].id).step == 10

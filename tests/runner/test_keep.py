@@ -1,0 +1,39 @@
+from pathlib import Path
+
+import numpy as np
+import pytest
+from descent import assert_exact, descend
+from processes import trained
+
+from gridtrain.errors import InputError
+from gridtrain.store.saves import Saves
+
+
+def with_state(results):
+    saves = Saves(Path("run"))
+    members = results.view.members
+    return [(m.settings["lr"], m.settings["seed"]) for m in members if saves.has_state(m.id)]
+
+
+def test_keep_best_follows_the_best_config_through_an_extension():
+    results = descend([0.01, 0.03, 0.02], seed=[0, 1], keep="best")
+    assert with_state(results) == [(0.03, 0), (0.03, 1)]
+    np.testing.assert_allclose(results.load(results.best).params["w"], 0.97**10, 1e-6)
+    with pytest.raises(InputError, match="keep=best"):
+        results.load(results.members.member[0])
+
+    results = descend([0.01, 0.03, 0.04], seed=[0, 1], keep="best")
+    assert trained("run") == 20
+    assert_exact(results)
+    assert with_state(results) == [(0.04, 0), (0.04, 1)]
+    assert len(list(Path("run").glob("store/saves/*/state"))) == 1
+
+
+def test_keep_none_stores_results_alone_and_more_steps_start_again(capsys):
+    assert_exact(descend(keep="none"))
+    assert not list(Path("run").glob("store/saves/*/state"))
+    descend(keep="none")
+    assert trained("run") == 0
+    assert_exact(descend(keep="none", steps=20))
+    assert trained("run") == 40
+    assert "2 members kept no state" in capsys.readouterr().err

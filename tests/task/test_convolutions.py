@@ -1,0 +1,89 @@
+"""The rewritten operations against XLA's own, in outputs and in gradients."""
+
+import functools
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from by_hand import assert_close, quick_jit
+from jax import lax
+
+from gridtrain.engine import products
+from gridtrain.task import convolutions, jaxprs, rewriting
+
+pytestmark = pytest.mark.core
+NATIVE = {"conv_general_dilated", "reduce_window_max", "reduce_window_sum"}
+
+
+def normal(*shape):
+    return np.random.default_rng(len(shape)).normal(size=shape).astype(np.float32)
+
+
+def operations(function, *arguments):
+    return {each.primitive.name for each in jaxprs.equations(jax.make_jaxpr(function)(*arguments))}
+
+
+def outputs_and_gradients(function, *arguments):
+    def both(*arguments):
+        outputs, back = jax.vjp(function, *arguments)
+        return outputs, back(normal(*outputs.shape))
+
+    return quick_jit(both)(*arguments)
+
+
+def assert_rewritten(function, *arguments):
+    fast = convolutions.rewritten(function)
+    assert operations(function, *arguments) & NATIVE
+    assert not operations(fast, *arguments) & NATIVE
+    assert_close(*(outputs_and_gradients(each, *arguments) for each in (fast, function)), 3e-5)
+
+
+@pytest.mark.parametrize(
+    ("kernel", "keys"),
+    [
+        ((3, 3), {}),
+        ((2, 3), {"strides": (2, 3), "padding": "VALID"}),
+        ((3, 2), {"kernel_dilation": 2, "padding": "CIRCULAR"}),
+        ((3,), {"padding": "CAUSAL"}),
+        ((2, 2, 2), {"strides": 2}),
+    ],
+)
+def test_flax_convolutions(kernel, keys):
+    def convolve(x, w):
+        return nn.Conv(4, kernel, use_bias=False, **keys).apply({"params": {"kernel": w}}, x)
+
+    assert_rewritten(convolve, normal(2, *(7, 8, 5)[: len(kernel)], 3), normal(*kernel, 3, 4))
+
+
+def test_channels_first_inside_a_jit_with_negative_padding():
+    convolve = jax.jit(lambda x, w: lax.conv_general_dilated(x, w, (1, 2), [(-1, 2), (0, 1)]))
+    assert_rewritten(convolve, normal(2, 3, 7, 8), normal(4, 3, 3, 2))
+
+
+@pytest.mark.parametrize("pool", [nn.max_pool, nn.avg_pool])
+def test_pooling_with_ties_and_a_remainder(pool):
+    pooled = functools.partial(pool, window_shape=(2, 3), strides=(2, 3))
+    assert_rewritten(pooled, np.round(normal(2, 7, 8, 3)))
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x: nn.max_pool(x, (3, 3), (2, 2)),
+        lambda x: lax.conv_general_dilated(x, x[:, :2], (1, 1), "SAME", feature_group_count=2),
+        lambda x: lax.conv_transpose(x, x, (2, 2), "SAME"),
+    ],
+)
+def test_the_rest_stays_as_it_is(function):
+    assert operations(convolutions.rewritten(function), normal(4, 4, 4, 4)) & NATIVE
+
+
+def test_small_weight_gradients_are_transposed_first_and_equal():
+    gradient = jax.grad(lambda w, x: jnp.tanh(x @ w).sum())
+    fast = rewriting.rewritten(gradient, products.transposed_first)
+    for x in (normal(5, 4), normal(2, 5, 4)):
+        assert "optimization_barrier" in operations(fast, normal(4, 3), x)
+        assert_close(quick_jit(fast)(normal(4, 3), x), quick_jit(gradient)(normal(4, 3), x))
+    assert "optimization_barrier" not in operations(fast, normal(200, 200), normal(200, 200))

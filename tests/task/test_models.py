@@ -1,0 +1,261 @@
+"""Each kind of model against its own framework's plain loop."""
+
+import itertools
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+import pytest
+from by_hand import (
+    TRAIN,
+    VAL,
+    X,
+    Y,
+    assert_close,
+    batches,
+    cross_entropy,
+    final_states,
+    fixed,
+    plan,
+    quick_jit,
+    task,
+)
+from flax import nnx
+
+import gridtrain as gt
+from gridtrain.task.models import call_arguments
+
+
+def linen_loop(module, data, seed, steps, call, loss=cross_entropy):
+    """SGD at 0.1 on batches of 8. `call` gives the module's arguments in training."""
+    key = jax.random.key(seed)
+    zeros = jax.tree.map(lambda leaf: np.zeros_like(leaf[:2]), data[0])
+    init = quick_jit(lambda: module.init({"params": key, "dropout": key}, *call(zeros)))
+    state = dict(init())
+    params = state.pop("params")
+
+    @quick_jit
+    def update(params, state, step, x, y):
+        def objective(params):
+            rngs = {"dropout": jax.random.fold_in(key, step)}
+            variables = {"params": params, **state}
+            outputs, new = module.apply(variables, *call(x), rngs=rngs, mutable=[*state])
+            return loss(outputs, y).mean(), new
+
+        grads, state = jax.grad(objective, has_aux=True)(params)
+        return jax.tree.map(lambda p, g: p - 0.1 * g, params, grads), state
+
+    for step, (x, y) in enumerate(itertools.islice(batches(data, seed, 8), steps)):
+        params, state = update(params, state, step, x, y)
+    return params, state
+
+
+class Regularised(nn.Module):
+    @nn.compact
+    def __call__(self, x, train):
+        x = nn.BatchNorm(not train, momentum=0.5)(nn.Dense(5)(x))
+        self.sow("intermediates", "hidden", x)
+        return nn.Dense(3)(nn.Dropout(0.3, deterministic=not train)(nn.relu(x)))
+
+
+@pytest.mark.core
+def test_linen_with_batch_norm_and_dropout():
+    grid = gt.Grid(lr=[0.01, 0.1], seed=[0, 3])
+    results = gt.run(task(model=Regularised), grid, steps=7, batch_size=8, quiet=True)
+    row = results.members.query("lr == 0.1 and seed == 3").iloc[0]
+    params, state = linen_loop(Regularised(), TRAIN, 3, 7, lambda x: (x, True))
+    member = results.load(row)
+    assert_close((member.params, member.state), (params, state))
+    logits = jax.jit(lambda: Regularised().apply({"params": params, **state}, VAL[0], False))()
+    assert_close(member.predict(VAL[0]), logits)
+    assert row.val_loss == pytest.approx(cross_entropy(logits, VAL[1]).mean(), rel=1e-5)
+    assert row.val_accuracy == pytest.approx(np.mean(logits.argmax(1) == VAL[1]))
+
+
+def modes(model):
+    """Whether the model found itself training, in a step and in an evaluation."""
+    learner = plan(task(model=model)).groups[0].learner
+    SEEN.clear()
+    scoring, own = learner.scorings(10**6)[0], learner.own_shape
+    jax.eval_shape(learner.evaluate, learner.state_shape, own, scoring.batch)
+    evaluating = set(SEEN)
+    SEEN.clear()
+    jax.eval_shape(learner._step, learner.state_shape, own, np.int32(0), learner.batch_shape)
+    return set(SEEN), evaluating
+
+
+SEEN = []
+FLAGS = dict.fromkeys(["train", "training", "is_training", "is_train"], True)
+FLAGS |= dict.fromkeys(["deterministic", "use_running_average", "inference", "eval"], False)
+FORMS = {
+    "argument": """
+class model(nn.Module):
+    @nn.compact
+    def __call__(self, x, *, FLAG=False):
+        SEEN.append(FLAG)
+        return nn.Dense(3)(x)
+""",
+    "field": """
+class model(nn.Module):
+    FLAG: bool = False
+    @nn.compact
+    def __call__(self, x):
+        SEEN.append(self.FLAG)
+        return nn.Dense(3)(x)
+""",
+    "merged": """
+class model(nn.Module):
+    FLAG: bool | None = None
+    @nn.compact
+    def __call__(self, x, FLAG=None):
+        SEEN.append(nn.merge_param("FLAG", self.FLAG, FLAG))
+        return nn.Dense(3)(x)
+""",
+    "factory": """
+def model(FLAG=False):
+    return nn.Sequential([lambda x: SEEN.append(FLAG) or x, nn.Dense(3)])
+""",
+    "nnx attribute": """
+class model(nnx.Module):
+    def __init__(self, rngs):
+        self.FLAG, self.layer = False, nnx.Linear(4, 3, rngs=rngs)
+    def __call__(self, x):
+        SEEN.append(self.FLAG)
+        return self.layer(x)
+""",
+    "nnx argument": """
+class model(nnx.Module):
+    def __init__(self, rngs):
+        self.layer = nnx.Linear(4, 3, rngs=rngs)
+    def __call__(self, x, FLAG):
+        SEEN.append(FLAG)
+        return self.layer(x)
+""",
+}
+SPELLINGS = [("argument", flag) for flag in FLAGS]
+SPELLINGS += itertools.product([*FORMS][1:], ["training", "deterministic"])
+
+
+@pytest.mark.parametrize(("form", "flag"), SPELLINGS)
+def test_train_flag(form, flag):
+    names = {"nn": nn, "nnx": nnx, "SEEN": SEEN, "__name__": __name__}
+    exec(FORMS[form].replace("FLAG", flag), names)
+    assert modes(names["model"]) == ({FLAGS[flag]}, {not FLAGS[flag]})
+
+
+@pytest.mark.parametrize(
+    ("method", "inputs", "expected"),
+    [
+        (lambda a, b: 0, (1, 2), ((1, 2), {})),
+        (lambda a, mask=None, train=False: 0, (1, 2), ((1, 2), {"train": True})),
+        (lambda a, train, b: 0, (1, 2), ((), {"a": 1, "b": 2, "train": True})),
+        (lambda pair, scale=1.0: 0, (1, 2), (((1, 2),), {})),
+        (lambda *args, **kwargs: 0, (1, 2), (((1, 2),), {})),
+        (lambda a, b: 0, {"b": 2, "a": 1}, ((), {"a": 1, "b": 2})),
+        (lambda batch: 0, {"a": 1}, (({"a": 1},), {})),
+    ],
+)
+def test_inputs_are_spread_where_there_is_an_argument_for_each(method, inputs, expected):
+    assert call_arguments(method, inputs, train=True) == expected
+
+
+class Cell(nn.Module):
+    @nn.compact
+    def __call__(self, carry, x):
+        return nn.tanh(nn.Dense(3, kernel_init=fixed)(jnp.concatenate([carry, x], -1))), None
+
+
+class Lifted(nn.Module):
+    """Dict inputs, several outputs, a scan and a vmap."""
+
+    @nn.compact
+    def __call__(self, sequence, extra):
+        scan = nn.scan(Cell, variable_broadcast="params", split_rngs={"params": False}, in_axes=1)
+        carry, _ = scan()(extra, sequence)
+        axes = {"variable_axes": {"params": 0}, "split_rngs": {"params": True}}
+        heads = nn.vmap(nn.Dense, None, axis_size=2, **axes)(3)(carry)
+        return {"kind": heads.mean(0), "size": carry.sum(-1)}
+
+
+@pytest.mark.core
+def test_linen_with_several_inputs_and_outputs_and_lifted_transforms():
+    def loss(outputs, targets):
+        squares = (outputs["size"] - targets["size"]) ** 2
+        return cross_entropy(outputs["kind"], targets["kind"]) + squares
+
+    data = ({"sequence": X.reshape(-1, 2, 2), "extra": X[:, :3]}, {"kind": Y, "size": X[:, 3]})
+    own = task(model=Lifted, loss=loss, train=data, val=None)
+    results = gt.run(own, gt.Grid(lr=[0.1, 0.2], seed=1), steps=4, batch_size=8, quiet=True)
+    params, _ = linen_loop(Lifted(), data, 1, 4, lambda x: (x["sequence"], x["extra"]), loss)
+    member = results.load(results.members.iloc[0])
+    assert_close(member.params, params)
+    assert_close(member.predict(data[0]), jax.jit(Lifted().apply)({"params": params}, **data[0]))
+
+
+class Stateful(nnx.Module):
+    def __init__(self, gain=1.0, *, rngs):
+        self.layers = nnx.List([nnx.Linear(4, 5, rngs=rngs), nnx.Linear(5, 3, rngs=rngs)])
+        self.norm = nnx.BatchNorm(5, momentum=0.5, rngs=rngs)
+        self.dropout = nnx.Dropout(0.3, rngs=rngs)
+        self.gain = gain
+
+    def __call__(self, x):
+        return self.gain * self.layers[1](self.dropout(nnx.relu(self.norm(self.layers[0](x)))))
+
+
+@pytest.mark.core
+def test_nnx_with_batch_norm_dropout_and_a_traced_attribute():
+    grid = gt.Grid(gain=[0.5, 2.0], seed=[0, 3], lr=0.1)
+    results = gt.run(task(model=Stateful), grid, steps=7, batch_size=8, quiet=True)
+    assert results.view.info["groups"] == 1
+
+    model = Stateful(2.0, rngs=nnx.Rngs(3))
+    optimizer = nnx.Optimizer(model, optax.sgd(0.1), wrt=nnx.Param)
+
+    @nnx.jit
+    def update(model, optimizer, x, y):
+        optimizer.update(model, nnx.grad(lambda model: cross_entropy(model(x), y).mean())(model))
+
+    for x, y in itertools.islice(batches(TRAIN, 3, 8), 7):
+        update(model, optimizer, x, y)
+    model.eval()
+    logits = nnx.jit(lambda model: model(VAL[0]))(model)
+    row = results.members.iloc[-1]
+    assert_close(results.load(row).params, nnx.state(model, nnx.Param))
+    assert_close(results.load(row).predict(VAL[0]), logits)
+    assert row.val_loss == pytest.approx(cross_entropy(logits, VAL[1]).mean(), rel=1e-5)
+
+
+def test_a_built_nnx_module_is_every_seeds_start_and_is_left_unchanged():
+    model = Stateful(rngs=nnx.Rngs(9))
+    before = jax.device_get(nnx.to_pure_dict(nnx.state(model, nnx.Param)))
+    still, _, one, other = final_states(task(model=model), 1, lr=[0, 0.1], seed=[0, 1])
+    assert_close(still["params"], before, 0)
+    assert_close(nnx.state(model, nnx.Param), before, 0)
+    assert not np.allclose(*(each["params"]["norm"]["bias"] for each in (one, other)))
+
+
+@pytest.mark.slow
+def test_keras_matches_its_own_training():
+    import keras
+
+    def model(rate):
+        layers, penalty = keras.layers, keras.regularizers.L2(0.01)
+        first = layers.Dense(5, "relu", kernel_regularizer=penalty)
+        rest = [layers.BatchNormalization(momentum=0.5), layers.Dropout(rate), layers.Dense(3)]
+        return keras.Sequential([keras.Input((4,)), first, *rest])
+
+    grid = gt.Grid(seed=[0, 3], rate=0.3, lr=0.1)
+    results = gt.run(task(model=model), grid, steps=7, batch_size=8, quiet=True)
+
+    keras.utils.set_random_seed(3)
+    plain = model(0.3)
+    plain.compile(keras.optimizers.SGD(0.1), keras.losses.SparseCategoricalCrossentropy(True))
+    for x, y in itertools.islice(batches(TRAIN, 3, 8), 7):
+        plain.train_on_batch(x, y)
+    member = results.load(results.members.iloc[1])
+    assert_close(member.params, [np.asarray(v) for v in plain.trainable_variables])
+    assert_close(member.predict(VAL[0]), plain.predict(VAL[0], verbose=0))
+    assert "rate" in plan(task(model=model), rate=[0.1, 0.2]).static

@@ -1,0 +1,108 @@
+"""Losses and metrics in their several forms, and what evaluation makes of them."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+import pytest
+from by_hand import (
+    QUICK,
+    TRAIN,
+    VAL,
+    Net,
+    X,
+    Y,
+    assert_close,
+    cross_entropy,
+    net_params,
+    plan,
+    task,
+)
+
+import gridtrain as gt
+from gridtrain.task import metrics
+
+
+def scores(own, most_bytes, **axes):
+    """The metrics of an untrained Net."""
+    learner = plan(own, batch_size=2, **axes).groups[0].learner
+    member = learner.own_shape._replace(seed=np.uint32(0), values={"lr": 0.0, "weight_decay": 0.0})
+    scorings = [*learner.scorings(most_bytes), *learner.streamed_scorings(most_bytes)]
+    evaluate, state = jax.jit(learner.evaluate), {"params": net_params(), "state": {}}
+    total = sum(evaluate(state, member, scoring.batch) for scoring in scorings)
+    means = np.asarray(total / sum(scoring.counts for scoring in scorings))
+    return dict(zip(learner.metrics, means, strict=True)), learner
+
+
+def logits(x):
+    return np.asarray(Net().apply({"params": net_params()}, x))
+
+
+def batch_mean(outputs, targets):
+    return cross_entropy(outputs, targets).mean()
+
+
+def root_mean_square(outputs, targets):
+    return jnp.sqrt(jnp.mean((outputs[:, 0] - targets) ** 2))
+
+
+def masked(outputs, targets):
+    return jnp.sum(cross_entropy(outputs, targets) * (targets > 0)) / jnp.sum(targets > 0)
+
+
+@pytest.mark.parametrize("most_bytes", [1, 4000])
+def test_every_row_counts_once_however_the_rows_are_cut(most_bytes):
+    test = [(X[:7], Y[:7]), (X[7:16], Y[7:16]), (X[16:17], Y[16:17])]
+    total = {"total": lambda outputs, targets: cross_entropy(outputs, targets).sum()}
+    found, learner = scores(task(loss=batch_mean, metrics=total, test=test), most_bytes)
+    assert len(learner.scorings(most_bytes)) > 1
+    assert not learner.notes()
+    for name, (x, y) in {"train": TRAIN, "val": VAL, "test": (X[:17], Y[:17])}.items():
+        assert_close(
+            [found[f"{name}_loss"], found[f"{name}_total"]], [batch_mean(logits(x), y)] * 2
+        )
+        assert_close(found[f"{name}_accuracy"], np.mean(logits(x).argmax(1) == y))
+
+
+@pytest.mark.core
+def test_what_is_no_mean_over_examples_sees_the_whole_split():
+    found, learner = scores(task(loss=masked, metrics={"rmse": root_mean_square}), 1)
+    for name, (x, y) in {"train": TRAIN, "val": VAL}.items():
+        assert_close(found[f"{name}_loss"], masked(logits(x), y))
+        assert_close(found[f"{name}_rmse"], root_mean_square(logits(x), y))
+    assert "(root_mean_square) is not a mean over examples" in learner.notes()[1]
+
+
+def test_a_loss_may_take_settings_and_params_or_be_a_factory():
+    def penalised(outputs, targets, params, strength):
+        return cross_entropy(outputs, targets) + strength * jnp.sum(
+            params["Dense_0"]["kernel"] ** 2
+        )
+
+    def factory(scale=2.0, shift=1.0):
+        return lambda outputs, targets: scale * cross_entropy(outputs, targets) + shift
+
+    found, _ = scores(task(loss=penalised, metrics={"scaled": factory}), 10**6, strength=0.5)
+    plain, squares = batch_mean(logits(VAL[0]), VAL[1]), net_params()["Dense_0"]["kernel"] ** 2
+    assert_close(
+        [found["val_loss"], found["val_scaled"]], [plain + squares.sum() / 2, 2 * plain + 1]
+    )
+
+
+def test_built_in_losses():
+    outputs, hot = X[:, :3], np.eye(3, dtype=np.float32)[Y]
+    smooth = optax.softmax_cross_entropy(outputs, optax.smooth_labels(hot, 0.1))
+    assert_close(metrics.cross_entropy(outputs, Y, 0.1), smooth)
+    assert_close(metrics.cross_entropy(outputs, hot), cross_entropy(outputs, Y))
+    assert_close(metrics.mse(outputs, Y), ((outputs - hot) ** 2).mean(1))
+    assert_close(metrics.mae(X[:, :1], X[:, 1]), abs(X[:, 0] - X[:, 1]))
+    assert metrics.accuracy(np.float32([[2], [-1], [3]]), np.int32([1, 0, 0])).tolist() == [1, 1, 0]
+
+
+def test_a_diverged_member_is_marked_with_its_step_and_harms_no_other():
+    own, keys = task(loss="mse"), {"steps": 40, "batch_size": "full", **QUICK}
+    members = gt.run(own, gt.Grid(lr=[1e30, 0.1]), **keys).members
+    assert list(members.status) == ["diverged", "done"]
+    assert list(members.steps) == [2, 40]
+    other = gt.run(own, gt.Grid(lr=[0.2, 0.1]), **keys).members
+    assert members.val_loss[1] == other.val_loss[1]

@@ -1,0 +1,63 @@
+"""Half precision computes in half and keeps everything else in float32."""
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+import pytest
+from by_hand import TRAIN, Net, assert_close, batches, final_states, net_loop, plan, task
+
+import gridtrain as gt
+from gridtrain.task import jaxprs
+
+
+@pytest.mark.parametrize("precision", ["bfloat16", "float16"])
+@pytest.mark.parametrize("model", ["mlp", "cnn", "transformer"])
+def test_products_are_half_and_the_state_is_not(model, precision):
+    axes = {"model.dropout": [0.1, 0.2]} | (
+        {} if model == "transformer" else {"model.norm": "batch"}
+    )
+    own = task(
+        model=model, optimizer="adamw", train=(TRAIN[0].reshape(-1, 2, 2), TRAIN[1]), val=None
+    )
+    learner = plan(own, **axes, precision=precision).groups[0].learner
+    arguments = (learner.state_shape, learner.own_shape, np.int32(0), learner.batch_shape)
+    equations = jaxprs.equations(jax.make_jaxpr(learner.step)(*arguments))
+    products = [e for e in equations if e.primitive.name == "dot_general"]
+    assert {var.aval.dtype.name for e in products for var in e.invars} == {precision}
+    assert {leaf.dtype.name for leaf in jax.tree.leaves(learner.state_shape)} == {
+        "float32",
+        "int32",
+    }
+
+
+def test_bfloat16_keeps_updates_too_small_for_it():
+    (state,) = final_states(task(optimizer="adam"), 5, lr=1e-4, batch_size=8, precision="bfloat16")
+    expected = net_loop(optax.adam(1e-4), batches(TRAIN, 0, 8), 5)
+    assert_close(state["params"], expected, 1e-4)  # they move by 5e-4; bfloat16's step is 2e-3
+
+
+class Amplified(nn.Module):
+    gain: float
+
+    @nn.compact
+    def __call__(self, x):
+        x = Net()(x).astype(jnp.float32)
+        return x + (self.gain - 1) * (x - jax.lax.stop_gradient(x))  # only the gradient grows
+
+
+@pytest.mark.core
+def test_an_overflow_skips_only_that_members_step():
+    grid = gt.Grid.zip(gain=[0.25, 4096.0], lr=[0.4, 0.1 / 4096])
+    keys = {"steps": 20, "eval_every": 1, "batch_size": "full", "quiet": True}
+    results = gt.run(task(model=Amplified), grid, precision="float16", **keys)
+    assert results.view.info["groups"] == 1
+    assert list(results.members.status) == ["done", "done"]
+    calm, wild = results.members.member
+    losses = results.history.query("member == @wild").train_loss.to_numpy()
+    skipped = int((losses == losses[0]).sum())
+    assert 4 < skipped < 16
+    for member, steps in ((calm, 20), (wild, 20 - skipped)):
+        expected = net_loop(optax.sgd(0.1), [TRAIN] * steps, steps)
+        assert_close(results.load(member).params, expected, 2e-3)

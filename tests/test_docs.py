@@ -1,0 +1,82 @@
+"""Runs each page's examples in order, in one empty folder, and follows its links.
+
+| Fence                | What is done with the block                                   |
+|----------------------|---------------------------------------------------------------|
+| `sh`                 | run by bash                                                   |
+| `python`             | run, in one namespace for the page                            |
+| any, `title=PATH`    | written to that file                                          |
+| `sh cluster`         | left to the tests of the launchers, Ray and Slurm             |
+| `sh checkout`        | left to .ci/run, which must have each line                    |
+| `sh benchmark`       | each line's script is asked to check its arguments            |
+| `text`               | output, which is not run                                      |
+"""
+
+import os
+import re
+import shlex
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from gridtrain.grid.keys import MEMBER_KEYS
+from gridtrain.grid.options import RUN_KEYS
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+FENCE = re.compile(r"^```(.*?)\n(.*?)^```$", re.M | re.S)
+each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
+
+
+def commands(block):
+    return [shlex.split(line, comments=True) for line in block.splitlines()]
+
+
+@pytest.mark.slow
+@each_page
+def test_examples_run(page, monkeypatch):
+    monkeypatch.setenv("PATH", str(Path(sys.executable).parent), prepend=os.pathsep)
+    monkeypatch.syspath_prepend(os.getcwd())
+    namespace = {"__name__": page.stem}
+    for fence, block in FENCE.findall(page.read_text()):
+        if title := re.search(r"title=(\S+)", fence):
+            Path(title[1]).parent.mkdir(parents=True, exist_ok=True)
+            Path(title[1]).write_text(block)
+        elif fence == "sh":
+            done = subprocess.run(["bash", "-euc", block], capture_output=True, text=True)
+            assert done.returncode == 0, block + done.stderr
+        elif fence == "python":
+            exec(compile(block, page.name, "exec"), namespace)
+        elif fence == "sh checkout":
+            for command in commands(block):
+                assert shlex.join(command) in (ROOT / ".ci" / "run").read_text()
+        elif fence == "sh benchmark":
+            for _, script, *arguments in commands(block):
+                subprocess.run([sys.executable, ROOT / script, *arguments, "--help"], check=True)
+        else:
+            assert fence in ("text", "sh cluster")
+
+
+def anchors(page):
+    headings = re.findall(r"^#+ (.*)", FENCE.sub("", page.read_text()), re.M)
+    return {re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings}
+
+
+@each_page
+def test_links_lead_somewhere(page):
+    for link in re.findall(r"\]\((?!https:)(.*?)\)", FENCE.sub("", page.read_text())):
+        path, _, anchor = link.partition("#")
+        target = page.parent / path if path else page
+        assert target.exists(), link
+        assert not anchor or anchor in anchors(target), link
+
+
+def test_the_readme_lists_every_page():
+    listed = set(re.findall(r"\]\(docs/(\w+)\.md", PAGES[0].read_text()))
+    assert listed == {page.stem for page in PAGES[1:]}
+
+
+def test_the_reference_has_every_key():
+    named = set(re.findall(r"`([\w.]+)`", (ROOT / "docs" / "reference.md").read_text()))
+    assert {*RUN_KEYS, *MEMBER_KEYS} <= named
