@@ -1,0 +1,157 @@
+"""Measures how sweeps scale, against their targets. With no flag it runs every part.
+
+    python scripts/bench_scale.py [--memory] [--members] [--steps] [--planning] [--checkpoints]
+
+Each measurement has a fresh process, and times leave out its imports. It needs 5 GB of disk.
+"""
+
+import argparse
+import multiprocessing
+import resource
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Iterator
+from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
+from typing import Any, NamedTuple
+
+Check = tuple[bool, str]
+
+
+class Cost(NamedTuple):
+    seconds: float
+    peak: int
+    disk: int
+    info: dict[str, Any]
+
+
+def fresh(function: Callable[..., Any], *arguments: Any) -> Any:
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
+        return process.submit(function, *arguments).result()
+
+
+def sweep(members: int, keys: dict[str, Any]) -> Cost:
+    """Trains this many learning rates of an MLP on the digits."""
+    import gridtrain as gt
+
+    run, task = gt.run, gt.Task()
+    grid = gt.Grid(lr=[1e-4 * (1 + index / members) for index in range(members)])
+    with tempfile.TemporaryDirectory(dir=".") as out:  # /tmp can be memory
+        started = time.perf_counter()
+        results = run(task, grid, out=out, quiet=True, compile_cache=False, **keys)
+        seconds = time.perf_counter() - started
+        disk = sum(path.stat().st_size for path in Path(out).glob("store/saves/*/state/**/*"))
+    if {member.status for member in results.view.members} != {"done"}:
+        raise RuntimeError("some members did not finish")
+    unit = 1 if sys.platform == "darwin" else 1024
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit
+    return Cost(seconds, peak, disk, results.view.info)
+
+
+def memory() -> Iterator[Check]:
+    keys = {"model.hidden": [(1024, 1024)], "steps": 2, "eval_every": 2, "max_memory": "1GB"}
+    one, many = (fresh(sweep, members, keys) for members in (1, 300))
+    yield (
+        many.disk >= 4e9 and many.peak - one.peak <= 1e9,
+        f"{many.disk / 1e9:.2f} GB of states under max_memory=1GB peak at "
+        f"{many.peak / 1e9:.2f} GB, {(many.peak - one.peak) / 1e9:.2f} GB above one member "
+        "(at most 1 GB)",
+    )
+
+
+def linear(what: str, small: Cost, large: Cost) -> Iterator[Check]:
+    yield (
+        large.seconds <= 10 * small.seconds,
+        f"{what}: {small.seconds:.1f} s to {large.seconds:.1f} s (at most 10 times)",
+    )
+    yield (
+        large.peak <= 10 * small.peak,
+        f"{what}: {small.peak / 1e6:.0f} MB to {large.peak / 1e6:.0f} MB (at most 10 times)",
+    )
+    trained = [cost.info["seconds"]["train"] for cost in (small, large)]
+    print(f"      of which training: {trained[0]:.1f} s to {trained[1]:.1f} s")
+
+
+def members() -> Iterator[Check]:
+    costs = (fresh(sweep, count, {"steps": 100}) for count in (1_000, 10_000))
+    return linear("1,000 to 10,000 members", *costs)
+
+
+def steps() -> Iterator[Check]:
+    costs = (fresh(sweep, 16, {"steps": n, "eval_every": 100}) for n in (10_000, 100_000))
+    return linear("10,000 to 100,000 steps", *costs)
+
+
+def plan() -> tuple[int, float]:
+    import gridtrain as gt
+    from gridtrain.engine.plan import make_plan
+    from gridtrain.presets.recipes import Recipes
+
+    started = time.perf_counter()
+    rates, decays = gt.logspace(1e-4, 1e-1, 100), gt.logspace(1e-3, 1, 100)
+    grid = gt.Grid(lr=rates, weight_decay=decays, seed=range(10))
+    planned = make_plan(grid.points(None), grid, Recipes(gt.Task()))
+    return len(planned.members), time.perf_counter() - started
+
+
+def planning() -> Iterator[Check]:
+    count, seconds = fresh(plan)
+    yield count == 100_000 and seconds < 5, f"{count:,} members planned in {seconds:.1f} s (under 5)"
+
+
+def checkpointed(seconds: float) -> tuple[float, float, float, int]:
+    """A run that a signal ends: its length, the time training waits, that of writing, its saves."""
+    import contextlib
+    import signal
+    import threading
+
+    import gridtrain as gt
+    from gridtrain.errors import Interrupted
+    from gridtrain.runner.training import Training
+    from gridtrain.store.directory import read_info
+
+    waits, save = [], Training._save
+
+    def timed(training: Training, *, final: bool) -> None:
+        started = time.perf_counter()
+        save(training, final=final)
+        waits.append(time.perf_counter() - started)
+
+    Training._save = timed
+    grid = gt.Grid(lr=gt.logspace(1e-4, 1e-2, 64), **{"model.hidden": [(256, 256)]})
+    with tempfile.TemporaryDirectory(dir=".") as out:
+        threading.Timer(seconds, signal.raise_signal, [signal.SIGTERM]).start()
+        with contextlib.suppress(Interrupted):
+            gt.run(gt.Task(), grid, steps=10**7, layout="tiles", out=out, quiet=True)
+        spent = read_info(Path(out))["seconds"]
+    return spent["total"], sum(waits), spent["save"], len(waits)
+
+
+def checkpoints(seconds: float = 120) -> Iterator[Check]:
+    total, waiting, writing, saves = fresh(checkpointed, seconds)
+    # An upper bound: it counts the writing in full, though training goes on meanwhile.
+    share = (waiting + writing) / total
+    yield (
+        share < 0.05,
+        f"{saves} checkpoints cost {share:.1%} of {total:.0f} s: training waited {waiting:.2f} s, "
+        f"and writing took {writing:.2f} s (under 5%)",
+    )
+
+
+def main() -> int:
+    parts = {part.__name__: part for part in (memory, members, steps, planning, checkpoints)}
+    parser = argparse.ArgumentParser(description=__doc__)
+    for name in parts:
+        parser.add_argument(f"--{name}", action="store_true")
+    chosen = [name for name, asked in vars(parser.parse_args()).items() if asked]
+    missed = False
+    for name in chosen or parts:
+        for passed, text in parts[name]():
+            print(f"{'pass' if passed else 'MISS'}: {text}", flush=True)
+            missed |= not passed
+    return missed
+
+
+if __name__ == "__main__":
+    sys.exit(main())
