@@ -97,7 +97,10 @@ def plan() -> tuple[int, float]:
 
 def planning() -> Iterator[Check]:
     count, seconds = fresh(plan)
-    yield count == 100_000 and seconds < 5, f"{count:,} members planned in {seconds:.1f} s (under 5)"
+    yield (
+        count == 100_000 and seconds < 5,
+        f"{count:,} members planned in {seconds:.1f} s (under 5)",
+    )
 
 
 def checkpointed(seconds: float) -> tuple[float, float, float, int]:

@@ -109,7 +109,9 @@ def main() -> int:
                 landed[where] += 1
                 equal = finish(out) == expected
                 unequal += not equal
-                print(f"{landed.total():3} {where:10} {'equal' if equal else 'UNEQUAL'}", flush=True)
+                print(
+                    f"{landed.total():3} {where:10} {'equal' if equal else 'UNEQUAL'}", flush=True
+                )
     passed = not unequal and landed.total() == arguments.kills and all(landed.values())
     spread = ", ".join(f"{count} {name}" for name, count in landed.items())
     print(f"{'pass' if passed else 'MISS'}: {landed.total()} kills ({spread}), {unequal} unequal")

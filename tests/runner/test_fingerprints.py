@@ -48,7 +48,10 @@ def test_each_change_is_refused_by_name_and_touches_nothing():
         ({"val": (X, X[:, 1:2])}, "on other data"),
         ({"model": lambda: Net(scale=2.0)}, r"with another model\."),
         ({"model": lambda: Net(width=2), "weights": None}, r"with another model\."),
-        ({"loss": lambda outputs, targets: abs(outputs - targets).mean(-1)}, r"with another loss\."),
+        (
+            {"loss": lambda outputs, targets: abs(outputs - targets).mean(-1)},
+            r"with another loss\.",
+        ),
         ({"optimizer": lambda lr: optax.sgd(2 * lr)}, r"with another optimizer\."),
         ({"weights": {"Dense_0/bias": np.zeros(1)}}, "with another set of starting weights"),
         ({"freeze": "*/bias"}, r"with other frozen parts\."),

@@ -40,7 +40,9 @@ def test_chunks_fit_max_memory_and_share_one_compile(caplog, capsys):
 
 
 def test_one_member_that_cannot_fit_is_refused_before_starting():
-    with pytest.raises(InputError, match=r"needs at least .*262 ?kB of state.*max_memory.*batch_size"):
+    with pytest.raises(
+        InputError, match=r"needs at least .*262 ?kB of state.*max_memory.*batch_size"
+    ):
         descend(program=LARGE, max_memory="300kB")
     assert not os.listdir()
 
@@ -80,7 +82,13 @@ def test_a_dry_run_prints_the_plan_and_writes_nothing(capsys):
     line = "lr=0.1,0.2 seed=0,1,2 optimizer=sgd steps=10 dry_run=true compile_cache=cache"
     assert main(line.split()) == 0
     printed = capsys.readouterr().out
-    for words in ("6 members, 2 configs, 1 group", "1 chunk", "member-steps: 60", "memory:", "disk:"):
+    for words in (
+        "6 members, 2 configs, 1 group",
+        "1 chunk",
+        "member-steps: 60",
+        "memory:",
+        "disk:",
+    ):
         assert words in printed
     assert not os.listdir()
 

@@ -143,7 +143,13 @@ def test_repacking_after_a_divergence_keeps_the_bits():
     assert 1 < tile["width"] < 6
     assert list(whole.members.status).count("diverged") == 6
     gt.run(gt.Task(), grid, steps=10, out="run", **keys)
-    gt.run(gt.Task(), gt.Grid(lr=[p["lr"] for p in grid.points(None)][::-1]), steps=20, out="run", **keys)
+    gt.run(
+        gt.Task(),
+        gt.Grid(lr=[p["lr"] for p in grid.points(None)][::-1]),
+        steps=20,
+        out="run",
+        **keys,
+    )
     gt.run(gt.Task(), grid, steps=30, out="run", **keys)
     assert tables("run") == tables("whole")
 
