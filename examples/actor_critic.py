@@ -16,7 +16,7 @@ class Critic(nn.Module):
         return nn.Dense(1)(nn.relu(nn.Dense(32)(x)))
 
 
-Twins = nn.vmap(Critic, None, axis_size=2, variable_axes={"params": 0}, split_rngs={"params": True})
+Twins = nn.vmap(Critic, {"params": 0}, {"params": True}, in_axes=None, axis_size=2)
 actor, critics = nn.Sequential([nn.Dense(1), nn.tanh]), Twins()
 
 

@@ -33,6 +33,8 @@ class Batches:
             if threading.current_thread() is not threading.main_thread():  # which only plans
                 self._misbehave()
             yield inputs, (inputs.sum(1) > 0).astype(np.int32)
+        if threading.current_thread() is not threading.main_thread():
+            Path("read").touch()  # a whole pass, so training is under way
 
     def _misbehave(self):
         if Path("slow").exists():  # then the run lasts until the test acts

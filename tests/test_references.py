@@ -14,7 +14,9 @@ def sweep(line):
 
 
 def test_digits():
-    accuracy = sweep("sweep=digits").members.query("weight_decay == 0").groupby("lr").val_accuracy
+    # At the lowest rate one seed scores anything from 55% to 85%, so the mean needs many.
+    members = sweep("sweep=digits weight_decay=0 seed=range(24)").members
+    accuracy = members.groupby("lr").val_accuracy
     assert accuracy.mean()[1e-4] == pytest.approx(0.74, abs=0.05)
     assert list(accuracy.mean()[[1e-3, 1e-2]]) == pytest.approx([0.97, 0.98], abs=0.015)
 

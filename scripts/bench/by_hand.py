@@ -88,7 +88,7 @@ def recipe(workload: Workload) -> Outcome:
 
 
 def loop(workload: Workload, how: str = "loop") -> Outcome:
-    """One member at a time, compiled once. With `how="scan"`, a call runs to the next evaluation."""
+    """One member at a time, compiled once. With `how="scan"`, a call runs to an evaluation."""
     splits, losses, timed, seconds = jax.device_put(workload.data()), [], 0, 0.0
     orders = [workload.batches(seed) for seed in range(workload.seeds)]
     for (init, step, evaluate), members in _groups(workload, how):

@@ -47,7 +47,7 @@ class Transformer(nn.Module):
     def __call__(self, x: jax.Array) -> jax.Array:
         x = nn.Dense(self.hidden)(x.reshape(-1, 8, 8))
         x = x + self.param("position", nn.initializers.normal(0.02), x.shape[1:])
-        x = x + nn.SelfAttention(2)(nn.LayerNorm()(x))
+        x = x + nn.MultiHeadDotProductAttention(2)(nn.LayerNorm()(x))
         x = x + nn.Dense(self.hidden)(nn.gelu(nn.Dense(4 * self.hidden)(nn.LayerNorm()(x))))
         return nn.Dense(self.classes)(nn.LayerNorm()(x).mean(1))
 

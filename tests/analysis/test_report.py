@@ -1,6 +1,7 @@
 """The page's data, and then the page in real Chromium."""
 
 import dataclasses
+import importlib.util
 import json
 import os
 import re
@@ -81,8 +82,8 @@ assert not {"jax", "pandas", "plotly", "scipy.stats"} & set(sys.modules)
 @pytest.fixture(scope="module")
 def browser():
     executable = shutil.which("chromium") or shutil.which("chromium-browser")
-    if executable is None and not os.environ.get("CI"):
-        pytest.skip("Chromium is not installed")
+    if not (os.environ.get("CI") or (executable and importlib.util.find_spec("playwright"))):
+        pytest.skip("needs Chromium and the dev extra")
     assert executable, "CI must have Chromium"
     from playwright.sync_api import sync_playwright
 

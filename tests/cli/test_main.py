@@ -47,7 +47,7 @@ def view_of(*statuses):
     ],
 )
 def test_exit_status(outcome, status, message, monkeypatch, capsys):
-    def run_sweep(task, grid, options, origin):
+    def run_sweep(task, grid, options, origin, make_executor):
         assert (task, len(grid), origin.command) == (None, 2, ["lr=1,2"])
         assert os.getcwd() in sys.path
         if isinstance(outcome, BaseException):

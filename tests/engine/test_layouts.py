@@ -33,7 +33,7 @@ def assert_plain(results):
         expected = plain(row.lr, row.weight_decay, row.seed)
         assert_close(results.load(row.member).params, expected)
         logits = Net().apply({"params": expected}, VAL[0])
-        assert row.val_loss == pytest.approx(cross_entropy(logits, VAL[1]).mean(), rel=1e-5)
+        assert row.val_loss == pytest.approx(float(cross_entropy(logits, VAL[1]).mean()), rel=1e-5)
 
 
 @pytest.mark.core

@@ -1,4 +1,4 @@
-"""Members × data × model meshes on 8 host devices. SGD shows a wrong gradient scale; Adam hides it."""
+"""Members × data × model meshes, under SGD because Adam hides a wrong gradient scale."""
 
 import functools
 

@@ -118,7 +118,6 @@ def test_every_part_by_import_path_gives_what_python_gives(command):
 
 
 def test_optimizers_and_widths_make_four_groups():
-
     grid = parse(["optimizer=sgd,adamw", "model.hidden=[64],[64,64]", "lr=0.1,0.2"]).grid
     found = plan(gt.Task(), grid)
     assert [len(group.members) for group in found.groups] == [2] * 4
@@ -136,7 +135,8 @@ def test_optimizers_and_widths_make_four_groups():
         (f"{OWN} +depth=1,2", ["depth"]),
         (f"{OWN} model.widths=[4],[x]", ["mine.py:14: x = nn.tanh", "model.widths=['x']"]),
         (f"{OWN} data.hole=true", ["[3, 1] is nan"]),
-        ("model._target_=mine.Net model.num_classes=10,4", ["4 outputs", "model.num_classes=4"]),
+        ("model.outputs=10,4", ["4 outputs", "model.outputs=4"]),
+        ("model._target_=mine.Net", ["outputs of shape (2, 8, 10)"]),
         ("model._target_=mine.Nett", ["Did you mean 'Net'"]),
     ],
 )

@@ -80,10 +80,8 @@ def test_each_signal_saves_and_prints_the_command_that_continues(unbroken, capsy
 def test_sigterm_from_outside_and_the_printed_command_in_a_shell(unbroken):
     Path("slow").touch()
     with started(f"gridtrain {STEERED} checkpoint_every=60 'out=my run'") as process:
-        Path("stuck").touch()
-        wait_for(Path("waiting").exists, process)
+        wait_for(Path("read").exists, process)
         process.terminate()
-        Path("stuck").unlink()
         assert status(process) == 128 + signal.SIGTERM
     assert 0 < trained("my run") == gt.open("my run").members.steps.sum()
     Path("slow").unlink()
@@ -108,7 +106,7 @@ def test_a_second_ctrl_c_exits_at_once(unbroken):
 
 @pytest.mark.core
 def test_another_layout_or_device_count_continues():
-    lr = (0.01, 0.02, 0.03)
+    lr = (0.01, 0.02, 0.03)  # this step has as many leaves as arguments, which misleads pmap
     descend(lr, layout="loop")
     for steps, keys in [(20, {"layout": "pmap", "devices": 2}), (30, {"layout": "vmap"})]:
         assert_exact(descend(lr, steps=steps, **keys))

@@ -24,10 +24,9 @@ def test_halving_trains_what_it_says_and_a_later_grid_finishes_the_rest(caplog):
     assert "late bloomers" in str(halved.verdict)
 
     full = descend(RATES, [0, 1], steps=100, out="full")
-    survivors = halved.members.query("status == 'done'").member  # noqa: F841
-    own = [
-        each.history.query("member in @survivors").to_numpy().tolist() for each in (halved, full)
-    ]
+    survivors = halved.members.query("status == 'done'").member
+    histories = (each.history for each in (halved, full))
+    own = [each[each.member.isin(survivors)].to_numpy().tolist() for each in histories]
     assert own[0] == own[1] != []
 
     assert_exact(descend(RATES, [0, 1], steps=100))

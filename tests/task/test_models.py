@@ -70,8 +70,8 @@ def test_linen_with_batch_norm_and_dropout():
     assert_close((member.params, member.state), (params, state))
     logits = jax.jit(lambda: Regularised().apply({"params": params, **state}, VAL[0], False))()
     assert_close(member.predict(VAL[0]), logits)
-    assert row.val_loss == pytest.approx(cross_entropy(logits, VAL[1]).mean(), rel=1e-5)
-    assert row.val_accuracy == pytest.approx(np.mean(logits.argmax(1) == VAL[1]))
+    assert row.val_loss == pytest.approx(float(cross_entropy(logits, VAL[1]).mean()), rel=1e-5)
+    assert row.val_accuracy == pytest.approx(float(np.mean(logits.argmax(1) == VAL[1])))
 
 
 def modes(model):
@@ -82,7 +82,8 @@ def modes(model):
     jax.eval_shape(learner.evaluate, learner.state_shape, own, scoring.batch)
     evaluating = set(SEEN)
     SEEN.clear()
-    jax.eval_shape(learner._step, learner.state_shape, own, np.int32(0), learner.batch_shape)
+    arguments = (learner.state_shape, own, np.int32(0), learner.batch_shape)
+    jax.eval_shape(lambda *each: learner._step(*each), *arguments)  # a new function, so a new trace
     return set(SEEN), evaluating
 
 
@@ -175,7 +176,7 @@ class Lifted(nn.Module):
         scan = nn.scan(Cell, variable_broadcast="params", split_rngs={"params": False}, in_axes=1)
         carry, _ = scan()(extra, sequence)
         axes = {"variable_axes": {"params": 0}, "split_rngs": {"params": True}}
-        heads = nn.vmap(nn.Dense, None, axis_size=2, **axes)(3)(carry)
+        heads = nn.vmap(nn.Dense, in_axes=None, axis_size=2, **axes)(3)(carry)
         return {"kind": heads.mean(0), "size": carry.sum(-1)}
 
 
@@ -225,7 +226,7 @@ def test_nnx_with_batch_norm_dropout_and_a_traced_attribute():
     row = results.members.iloc[-1]
     assert_close(results.load(row).params, nnx.state(model, nnx.Param))
     assert_close(results.load(row).predict(VAL[0]), logits)
-    assert row.val_loss == pytest.approx(cross_entropy(logits, VAL[1]).mean(), rel=1e-5)
+    assert row.val_loss == pytest.approx(float(cross_entropy(logits, VAL[1]).mean()), rel=1e-5)
 
 
 def test_a_built_nnx_module_is_every_seeds_start_and_is_left_unchanged():
@@ -239,7 +240,7 @@ def test_a_built_nnx_module_is_every_seeds_start_and_is_left_unchanged():
 
 @pytest.mark.slow
 def test_keras_matches_its_own_training():
-    import keras
+    keras = pytest.importorskip("keras")
 
     def model(rate):
         layers, penalty = keras.layers, keras.regularizers.L2(0.01)

@@ -1,6 +1,7 @@
 """Every optimizer against its plain use, with nothing injected."""
 
 import functools
+import inspect
 
 import jax
 import jax.numpy as jnp
@@ -55,7 +56,8 @@ def plain(optimizer, loss=bowl):
 
 
 def test_the_names_are_those_that_optax_exports():
-    homes = {name: getattr(f, "__module__", "") for name, f in vars(optax).items()}
+    functions = {name: getattr(each, "func", each) for name, each in vars(optax).items()}
+    homes = {name: getattr(each, "__module__", "") for name, each in functions.items()}
     assert set(NAMES) == {name for name, home in homes.items() if home == "optax._src.alias"}
 
 
@@ -66,8 +68,7 @@ def test_the_names_are_those_that_optax_exports():
 )
 def test_by_name_with_weight_decay(name):
     make, loss = BUILT_IN["optimizer"][name], bowl
-    code = getattr(make, "__wrapped__", make).__code__
-    if "weight_decay" in code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]:
+    if "weight_decay" in inspect.signature(make).parameters:
         make = functools.partial(make, weight_decay=0.1)
     else:
         loss = lambda params: bowl(params) + 0.05 * jnp.sum(params["w"] ** 2)  # noqa: E731

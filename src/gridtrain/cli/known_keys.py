@@ -45,6 +45,8 @@ def takes_list(key: str, values: Mapping[str, Any]) -> bool:
     if not key.startswith(_OPEN) or owner == "metrics":
         return key == "freeze"
     factory = values.get(f"{owner}._target_") or values.get(owner)
+    if owner == "loss" and factory is None:
+        return False  # the data chooses a built-in loss, and none of those takes a list
     if not isinstance(factory, str) or argument == "_args_":
         return True  # inside a plain dict, whose content nobody describes
     shipped = _built_in_arguments(owner, factory)

@@ -35,7 +35,6 @@ def by_rule(
 
     layout = Layout(name, 1, chosen, scan=not native)
     if data * model > 1 or (name == "vmap" and len(chosen) > 1):
-        check_divides(learner, model)
         partitions = learner.partitions()
         layout = MeshLayout(
             name, 1, chosen, scan=not native, data=data, model=model, partitions=partitions
@@ -82,11 +81,12 @@ TILED = ("tiles", "loop")
 
 def check_divides(learner: Learner, parts: int) -> None:
     """Refuses a `mesh.model` that would leave the model whole on every device."""
-    shapes = {name: leaf.shape for name, leaf in named_leaves(learner.state_shape).items()}
 
     def divides(parts: int) -> bool:
-        axes = (model_axis(n, shape, parts, learner.partitions()) for n, shape in shapes.items())
-        return parts == 1 or any(axis is not None for axis in axes)
+        return parts == 1 or any(
+            model_axis(name, leaf.shape, parts, learner.partitions()) is not None
+            for name, leaf in named_leaves(learner.state_shape).items()
+        )
 
     if not divides(parts):
         below = next(n for n in range(parts - 1, 0, -1) if divides(n))

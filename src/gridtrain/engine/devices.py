@@ -17,7 +17,7 @@ from gridtrain.errors import InputError
 
 @functools.cache
 def cores() -> int:
-    """The cores that this process may use, within its affinity, its quota and its worker's share."""
+    """The cores that this process may use, by its affinity, its quota and its worker's share."""
     count = (
         len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     )

@@ -22,6 +22,8 @@ from jax.sharding import PartitionSpec as P
 
 MEMBERS = "members"
 Leaves = list[Any]
+Arguments = Sequence[tuple[Any, bool]]
+"""Each argument's shapes, from `Layout.shapes`, and whether members differ in it."""
 
 
 @dataclass(frozen=True)
@@ -59,18 +61,23 @@ class Layout:
         """Where one member's array goes. `name` is its path if it is part of the state."""
         return self._everywhere
 
-    def map(
-        self, function: Callable[..., Any], mapped: Sequence[bool], donate: bool, outputs: Any
+    def lower(
+        self, function: Callable[..., Any], arguments: Arguments, outputs: Any, donate: bool = False
     ) -> Any:
-        """`function` for a tile, ready to lower.
+        """`function` for a tile, ready to compile.
 
         Args:
-            mapped: For each argument, whether members differ in it.
-            donate: Whether the first argument's buffers may be reused.
             outputs: The result of `shapes` for what it returns.
+            donate: Whether the first argument's buffers may be reused.
         """
+        mapped = self._map(function, arguments, outputs, donate)
+        return mapped.lower(*(shapes for shapes, _ in arguments))
+
+    def _map(
+        self, function: Callable[..., Any], arguments: Arguments, outputs: Any, donate: bool
+    ) -> Any:
         if self._shape:
-            function = jax.vmap(function, _axes(mapped))
+            function = jax.vmap(function, _axes(arguments))
         return jax.jit(function, donate_argnums=(0,) if donate else ())
 
     def shard_batch(self, batch: Any, axis: int) -> Any:
@@ -108,8 +115,8 @@ class Layout:
         return np.asarray(leaf).reshape((self.width, *leaf.shape[len(self._shape) :]))
 
 
-def _axes(mapped: Sequence[bool]) -> tuple[int | None, ...]:
-    return tuple(0 if each else None for each in mapped)
+def _axes(arguments: Arguments) -> tuple[int | None, ...]:
+    return tuple(0 if mapped else None for _, mapped in arguments)
 
 
 @dataclass(frozen=True)
@@ -132,15 +139,17 @@ class PmapLayout(Layout):
     def _sharding(self, name: str | None, shape: tuple[int, ...]) -> NamedSharding:
         return self._everywhere.update(spec=P(MEMBERS))
 
-    def map(
-        self, function: Callable[..., Any], mapped: Sequence[bool], donate: bool, outputs: Any
+    def _map(
+        self, function: Callable[..., Any], arguments: Arguments, outputs: Any, donate: bool
     ) -> Any:
         if len(self._shape) > 1:
-            function = jax.vmap(function, _axes(mapped))
+            function = jax.vmap(function, _axes(arguments))
+        # pmap gives an argument's axis to the wrong leaf if there are as many leaves as arguments.
+        by_leaf = tuple(jax.tree.map(lambda _: 0, s) if mapped else None for s, mapped in arguments)
         return jax.pmap(
             function,
             MEMBERS,
-            in_axes=_axes(mapped),
+            in_axes=by_leaf,
             devices=self.devices,
             donate_argnums=(0,) if donate else (),
         )
@@ -177,11 +186,11 @@ class MeshLayout(Layout):
         spec = ("model" if index == axis else None for index in range(len(shape)))
         return self._everywhere.update(spec=P(MEMBERS, *spec))
 
-    def map(
-        self, function: Callable[..., Any], mapped: Sequence[bool], donate: bool, outputs: Any
+    def _map(
+        self, function: Callable[..., Any], arguments: Arguments, outputs: Any, donate: bool
     ) -> Any:
         return jax.jit(
-            jax.vmap(function, _axes(mapped), spmd_axis_name=MEMBERS),
+            jax.vmap(function, _axes(arguments), spmd_axis_name=MEMBERS),
             donate_argnums=(0,) if donate else (),
             out_shardings=jax.tree.map(lambda shape: shape.sharding, outputs),
         )

@@ -25,7 +25,7 @@ def map_group(group: Group, budget: int) -> dict[str, Any]:
 
     shapes = layout.shapes(learner.own_shape, True)
     outputs = layout.shapes(packing.shapes, True, packing.names)
-    program = compiled(layout.map(call, [True], False, outputs).lower(shapes), layout)
+    program = compiled(layout.lower(call, [(shapes, True)], outputs), layout)
 
     def run(rows: list[int]) -> dict[str, Any]:
         own = own_values([members[row] for row in padded(rows, layout.width)], learner.traced)

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from gridtrain.engine import devices
+from gridtrain.engine import choice, devices
 from gridtrain.engine.expansion import UNSTORED, Family, expand, resolve_aliases, with_folds
 from gridtrain.errors import InputError
 from gridtrain.grid.grid import Grid
@@ -103,6 +103,8 @@ def make_plan(
     _check_count(len(candidates))
     for family, own, traced in candidates:
         plan.groups += _trace(plan, family.recipe, own, traced)
+    for group in plan.groups:
+        choice.check_divides(group.learner, group.spec.settings.get("mesh.model", 1))
     for axis in axes:
         shared = all(
             axis in (*group.spec.traced, "seed")

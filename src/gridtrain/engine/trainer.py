@@ -14,7 +14,7 @@ import numpy as np
 from gridtrain.data.splits import count_bytes, signature
 from gridtrain.engine import devices, products
 from gridtrain.engine.compiler import compiled
-from gridtrain.engine.layouts import Layout, Leaves, MeshLayout
+from gridtrain.engine.layouts import Arguments, Layout, Leaves, MeshLayout
 from gridtrain.task.learner import Learner, Own, Scoring, State, is_key, named_leaves
 from gridtrain.task.rewriting import rewritten
 
@@ -89,15 +89,14 @@ class Trainer:
     def _compile(
         self,
         function: Callable[..., Any],
-        arguments: Sequence[tuple[Any, bool]],
+        arguments: Arguments,
         outputs: Any,
         *,
         donate: bool = False,
     ) -> "Future[Any]":
-        shapes, mapped = zip(*arguments, strict=True)
         started = time.perf_counter()
         with TRACING:
-            lowered = self.layout.map(function, mapped, donate, outputs).lower(*shapes)
+            lowered = self.layout.lower(function, arguments, outputs, donate)
 
         def compile_it() -> Any:
             program = compiled(lowered, self.layout)

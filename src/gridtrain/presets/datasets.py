@@ -6,8 +6,6 @@ from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-import jax
-
 from gridtrain.data import splits
 from gridtrain.data.arrays import split_arrays
 from gridtrain.data.dataset import Dataset
@@ -109,10 +107,13 @@ def _named_splits(found: Any) -> dict[str, Any] | None:
         return {name: split for name, split in found.items() if split is not None}
     if not isinstance(found, tuple | list) or len(found) > 3:
         return {"train": found}
-    leaves = jax.tree.leaves(found)
-    rows = {len(leaf) if hasattr(leaf, "shape") else None for leaf in leaves}
-    are_pairs = all(isinstance(item, tuple) and len(item) == 2 for item in found)
-    are_batches = all(not hasattr(item, "shape") for item in found) and None in rows
-    if are_pairs or (are_batches and not isinstance(leaves[0], int | float)):
-        return dict(zip(_SPLITS, found, strict=False))
-    return None
+    return dict(zip(_SPLITS, found, strict=False)) if all(map(_is_split, found)) else None
+
+
+def _is_split(item: Any) -> bool:
+    """Whether it holds both inputs and targets: as a pair, a list of pairs, or a loader."""
+    if isinstance(item, list):
+        return bool(item) and isinstance(item[0], tuple) and hasattr(item[0][0], "shape")
+    if isinstance(item, tuple):
+        return len(item) == 2
+    return not isinstance(item, Mapping) and not hasattr(item, "shape")

@@ -120,7 +120,8 @@ class Transformer(nn.Module):
         x = self._tokens(x)
         x = x + self.param("position", nn.initializers.normal(0.02), x.shape[1:])
         for _ in range(self.depth):
-            x = x + Dropout(self.dropout)(nn.SelfAttention(self.heads)(nn.LayerNorm()(x)), train)
+            attended = nn.MultiHeadDotProductAttention(self.heads)(nn.LayerNorm()(x))
+            x = x + Dropout(self.dropout)(attended, train)
             hidden = nn.gelu(nn.Dense(4 * self.width)(nn.LayerNorm()(x)))
             x = x + Dropout(self.dropout)(nn.Dense(self.width)(hidden), train)
         return nn.Dense(self.outputs)(nn.LayerNorm()(x).mean(1))

@@ -20,7 +20,7 @@ FORMAT_VERSION = 1
 _WRITTEN = ("results.csv", "summary.csv", "history.csv", "report.html", "best.yaml")
 _TRACKERS = ("tensorboard", "mlflow")
 _HARMLESS = (".DS_Store", "Thumbs.db", ".ipynb_checkpoints", "lost+found")
-_NEW_STORE = ([], ["lock"])
+_NEW_STORE: tuple[list[str], ...] = ([], ["lock"])
 
 
 def read_json(path: Path) -> Any:

@@ -101,9 +101,12 @@ class Learner(ABC):
         """What the user should be told before training."""
         return ()
 
-    def measure(self, step: Any) -> None:
-        """Takes the sizes above from the step's jaxpr."""
-        if any(isinstance(constant, jax.core.Tracer) for constant in step.consts):
+    def measure(self, jitted: Any, *arguments: Any) -> None:
+        """Traces the step, and takes the sizes above from its jaxpr."""
+        step = jitted.trace(*arguments).jaxpr
+        # A leaked tracer shows as a constant or as one more input, by JAX's version.
+        hidden = len(step.in_avals) - len(jax.tree.leaves(arguments))
+        if hidden or any(isinstance(constant, jax.core.Tracer) for constant in step.consts):
             raise TypeError("a traced value was kept between calls, as in a global or a cache")
         sizes = jaxprs.array_sizes(step)
         self.work_bytes, self.peak_bytes, self.flops = sum(sizes), max(sizes), jaxprs.flops(step)

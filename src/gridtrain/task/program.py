@@ -93,7 +93,7 @@ class MapRecipe(ProgramRecipe):
 
     def learner(self, settings: Mapping[str, Any], traced: tuple[str, ...], cpu: bool) -> Learner:
         learner = ProgramLearner(self, settings, traced)
-        learner.measure(jax.make_jaxpr(learner.init)(learner.own_shape, None))
+        learner.measure(jax.jit(learner.init), learner.own_shape, None)
         return learner
 
 
@@ -114,7 +114,7 @@ class ProgramLearner(Learner):
         with blaming(self._step.name):
             self._jitted_step = jax.jit(self._next_state, inline=True)
             step = jax.ShapeDtypeStruct((), np.int32)
-            self.measure(self._jitted_step.trace(self.state_shape, own, step, data).jaxpr)
+            self.measure(self._jitted_step, self.state_shape, own, step, data)
         with blaming(self._evaluate.name):
             jax.eval_shape(self._scores, self.state_shape, own, data)
 

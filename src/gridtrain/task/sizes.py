@@ -32,7 +32,7 @@ def model_sizes(data: Prepared) -> dict[str, int]:
 
 def check_labels(outputs: Any, loss: Factory, batch: Batch, name: str) -> None:
     """Refuses labels past the model's outputs, which JAX would clamp or ignore in silence."""
-    if jax.tree.structure(outputs) != jax.tree.structure(batch[1]):
+    if len({jax.tree.structure(outputs), jax.tree.structure(batch[1])}) > 1:
         return  # only the loss knows which output a target belongs to
     # The user's own loss may read a negative label as "ignore", and one output as a binary logit.
     strict = (getattr(loss.function, "__module__", None) or "").startswith(("gridtrain.", "optax."))

@@ -132,7 +132,7 @@ class Supervised(Learner):
             self._jitted_step = jax.jit(self._step, inline=True)
             step = jax.ShapeDtypeStruct((), np.int32)
             arguments = (self.state_shape, self.own_shape, step, self.batch_shape)
-            self.measure(self._jitted_step.trace(*arguments).jaxpr)
+            self.measure(self._jitted_step, *arguments)
 
     def _all(self, own: Own) -> dict[str, Any]:
         return {**self._settings, **own.values}
