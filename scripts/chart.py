@@ -1,14 +1,10 @@
-"""Draws docs/speed.svg from the figures of `scripts/benchmark.py --json FILE`.
-
-python scripts/chart.py FILE
-"""
+"""Draws docs/speed.svg from the figures that `scripts/benchmark.py --json FILE` wrote."""
 
 import argparse
 import json
 from pathlib import Path
 from typing import Any
 
-import matplotlib.pyplot as plt
 import numpy as np
 
 NAMES = {
@@ -48,16 +44,22 @@ def steady(axes: Any, workloads: dict[str, Any]) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("figures", type=Path)
+    parser.add_argument("figures", type=Path, nargs="+", help="the first to hold a figure wins")
     parser.add_argument("--out", default=Path(__file__).parents[1] / "docs" / "speed.svg")
     flags = parser.parse_args()
-    figures = json.loads(flags.figures.read_text())
+    runners, workloads = {}, {}
+    for figures in (json.loads(path.read_text()) for path in reversed(flags.figures)):
+        runners |= figures["whole"].get("digits-256", {})
+        workloads |= figures["steady"]
+
+    import matplotlib.pyplot as plt
+
     plt.rcParams |= {"svg.fonttype": "none", "axes.spines.top": False, "axes.spines.right": False}
     figure, (left, right) = plt.subplots(
         1, 2, figsize=(11, 3.6), width_ratios=(2, 3), layout="constrained"
     )
-    whole_process(left, figures["whole"]["digits-256"])
-    steady(right, figures["steady"])
+    whole_process(left, runners)
+    steady(right, workloads)
     figure.savefig(flags.out, metadata={"Date": None})
 
 

@@ -52,6 +52,16 @@ def test_the_rule_follows_the_size_of_a_step_and_the_hardware(monkeypatch):
     assert (eight.name, eight.width, len(eight.devices)) == ("pmap", 64, 8)
 
 
+def test_tiles_of_one_seed_are_half_as_wide_as_tiles_that_any_member_can_fill(monkeypatch):
+    (group,) = plan(task(), lr=0.1).groups
+    monkeypatch.setattr(choice, "_TILE_BYTES", 32 * group.learner.work_bytes)
+    monkeypatch.setattr(devices, "cores", lambda: 2)
+    shared, own = (
+        rule(task(), seed=range(4), batch_order=order) for order in ("shared", "per_seed")
+    )
+    assert (shared.width, own.width, own.one_seed) == (32, 16, True)
+
+
 class Convolving(nn.Module):
     @nn.compact
     def __call__(self, x):

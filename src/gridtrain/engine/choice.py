@@ -14,6 +14,8 @@ from gridtrain.task.learner import Learner, named_leaves
 _TILE_BYTES = 4_000_000
 """A tile is as wide as keeps its step's arrays, before fusion, within this."""
 _WIDEST_TILE = 256
+_NARROW_TILE = 8
+"""Below this, small members lose speed."""
 _ONE_SEED_GAIN = 1.07
 """How much padding is repaid by members that share their batch."""
 
@@ -47,7 +49,13 @@ def by_rule(
     member = 5 * count_bytes(learner.state_shape) + learner.work_bytes // 4
     fits = max(1, budget // max(1, member) // layout.spread)
     each = {"loop": 1, "tiles": max(tile, 2)}.get(name, fits)
-    return with_width(layout, each * layout.spread, seeds, learner.source.per_seed)
+    layout = with_width(layout, each * layout.spread, seeds, learner.source.per_seed)
+    if layout.one_seed and len(seeds) > 1 and layout.width > _NARROW_TILE * layout.spread:
+        # When members stop, each seed is left with a padded tile. Half the width runs as fast.
+        half = max(layout.width // 2, _NARROW_TILE * layout.spread)
+        narrower = with_width(layout, half, seeds, per_seed=True)
+        return narrower if narrower.one_seed else layout
+    return layout
 
 
 def with_width(layout: Layout, most: int, seeds: Mapping[int, int], per_seed: bool) -> Layout:
