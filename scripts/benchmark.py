@@ -101,11 +101,13 @@ def whole_process(
 def whole(workloads: Sequence[str], repeats: int, figures: dict[str, Any]) -> Iterator[Check]:
     print("\nWhole process")
     for workload in (name for name in workloads if name in WHOLE):
-        cold = whole_process(workload, ["gridtrain", *BY_HAND], repeats, figures)
+        runners = ["gridtrain", *BY_HAND, *["untuned"] * (workload == "digits-256")]
+        cold = whole_process(workload, runners, repeats, figures)
         ours = cold.pop("gridtrain")
         yield f"{workload}, cold, against the best by hand", min(cold.values()) / ours, 0.95
         if workload == "digits-256":
             yield "digits-256, cold, against the recipe", cold["recipe"] / ours, 1.5
+            yield "digits-256, cold, against the untuned recipe", cold["untuned"] / ours, 1.5
             yield "digits-256, cold, against the scanned loop", cold["scan"] / ours, 1.25
 
 

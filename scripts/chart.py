@@ -10,6 +10,7 @@ import numpy as np
 NAMES = {
     "gridtrain": "gridtrain",
     "recipe": "jit(vmap(step))",
+    "untuned": "jit(vmap(step)), untuned",
     "scan": "scanned loop",
     "loop": "compile-once loop",
     "optuna": "Optuna",

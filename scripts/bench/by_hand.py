@@ -45,7 +45,7 @@ def member_functions(workload: Workload, hidden: int, kind: str) -> tuple[Callab
 @functools.cache
 def _compiled(workload: Workload, hidden: int, kind: str, how: str) -> tuple[Any, ...]:
     init, step, evaluate = member_functions(workload, hidden, kind)
-    if how == "recipe":
+    if how in ("recipe", "untuned"):
         rows = None if workload.shared_batches else 0
         init, evaluate = jax.vmap(init), jax.vmap(evaluate, (0, None))
         step = jax.vmap(step, (0, 0, rows, None, None))
@@ -56,7 +56,8 @@ def _compiled(workload: Workload, hidden: int, kind: str, how: str) -> tuple[Any
             return jax.lax.scan(lambda s, r: (one_step(s, values, r, x, y), None), state, rows)[0]
 
     # The baselines get gridtrain's cheap compile of the init, which saves them seconds.
-    cheap = {"xla_backend_optimization_level": 1} if jax.default_backend() == "cpu" else None
+    is_cheap = jax.default_backend() == "cpu" and how != "untuned"
+    cheap = {"xla_backend_optimization_level": 1} if is_cheap else None
     return jax.jit(init, compiler_options=cheap), jax.jit(step, donate_argnums=0), jax.jit(evaluate)
 
 
@@ -65,11 +66,11 @@ def _groups(workload: Workload, how: str) -> Any:
         yield _compiled(workload, *static, how), list(members)
 
 
-def recipe(workload: Workload) -> Outcome:
+def recipe(workload: Workload, how: str = "recipe") -> Outcome:
     """`jit(vmap(step))` over all members, called from a Python loop."""
     splits, losses, timed, seconds = jax.device_put(workload.data()), [], 0, 0.0
     orders = [workload.batches(seed) for seed in range(workload.seeds)]
-    for (init, step, evaluate), members in _groups(workload, "recipe"):
+    for (init, step, evaluate), members in _groups(workload, how):
         seeds = np.array([member["seed"] for member in members])
         values = jax.device_put(
             tuple(np.float32([m[k] for m in members]) for k in ("lr", "weight_decay"))
@@ -85,6 +86,11 @@ def recipe(workload: Workload) -> Outcome:
         timed += len(members) * (workload.steps - workload.eval_every)
         seconds += times[-1] - times[0]
     return losses, timed / seconds
+
+
+def untuned(workload: Workload) -> Outcome:
+    """The recipe as it is usually written, with XLA's default options for the init."""
+    return recipe(workload, "untuned")
 
 
 def loop(workload: Workload, how: str = "loop") -> Outcome:

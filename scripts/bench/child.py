@@ -15,7 +15,7 @@ from bench.workloads import WORKLOADS
 
 MODULES = {
     **dict.fromkeys(("gridtrain", "built_in"), "ours"),
-    **dict.fromkeys(("recipe", "loop", "scan", "per_trial"), "by_hand"),
+    **dict.fromkeys(("recipe", "untuned", "loop", "scan", "per_trial"), "by_hand"),
     **dict.fromkeys(("hydra", "optuna", "tune"), "tuners"),
 }
 

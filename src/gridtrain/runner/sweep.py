@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import gc
+import importlib
 import platform
 import shutil
 import tempfile
@@ -187,7 +188,7 @@ class TemporaryFolder:
 def _finishing(ledger: Ledger, saves: Saves, is_whole: Callable[[], bool]) -> Iterator[None]:
     """Times the training, and then completes the store. After a failure it writes what it can."""
     info, started = ledger.info, time.perf_counter()
-    threading.Thread(target=_import_ahead, args=(info,), daemon=True).start()
+    threading.Thread(target=_import_ahead, args=(ledger,), daemon=True).start()
     try:
         yield
         # Later groups compile behind the training, so `compile` is only the wait for the first.
@@ -205,10 +206,15 @@ def _finishing(ledger: Ledger, saves: Saves, is_whole: Callable[[], bool]) -> It
         raise
 
 
-def _import_ahead(info: dict[str, Any]) -> None:
+def _import_ahead(ledger: Ledger) -> None:
     """Imports what the end of the run needs, while XLA compiles and the interpreter is idle."""
-    if info["options"]["keep"] != "none":
+    options = ledger.info["options"]
+    if options["keep"] != "none":
         checkpoint.orbax()
+    if options["report"]:
+        importlib.import_module("gridtrain.analysis.report")
+        if "seed" in ledger.roster.axes:
+            importlib.import_module("scipy.special")
 
 
 def _info(
