@@ -91,3 +91,17 @@ def test_the_fastest_candidate_is_taken_remembered_and_learns_the_same(tmp_path,
     timed.clear()
     assert run(compile_cache=str(tmp_path / "cache")).history.equals(first.history)
     assert not timed
+
+
+def test_timing_widens_the_tiles_of_a_full_grid_and_not_those_of_halving(tmp_path, monkeypatch):
+    def width(search):
+        grid = gt.Grid(lr=gt.logspace(1e-3, 1e-1, 16))
+        keys = {**QUICK, "search": search, "compile_cache": str(tmp_path)}
+        return gt.run(task(), grid, steps=20, **keys).view.info["tiles"][0]["width"]
+
+    (group,) = plan(task(), lr=0.1).groups
+    monkeypatch.setattr(choice, "_TILE_BYTES", 2 * group.learner.work_bytes)
+    monkeypatch.setattr(devices, "cores", lambda: 2)
+    monkeypatch.setattr(tuning, "_SHORTEST_JOB_SECONDS", 0)
+    monkeypatch.setattr(tuning, "_rate", lambda trainer, members: 1e-9 * trainer.layout.width)
+    assert (width("grid"), width("halving")) == (8, 2)

@@ -45,10 +45,19 @@ def might_repay(learner: Learner, spec: GroupSpec) -> bool:
 
 
 def tuned(
-    trainer: Trainer, spec: GroupSpec, members: Sequence[Member], budget: int, folder: Path
+    trainer: Trainer,
+    spec: GroupSpec,
+    members: Sequence[Member],
+    budget: int,
+    folder: Path,
+    *,
+    thins_out: bool,
 ) -> Trainer:
-    """The trainer to use. The choice is kept in `folder`, so that a rerun has the same bits."""
-    note = folder / f"layout-{_identity(trainer, spec)}.json"
+    """The trainer to use. The choice is kept in `folder`, so that a rerun has the same bits.
+
+    If the group `thins_out`, wider tiles are not tried: their padding would outweigh any gain.
+    """
+    note = folder / f"layout-{_identity(trainer, spec)}{'-thin' * thins_out}.json"
     with contextlib.suppress(OSError, ValueError, TypeError):
         return _build(trainer, spec, Candidate(**json.loads(note.read_text())), budget)
 
@@ -58,6 +67,8 @@ def tuned(
     cost = trainer.compile_seconds + time.perf_counter() - started
     deadline = started + SHARE * spec.member_steps / rate
     for candidate in _candidates(trainer, spec):
+        if thins_out and candidate.width > trainer.layout.width:
+            continue
         if (before := time.perf_counter()) + cost > deadline:
             break
         try:

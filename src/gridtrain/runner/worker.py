@@ -101,7 +101,10 @@ class Worker:
         compiled.trainer = fitted(compiled.trainer, spec, budget)
         folder = cache.folder(self._terms.options.compile_cache)
         if not compiled.latest and folder and tuning.might_repay(compiled.trainer.learner, spec):
-            compiled.trainer = tuning.tuned(compiled.trainer, spec, job.members, budget, folder)
+            halves = self._terms.options.search == "halving"
+            compiled.trainer = tuning.tuned(
+                compiled.trainer, spec, job.members, budget, folder, thins_out=halves
+            )
         trainer, members = compiled.trainer, [*job.members, *job.ended]
         if trainer.layout.name not in choice.TILED and 2 * len(members) <= trainer.layout.width:
             # One wide tile would spend most of its time on padding.
