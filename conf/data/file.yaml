@@ -3,6 +3,7 @@ name: file
 path: ???
 target: null  # the column to predict
 task: auto  # or classification, regression
+scale_target: false  # true trains on standardised amounts, and predicts in their own units
 val_path: null
 test_path: null
 categorical: []

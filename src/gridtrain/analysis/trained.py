@@ -90,7 +90,8 @@ class Trained:
             starts = range(0, splits.count_rows(inputs), _ROWS_AT_ONCE)
             parts = [splits.take_rows(inputs, slice(at, at + _ROWS_AT_ONCE)) for at in starts]
             outputs = [self._programs[key](part) for part in parts]
-        return jax.tree.map(lambda *xs: np.concatenate(xs) if xs[0].ndim else np.mean(xs), *outputs)
+        joined = jax.tree.map(lambda *x: np.concatenate(x) if x[0].ndim else np.mean(x), *outputs)
+        return self._encoder.in_own_units(joined)
 
     def classify(self, inputs: Any) -> np.ndarray:
         """The predicted labels, as they were written in the data."""

@@ -154,7 +154,7 @@ class Wording:
                     f"{number(first.last)} at the end for {who}{also}.{advice}",
                 )
         if all(trend.kind == "level" for trend in trends):
-            yield Line("Settled", f"the leaders' {self._metric} had levelled off by the end.")
+            yield Line("Settled", f"the leaders' {self._metric} shows no clear trend at the end.")
 
     def variation(self, variation: Variation | None) -> Iterator[Line]:
         if variation is None or (len(variation.axes) < 2 and variation.seeds is None):

@@ -36,6 +36,21 @@ class Encoder:
     """For arrays: the shape of one example, or None to pass inputs through."""
     divisor: int = 1
     """For arrays: 255 where they are pixels."""
+    target_means: tuple[float, ...] = ()
+    """For standardised targets: a value for each, in one example's order."""
+    target_deviations: tuple[float, ...] = ()
+
+    def in_own_units(self, outputs: Any) -> Any:
+        """A model's outputs, with any scaling of the targets undone."""
+        if not self.target_means:
+            return outputs
+        if not isinstance(outputs, np.ndarray) or outputs[0].size != len(self.target_means):
+            raise InputError(
+                "this model was trained with data.scale_target=true, and lacks one output for "
+                "each target, so they cannot be scaled back. Scale the targets yourself instead."
+            )
+        rows = outputs.reshape(len(outputs), -1) * self.target_deviations + self.target_means
+        return rows.reshape(outputs.shape).astype(np.float32)
 
     def transform(self, raw: Any) -> np.ndarray:
         """The model's inputs, a row for each row of `raw`.

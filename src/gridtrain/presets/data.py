@@ -72,6 +72,7 @@ def file(
     path: str,
     target: str | Sequence[str] | None = None,
     task: str = "auto",
+    scale_target: bool = False,
     val_path: str | None = None,
     test_path: str | None = None,
     categorical: Sequence[str] = (),
@@ -90,6 +91,7 @@ def file(
     fold: int = 0,
 ) -> Dataset:
     """A CSV, TSV, Parquet or .npz file, or a folder of IDX files. docs/data.md has the keys."""
+    from gridtrain.data import amounts
     from gridtrain.data.array_files import holds_arrays, load_arrays
     from gridtrain.data.table_files import TableOptions, load_table
     from gridtrain.data.tables.delimited import SEPARATORS, Dialect
@@ -98,6 +100,7 @@ def file(
     splitting = Splitting(train_fraction, label_noise, seed, test_fraction, folds, fold)
     task = task_rule("data.task", task)
     tokens = rules.flag("data.tokens", tokens)
+    finish = amounts.scaled if rules.flag("data.scale_target", scale_target) else amounts.unscaled
     options = TableOptions(
         _names("data.target", target),
         _names("data.categorical", categorical),
@@ -122,11 +125,11 @@ def file(
     if not is_arrays:
         if tokens:
             raise rules.refuse("data.tokens", "true", "this is for .npz files, not for tables")
-        return load_table(paths, splitting, task, options)
+        return finish(load_table(paths, splitting, task, options))
     for key, value in options.changed().items():
         if (key, value) != ("target", "y"):
             raise rules.refuse(f"data.{key}", value, f"this is for tables, but {path} holds arrays")
-    return load_arrays(paths, splitting, task, tokens)
+    return finish(load_arrays(paths, splitting, task, tokens))
 
 
 def _existing(key: str, value: Any) -> Path:

@@ -84,7 +84,8 @@ def dry_run(plan: Plan, options: Options, is_stored: Callable[[Member], bool]) -
         lines.append(f"and {len(plan.groups) - _MOST_GROUPS_SHOWN:,} more groups")
     needed, path = disk_needed(plan, options, is_stored), Path(options.out or "outputs")
     lines += [
-        f"member-steps: {sum(member.steps for member in plan.members):,}",
+        f"member-steps: {sum(member.steps for member in plan.members):,}"
+        + " at most, as halving stops members early" * (options.search == "halving"),
         f"memory: {format_size(budget)} may be used",
         f"disk: {format_size(needed)} with keep={options.keep}, of "
         f"{format_size(_free_disk(path.absolute()))} free",
