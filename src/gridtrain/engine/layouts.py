@@ -55,7 +55,7 @@ class Layout:
 
     @functools.cached_property
     def _everywhere(self) -> jax.sharding.Sharding:
-        return jax.sharding.SingleDeviceSharding(self.devices[0])
+        return jax.sharding.make_single_device_sharding(self.devices[0])
 
     def _sharding(self, name: str | None, shape: tuple[int, ...]) -> jax.sharding.Sharding:
         """Where one member's array goes. `name` is its path if it is part of the state."""
