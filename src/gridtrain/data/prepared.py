@@ -74,13 +74,13 @@ class Prepared:
     ) -> sources.Source:
         """Where the training batches come from."""
         train = self.dataset.train
-        if self._forms["train"] != "arrays" and batch_size == "full":
+        if self.train_form != "arrays" and batch_size == "full":
             raise InputError("batch_size=full needs arrays, and train gives batches of its own.")
-        if self._forms["train"] == "sampler":
+        if self.train_form == "sampler":
             return sources.Sampled(
                 lambda key: splits.as_pair(train(key), "train"), accumulate, per_seed
             )
-        if self._forms["train"] == "stream":
+        if self.train_form == "stream":
             return sources.Streamed(train, self._first_batch("train"), accumulate, check)
         arrays = self.arrays["train"]
         if isinstance(batch_size, str) or batch_size >= splits.count_rows(arrays):
@@ -89,12 +89,12 @@ class Prepared:
 
     def steps_in(self, epochs: float, batch_size: int | str, accumulate: int) -> int:
         """The updates that `epochs` passes take, rounded up."""
-        if self._forms["train"] == "sampler":
+        if self.train_form == "sampler":
             raise InputError(
                 f"epochs={epochs:g}: a function of a key has no end. Set steps instead."
             )
         rows = splits.count_rows(self.arrays["train"])
-        if self._forms["train"] == "stream":
+        if self.train_form == "stream":
             per_epoch = self._batches_in_stream / accumulate
         elif isinstance(batch_size, str) or batch_size >= rows:
             per_epoch = 1

@@ -41,8 +41,6 @@ class Dispatch:
     def __init__(self, recipes: Recipes, terms: Terms, saves: Saves, plan: Plan) -> None:
         self.terms, self._saves = terms, saves
         self._groups = {group.spec.key: group for group in plan.groups}
-        for group in plan.groups:
-            choice.check_divides(group.learner, group.spec.settings.get("mesh.model", 1))
         specs = {key: group.spec for key, group in self._groups.items()}
         self.cargo = Cargo.pack(Briefing(recipes, terms, specs, fingerprints.versions()))
         self._numbers = itertools.count()
