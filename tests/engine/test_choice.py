@@ -52,6 +52,22 @@ def test_the_rule_follows_the_size_of_a_step_and_the_hardware(monkeypatch):
     assert (eight.name, eight.width, len(eight.devices)) == ("pmap", 64, 8)
 
 
+@pytest.mark.parametrize(
+    ("rates", "seeds", "order", "width"),
+    [(4, 3, "per_seed", 2), (3, 4, "per_seed", 1), (3, 4, "shared", 2), (6, 1, "per_seed", 1)],
+)
+def test_larger_members_pair_up_if_they_share_batches_and_fill_the_cores(
+    rates, seeds, order, width, monkeypatch
+):
+    axes = {"lr": gt.logspace(1e-3, 1e-1, rates), "seed": range(seeds), "batch_order": order}
+    (group,) = plan(task(), **axes).groups
+    monkeypatch.setattr(choice, "_TILE_BYTES", group.learner.work_bytes)
+    monkeypatch.setattr(devices, "cores", lambda: 2)
+    layout = choice.by_rule(group.learner, group.spec.settings, group.spec.seeds, 10**9)
+    assert layout.width == width
+    assert layout.one_seed or order == "shared"
+
+
 def test_tiles_of_one_seed_are_half_as_wide_as_tiles_that_any_member_can_fill(monkeypatch):
     (group,) = plan(task(), lr=0.1).groups
     monkeypatch.setattr(choice, "_TILE_BYTES", 32 * group.learner.work_bytes)

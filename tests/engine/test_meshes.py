@@ -10,7 +10,7 @@ from jax.sharding import PartitionSpec as P
 
 import gridtrain as gt
 from gridtrain.engine import choice
-from gridtrain.engine.trainer import Packing
+from gridtrain.engine.packing import Packing
 
 GRID = gt.Grid(lr=[0.03, 0.1, 0.2], **{"optimizer.momentum": 0.5})
 

@@ -4,14 +4,12 @@ import functools
 
 import flax.linen as nn
 import jax
-import jax.numpy as jnp
 import numpy as np
 import pytest
 from by_hand import assert_close, quick_jit
 from jax import lax
 
-from gridtrain.engine import products
-from gridtrain.task import convolutions, jaxprs, rewriting
+from gridtrain.task import convolutions, jaxprs
 
 pytestmark = pytest.mark.core
 NATIVE = {"conv_general_dilated", "reduce_window_max", "reduce_window_sum"}
@@ -78,12 +76,3 @@ def test_pooling_with_ties_and_a_remainder(pool):
 )
 def test_the_rest_stays_as_it_is(function):
     assert operations(convolutions.rewritten(function), normal(4, 4, 4, 4)) & NATIVE
-
-
-def test_small_weight_gradients_are_transposed_first_and_equal():
-    gradient = jax.grad(lambda w, x: jnp.tanh(x @ w).sum())
-    fast = rewriting.rewritten(gradient, products.transposed_first)
-    for x in (normal(5, 4), normal(2, 5, 4)):
-        assert "optimization_barrier" in operations(fast, normal(4, 3), x)
-        assert_close(quick_jit(fast)(normal(4, 3), x), quick_jit(gradient)(normal(4, 3), x))
-    assert "optimization_barrier" not in operations(fast, normal(200, 200), normal(200, 200))

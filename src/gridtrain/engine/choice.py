@@ -13,6 +13,8 @@ from gridtrain.task.learner import Learner, named_leaves
 
 _TILE_BYTES = 4_000_000
 """A tile is as wide as keeps its step's arrays, before fusion, within this."""
+_PAIR_BYTES = 20_000_000
+"""Up to this, two members that read one batch are faster together than in turn."""
 _WIDEST_TILE = 256
 _NARROW_TILE = 8
 """Below this, small members lose speed."""
@@ -31,7 +33,7 @@ def by_rule(
     native = cpu and learner.convolves
     tile = 1 if native else max(1, min(_TILE_BYTES // max(1, learner.work_bytes), _WIDEST_TILE))
     if name == "auto" and cpu:
-        name = "tiles" if tile > 1 else "loop"
+        name = "tiles" if tile > 1 or (not native and _pairs_up(learner, seeds)) else "loop"
     elif name == "auto":
         name = "pmap" if len(chosen) > 1 and data * model == 1 else "vmap"
 
@@ -56,6 +58,13 @@ def by_rule(
         narrower = with_width(layout, half, seeds, per_seed=True)
         return narrower if narrower.one_seed else layout
     return layout
+
+
+def _pairs_up(learner: Learner, seeds: Mapping[int, int]) -> bool:
+    """Whether tiles of two would share their batches, and leave no core waiting."""
+    share = not learner.source.per_seed or not any(count % 2 for count in seeds.values())
+    fill = sum(seeds.values()) % (2 * devices.cores()) == 0
+    return share and fill and learner.work_bytes <= _PAIR_BYTES
 
 
 def with_width(layout: Layout, most: int, seeds: Mapping[int, int], per_seed: bool) -> Layout:

@@ -13,7 +13,7 @@ import numpy as np
 
 from gridtrain.engine import devices
 from gridtrain.engine.layouts import Layout, Leaves
-from gridtrain.engine.trainer import HEALTHY, TRACING, Trainer
+from gridtrain.engine.trainer import HEALTHY, Trainer
 from gridtrain.grid.members import Member
 from gridtrain.task.learner import Own
 
@@ -92,12 +92,12 @@ class Chunk:
         known = [bool(stored) and all(name in stored[row] for row in rows) for name in names]
         state: Leaves = [None] * len(names)
         if not all(known):  # a checkpoint lacks a traced value that was constant when it was made
-            with TRACING:
-                given = [trainer.learner.given(seed) for seed in seeds]
-            state = trainer.init(own, layout.fold(jax.tree.map(lambda *xs: np.stack(xs), *given)))
+            state = trainer.init(own, seeds)
         for index in itertools.compress(range(len(names)), known):
             leaf = np.stack([stored[row][names[index]] for row in slots])
-            state[index] = layout.put(leaf, trainer.state_shapes[index])
+            state[index] = layout.put(
+                trainer.packing.turn(index, leaf), trainer.state_shapes[index]
+            )
         healthy = layout.put(np.full(layout.width, HEALTHY, np.int32), trainer.step_shape)
         return _Tile(rows, seeds if trainer.feed_is_mapped else seeds[0], own, state, healthy)
 
@@ -155,19 +155,24 @@ class Chunk:
 
     def fetch(self, rows: Collection[int], into: Arrays, prefix: str = "") -> None:
         """Copies the state of `rows` to the same rows of the arrays that `into` has."""
-        for tile, slots in self._slots(set(rows)):
-            for name, leaf in zip(self._trainer.packing.names, tile.state, strict=True):
+        packing = self._trainer.packing
+
+        def copy(item: tuple[_Tile, list[int]]) -> None:
+            tile, slots = item
+            for index, (name, leaf) in enumerate(zip(packing.names, tile.state, strict=True)):
                 if (array := into.get(prefix + name)) is not None:
-                    host = self._layout.get(leaf)
+                    host = packing.turn(index, self._layout.get(leaf))
                     for slot in slots:
                         array[tile.rows[slot]] = host[slot]
+
+        self._each(copy, list(self._slots(set(rows))))
 
     def empty_arrays(self) -> dict[str, np.ndarray]:
         """Room for every row's state. The system provides the memory only as it is written."""
         packing = self._trainer.packing
         return {
-            name: np.zeros((len(self._seeds), *shape.shape), shape.dtype)
-            for name, shape in zip(packing.names, packing.shapes, strict=True)
+            name: np.zeros((len(self._seeds), *packing.stored_shape(index)), shape.dtype)
+            for index, (name, shape) in enumerate(zip(packing.names, packing.shapes, strict=True))
         }
 
     def _slots(self, rows: set[int]) -> Iterator[tuple[_Tile, list[int]]]:

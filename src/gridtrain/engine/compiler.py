@@ -20,9 +20,12 @@ def compiled(lowered: Any, layout: Layout) -> Any:
     """The executable of a program that was lowered for the layout."""
     if layout.devices[0].platform != "cpu":
         return lowered.compile()
-    try:
-        return lowered.compile(_CPU | _SERIAL if layout.serial else _CPU)
-    except jax.errors.JaxRuntimeError as error:
-        if "compile option" not in str(error):
-            raise
-        return lowered.compile()  # XLA drops options from time to time
+    options: dict[str, Any] = _CPU | (_SERIAL if layout.serial else {})
+    while True:
+        try:
+            return lowered.compile(options)
+        except jax.errors.JaxRuntimeError as error:  # XLA drops options from time to time
+            known = {name: value for name, value in options.items() if name not in str(error)}
+            if known == options:
+                raise
+            options = known

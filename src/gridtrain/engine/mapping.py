@@ -8,8 +8,8 @@ import jax
 from gridtrain.engine import choice, memory
 from gridtrain.engine.chunk import own_values, padded, tile_rows
 from gridtrain.engine.compiler import compiled
+from gridtrain.engine.packing import Packing
 from gridtrain.engine.plan import Group
-from gridtrain.engine.trainer import Packing
 from gridtrain.task.learner import Own
 
 

@@ -12,11 +12,13 @@ import jax.numpy as jnp
 import numpy as np
 
 from gridtrain.data.splits import count_bytes, signature
-from gridtrain.engine import devices, products
+from gridtrain.engine import devices, picks, products
 from gridtrain.engine.compiler import compiled
 from gridtrain.engine.layouts import Arguments, Layout, Leaves, MeshLayout
-from gridtrain.task.learner import Learner, Own, Scoring, State, is_key, named_leaves
-from gridtrain.task.rewriting import rewritten
+from gridtrain.engine.packing import Packing
+from gridtrain.engine.seeding import SeededInit
+from gridtrain.task.learner import Learner, Own, Scoring
+from gridtrain.task.rewriting import Edit, replacing, rewritten
 
 HEALTHY = np.iinfo(np.int32).max
 """In place of the step at which a member diverged."""
@@ -25,32 +27,14 @@ TRACING = threading.RLock()
 
 _MOST_STEPS_PER_CALL = 256
 _FEED_BYTES = 8_000_000
+_SEEDED_BYTES = 32_000_000
+"""Past this, a tile's arrays from NumPy cost more than the kernels that they replace."""
+_STEP_EDITS = (
+    replacing(products.transposed_first),
+    replacing(picks.masked),
+    products.transposes_last,
+)
 _COMPILER = ThreadPoolExecutor(devices.cores() + 1, "gridtrain-compile")
-
-
-class Packing:
-    """A state as a flat list of plain arrays, which is quick to dispatch and easy to store."""
-
-    def __init__(self, shape: State) -> None:
-        self._leaves, self._structure = jax.tree.flatten(shape)
-        self.names = [name or "state" for name in named_leaves(shape)]
-        if len(self.names) < len(self._leaves):  # two paths with one spelling
-            self.names = [f"leaf{index}" for index in range(len(self._leaves))]
-        self.shapes = jax.eval_shape(self.pack, shape)
-
-    def pack(self, state: State) -> Leaves:
-        pairs = zip(jax.tree.leaves(state), self._leaves, strict=True)
-        return [
-            jax.random.key_data(leaf) if is_key(shape) else jnp.asarray(leaf, shape.dtype)
-            for leaf, shape in pairs
-        ]
-
-    def unpack(self, leaves: Sequence[Any]) -> State:
-        restored = (
-            jax.random.wrap_key_data(leaf, dtype=shape.dtype) if is_key(shape) else leaf
-            for leaf, shape in zip(leaves, self._leaves, strict=True)
-        )
-        return jax.tree.unflatten(self._structure, restored)
 
 
 class Trainer:
@@ -58,7 +42,9 @@ class Trainer:
 
     def __init__(self, learner: Learner, layout: Layout, budget: int) -> None:
         self.learner, self.layout = learner, layout
-        self.packing = Packing(learner.state_shape)
+        self._rewrites = devices.on_cpu() and not isinstance(layout, MeshLayout)
+        transposed = products.weight_shapes(learner.step_jaxpr) if self._rewrites else ()
+        self.packing = Packing(learner.state_shape, transposed)
         self.state_bytes = count_bytes(self.packing.shapes)
         source = learner.source
         self.feed_is_mapped = source.per_seed and not layout.one_seed
@@ -78,8 +64,8 @@ class Trainer:
             lambda x: jax.ShapeDtypeStruct((self.capacity, *x.shape), x.dtype),
             source.example_feed(),
         )
+        self._init = self._initialising(budget)  # the quickest to trace, so XLA gets work soonest
         self._advance = self._advancing(feed)
-        self._init = self._initialising()
         batches = [scoring.batch for scoring in learner.scorings(self.scoring_bytes)]
         self._evaluations = [self._evaluating(batch) for batch in batches]
         others = [batch for batch in batches if batch is not source.resident]
@@ -105,20 +91,28 @@ class Trainer:
 
         return _COMPILER.submit(compile_it)
 
-    def _initialising(self) -> "Future[Any]":
+    def _edited(self, *edits: Edit) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
+        return lambda function: rewritten(function, *edits) if self._rewrites else function
+
+    def _initialising(self, budget: int) -> "Future[Any]":
         def init(own: Own, given: Any) -> Leaves:
             return self.packing.pack(self.learner.init(own, given))
 
+        room = min(_SEEDED_BYTES, budget // 32) // self.layout.width if self._rewrites else 0
         with TRACING:
-            given = self.layout.shapes(self.learner.given(self.learner.first_seed), True)
-        arguments = [(self.own_shapes, True), (given, True)]
-        return self._compile(init, arguments, self.state_shapes)
+            given = self.learner.given(self.learner.first_seed)
+            self._seeded = SeededInit(init, self.learner.own_shape, given, room)
+        shapes = self.layout.shapes((given, self._seeded.shapes), True)
+        arguments = [(each, True) for each in (self.own_shapes, *shapes)]
+        return self._compile(self._seeded.init, arguments, self.state_shapes)
 
     def _advancing(self, feed: Any) -> "Future[Any]":
         learner, layout, packing = self.learner, self.layout, self.packing
-        take_step: Callable[..., Any] = learner.step
-        if devices.on_cpu() and not isinstance(layout, MeshLayout):
-            take_step = rewritten(learner.step, products.transposed_first)
+
+        @self._edited(*_STEP_EDITS)
+        def take_step(leaves: Leaves, own: Own, step: jax.Array, batch: Any) -> Any:
+            state, loss = learner.step(packing.unpack(leaves), own, step, batch)
+            return packing.pack(state), loss
 
         def advance(carry: Any, own: Own, span: jax.Array, feed: Any, resident: Any) -> Any:
             def one_step(index: Any, carry: tuple[Leaves, jax.Array]) -> tuple[Leaves, jax.Array]:
@@ -126,9 +120,9 @@ class Trainer:
                 step = span[0] + index
                 share = jax.tree.map(functools.partial(_row, index), feed)
                 batch = layout.shard_batch(learner.source.take(resident, share, own.seed, step), 1)
-                state, loss = take_step(packing.unpack(leaves), own, step, batch)
+                leaves, loss = take_step(leaves, own, step, batch)
                 failed = jnp.where(jnp.isfinite(loss), HEALTHY, step + 1)
-                return packing.pack(state), jnp.minimum(diverged_at, failed)
+                return leaves, jnp.minimum(diverged_at, failed)
 
             # The count is an argument, so that one program serves any length of run.
             return (
@@ -154,6 +148,7 @@ class Trainer:
     def _evaluating(self, batch: Any) -> "Future[Any]":
         layout = self.layout
 
+        @self._edited(products.transposes_last)
         def evaluate(leaves: Leaves, own: Own, batch: Any) -> jax.Array:
             state = self.packing.unpack(leaves)
             return self.learner.evaluate(state, own, layout.shard_batch(batch, 0))
@@ -184,14 +179,18 @@ class Trainer:
         """Takes the data off the devices until it is next needed. The programs stay."""
         for name in ("resident", "scorings"):
             vars(self).pop(name, None)
+        self._seeded.release()
 
     def _on_devices(self, batch: Any) -> Any:
         same = batch is self.learner.source.resident
         return self.resident if same else self.layout.put_everywhere(batch)
 
-    def init(self, own: Own, given: Any) -> Leaves:
-        """A tile's first state."""
-        return self._init.result()(own, given)
+    def init(self, own: Own, seeds: Sequence[int]) -> Leaves:
+        """The first state of a tile whose members have these seeds."""
+        with TRACING:
+            given = [self.learner.given(seed) for seed in seeds]
+        rows = (jax.tree.map(lambda *xs: np.stack(xs), *given), self._seeded.values(seeds))
+        return self._init.result()(own, *self.layout.fold(rows))
 
     def advance(self, carry: Any, own: Own, start: int, count: int, feed: Any) -> Any:
         """`count` more steps. `carry` is the state and each member's step of divergence."""

@@ -4,8 +4,8 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from gridtrain.analysis.text import count
+from gridtrain.engine.packing import Packing
 from gridtrain.engine.plan import Plan
-from gridtrain.engine.trainer import Packing
 from gridtrain.grid.keys import LENGTH
 from gridtrain.grid.members import Member, Settings
 from gridtrain.presets.recipes import Recipes

@@ -19,9 +19,18 @@ def orbax() -> Any:
 
 
 def _checkpointer() -> Any:
+    import jax  # late, as Orbax is: a run's tables open without either
+
     ocp = orbax()
+    handlers = ocp.type_handlers
+    registry = handlers.create_type_handler_registry(
+        (np.ndarray, handlers.NumpyHandler(deepcopy_host_arrays=False)),  # they never change
+        (jax.Array, handlers.ArrayHandler()),  # Orbax warns without it
+    )
     # Weights hardly compress, and trying takes most of a save's time.
-    return ocp.Checkpointer(ocp.PyTreeCheckpointHandler(use_compression=False))
+    return ocp.Checkpointer(
+        ocp.PyTreeCheckpointHandler(use_compression=False, type_handler_registry=registry)
+    )
 
 
 def write(path: Path, arrays: Mapping[str, np.ndarray]) -> list[str]:

@@ -26,7 +26,7 @@ _MOST_TAPS = 49
 
 def rewritten(function: Callable[..., Any]) -> Callable[..., Any]:
     """`function`, with equal outputs and gradients up to rounding."""
-    return rewriting.rewritten(function, _replacement)
+    return rewriting.rewritten(function, rewriting.replacing(_replacement))
 
 
 def can_rewrite(equation: core.JaxprEqn) -> bool:

@@ -40,6 +40,7 @@ class Learner(ABC):
     metrics: tuple[str, ...]
     state_shape: State
     """One member's state, as shapes."""
+    step_jaxpr: Any
     work_bytes: int
     """Roughly what one step computes, as the sum of all its intermediate arrays."""
     peak_bytes: int
@@ -103,7 +104,7 @@ class Learner(ABC):
 
     def measure(self, jitted: Any, *arguments: Any) -> None:
         """Traces the step, and takes the sizes above from its jaxpr."""
-        step = jitted.trace(*arguments).jaxpr
+        step = self.step_jaxpr = jitted.trace(*arguments).jaxpr
         # A leaked tracer shows as a constant or as one more input, by JAX's version.
         hidden = len(step.in_avals) - len(jax.tree.leaves(arguments))
         if hidden or any(isinstance(constant, jax.core.Tracer) for constant in step.consts):

@@ -1,32 +1,41 @@
-"""Replaces single operations of a traced function with equivalent ones."""
+"""Edits to a traced function that keep what it computes."""
 
-from collections.abc import Callable
+import functools
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 import jax
 from jax.extend import core
 
+Edit = Callable[[core.ClosedJaxpr], core.ClosedJaxpr]
 Rule = Callable[[core.JaxprEqn], Callable[..., jax.Array] | None]
 """From an equation to a function of its operands that takes its place, or None to keep it."""
 
 
-def rewritten(function: Callable[..., Any], rule: Rule) -> Callable[..., Any]:
-    """`function` with the rule applied, also inside any `jit`. It takes pytrees of arrays."""
+def rewritten(function: Callable[..., Any], *edits: Edit) -> Callable[..., Any]:
+    """`function` with its jaxpr edited. It takes pytrees of arrays."""
 
+    @functools.wraps(function)
     def run(*arguments: Any) -> Any:
         closed, shape = jax.make_jaxpr(function, return_shape=True)(*arguments)
-        outputs = core.jaxpr_as_fun(_rewrite(closed, rule))(*jax.tree.leaves(arguments))
+        for edit in edits:
+            closed = edit(closed)
+        outputs = core.jaxpr_as_fun(closed)(*jax.tree.leaves(arguments))
         return jax.tree.unflatten(jax.tree.structure(shape), outputs)
 
     return run
+
+
+def replacing(rule: Rule) -> Edit:
+    """The edit that applies a rule, also inside any `jit`."""
+    return lambda closed: _rewrite(closed, rule)
 
 
 def _rewrite(closed: core.ClosedJaxpr, rule: Rule) -> core.ClosedJaxpr:
     equations = []
     for equation in closed.jaxpr.eqns:
         if replacement := rule(equation):
-            (call,) = jax.make_jaxpr(jax.jit(replacement))(*map(shape_of, equation.invars)).eqns
-            equation = call.replace(invars=equation.invars, outvars=equation.outvars)
+            equation = call(replacement, equation.invars, equation.outvars)
         elif equation.primitive.name == "jit":
             inner = _rewrite(equation.params["jaxpr"], rule)
             if inner is not equation.params["jaxpr"]:
@@ -35,6 +44,71 @@ def _rewrite(closed: core.ClosedJaxpr, rule: Rule) -> core.ClosedJaxpr:
     if all(new is old for new, old in zip(equations, closed.jaxpr.eqns, strict=True)):
         return closed  # the same object, so that JAX's caches still know it
     return core.ClosedJaxpr(closed.jaxpr.replace(eqns=equations), closed.consts)
+
+
+def call(
+    function: Callable[..., jax.Array], operands: Sequence[Any], results: Sequence[Any]
+) -> core.JaxprEqn:
+    """An equation that applies the function."""
+    (equation,) = jax.make_jaxpr(jax.jit(function))(*map(shape_of, operands)).eqns
+    return equation.replace(invars=operands, outvars=results)
+
+
+def inlined(closed: core.ClosedJaxpr) -> core.ClosedJaxpr:
+    """The same function, with the equations of every `jit` in place of its call."""
+    equations: list[core.JaxprEqn] = []
+    constants: dict[Any, Any] = {}
+
+    def walk(closed: core.ClosedJaxpr, operands: Sequence[Any]) -> list[Any]:
+        jaxpr = closed.jaxpr
+        # One jaxpr can be called twice, so its variables need new names each time.
+        names = {var: core.Var(var.aval) for var in jaxpr.constvars}
+        constants.update(zip(names.values(), closed.consts, strict=True))
+        names.update(zip(jaxpr.invars, operands, strict=True))
+
+        def renamed(atoms: Sequence[Any]) -> list[Any]:
+            return [atom if isinstance(atom, core.Literal) else names[atom] for atom in atoms]
+
+        for equation in jaxpr.eqns:
+            if equation.primitive.name == "jit":
+                results = walk(equation.params["jaxpr"], renamed(equation.invars))
+            else:
+                results = [core.Var(var.aval) for var in equation.outvars]
+                equations.append(equation.replace(invars=renamed(equation.invars), outvars=results))
+            names.update(zip(equation.outvars, results, strict=True))
+        return renamed(jaxpr.outvars)
+
+    outputs = walk(closed, closed.jaxpr.invars)
+    jaxpr = closed.jaxpr.replace(
+        constvars=[*constants], invars=closed.jaxpr.invars, outvars=outputs, eqns=equations
+    )
+    return core.ClosedJaxpr(jaxpr, [*constants.values()])
+
+
+def assembled(
+    closed: core.ClosedJaxpr, inputs: Sequence[Any], equations: Sequence[core.JaxprEqn]
+) -> core.ClosedJaxpr:
+    """The same outputs, from other inputs and from those of the equations that they need."""
+    jaxpr = closed.jaxpr
+    equations = needed(equations, jaxpr.outvars)
+    nameless = jaxpr.debug_info._replace(arg_names=None)
+    jaxpr = core.Jaxpr(jaxpr.constvars, inputs, jaxpr.outvars, equations, jaxpr.effects, nameless)
+    return core.ClosedJaxpr(jaxpr, closed.consts)
+
+
+def needed(equations: Sequence[core.JaxprEqn], outputs: Iterable[Any]) -> list[core.JaxprEqn]:
+    """The equations that the outputs depend on, and those with effects."""
+    wanted, kept = set(variables(outputs)), []
+    for equation in reversed(equations):
+        if equation.effects or not wanted.isdisjoint(equation.outvars):
+            wanted.update(variables(equation.invars))
+            kept.append(equation)
+    return kept[::-1]
+
+
+def variables(atoms: Iterable[Any]) -> Iterator[Any]:
+    """Those operands or results that are not literals."""
+    return (atom for atom in atoms if not isinstance(atom, core.Literal))
 
 
 def shape_of(var: Any) -> jax.ShapeDtypeStruct:

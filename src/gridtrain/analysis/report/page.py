@@ -3,6 +3,7 @@
 import functools
 import importlib.util
 import json
+import uuid
 from collections import Counter
 from pathlib import Path
 
@@ -39,23 +40,26 @@ def write_report(view: RunView, directory: str | Path) -> Path:
     ranking = Ranking.of_view(view)
     page = _templates().get_template("report.html.jinja")
     path = Path(directory) / "report.html"
+    text = page.render(
+        title=printable(Path(view.info.get("out") or directory).name or "sweep"),
+        counts=_counts(view, len(configs)),
+        ranked_by=printable(ranking.column),
+        direction="lower" if ranking.column_sign == 1 else "higher",
+        finished=view.info.get("finished", True),
+        lines=judged.lines,
+        facts=_facts(view),
+        constants=_constants(view),
+        data=data.replace("<", "\\u003c"),  # no text can close the script element
+        style=(_ASSETS / "report.css").read_text("utf-8"),
+        plotly=(place := uuid.uuid4().hex),
+        script="\n".join((_ASSETS / name).read_text("utf-8") for name in _SCRIPTS),
+    )
+    before, after = text.split(place)
     with replace_file(path) as file:
-        file.writelines(
-            page.generate(
-                title=printable(Path(view.info.get("out") or directory).name or "sweep"),
-                counts=_counts(view, len(configs)),
-                ranked_by=printable(ranking.column),
-                direction="lower" if ranking.column_sign == 1 else "higher",
-                finished=view.info.get("finished", True),
-                lines=judged.lines,
-                facts=_facts(view),
-                constants=_constants(view),
-                data=data.replace("<", "\\u003c"),  # no text can close the script element
-                style=(_ASSETS / "report.css").read_text("utf-8"),
-                plotly=_plotly_source(),
-                script="\n".join((_ASSETS / name).read_text("utf-8") for name in _SCRIPTS),
-            )
-        )
+        file.write(before)
+        file.flush()
+        file.buffer.write(_plotly_source())  # megabytes, which are slow to decode and encode
+        file.write(after)
     return path
 
 
@@ -78,12 +82,12 @@ def _templates() -> jinja2.Environment:
     )
 
 
-def _plotly_source() -> str:
+def _plotly_source() -> bytes:
     """Read from the package's folder: only its JavaScript is used, so it is never imported."""
     spec = importlib.util.find_spec("plotly")
     if spec is None or spec.origin is None:
         raise RunError("the report needs Plotly. Run `pip install plotly`, or set report=false.")
-    return (Path(spec.origin).parent / "package_data" / "plotly.min.js").read_text("utf-8")
+    return (Path(spec.origin).parent / "package_data" / "plotly.min.js").read_bytes()
 
 
 def _counts(view: RunView, configs: int) -> list[str]:

@@ -1,0 +1,118 @@
+"""Random bits from NumPy against JAX's own, bit for bit."""
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+import pytest
+from by_hand import TRAIN, quick_jit, task
+from flax import nnx
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import gridtrain as gt
+from gridtrain.engine import threefry
+from gridtrain.engine.seeding import SeededInit
+from gridtrain.task import jaxprs
+from gridtrain.task.learner import Own
+
+pytestmark = pytest.mark.core
+OWN = Own(jax.ShapeDtypeStruct((), np.uint32), {"scale": jax.ShapeDtypeStruct((), np.float32)})
+SEEDS = [7, 2**32 - 1, 7, 0]
+WORDS = st.integers(0, 2**32 - 1)
+
+
+@quick_jit
+def jax_streams(words, data):
+    key = jax.random.wrap_key_data(words)
+    keys = (jax.random.fold_in(key, data), jax.random.split(key, (2, 3)))
+    return *map(jax.random.key_data, keys), jax.random.bits(key, (3, 5))
+
+
+@settings(derandomize=True, deadline=None, database=None)
+@given(high=WORDS, low=WORDS, data=WORDS)
+def test_threefry_is_jaxs(high, low, data):
+    folded, split, bits = jax_streams(np.uint32([high, low]), np.uint32(data))
+    key = threefry.join(np.uint32([high]), np.uint32([low]))
+    ours = threefry.fold_in(key, np.uint32([data])), threefry.split(key, (2, 3))
+    for keys, expected in zip(ours, (folded, split), strict=True):
+        np.testing.assert_array_equal(np.stack(threefry.words(keys), -1)[0], expected)
+    np.testing.assert_array_equal(threefry.bits(key, (3, 5))[0], bits)
+
+
+def draws_left(function, most_bytes=10**6):
+    """Checks that the split function gives the same arrays, and counts the draws left in it."""
+
+    def init(own, given):
+        return jax.tree.leaves(function(jax.random.key(own.seed), own.values["scale"]))
+
+    seeded, whole = SeededInit(init, OWN, None, most_bytes), quick_jit(init)
+    rest, values = quick_jit(seeded.init), seeded.values(SEEDS)
+    for row, seed in enumerate(SEEDS):
+        own = Own(np.uint32(seed), {"scale": np.float32(2)})
+        found = rest(own, None, [each[row] for each in values])
+        for ours, expected in zip(found, whole(own, None), strict=True):
+            np.testing.assert_array_equal(ours, expected, strict=True)
+    left = jaxprs.equations(jax.make_jaxpr(seeded.init)(OWN, None, seeded.shapes))
+    return sum(equation.primitive.name == "random_bits" for equation in left)
+
+
+def linen(key, scale):
+    params = nn.Sequential([nn.Dense(3), nn.LayerNorm(), nn.Dense(3)]).init(key, jnp.ones((1, 3)))
+    return params, optax.adam(scale).init(params)
+
+
+def in_nnx(key, scale):
+    return nnx.state(nnx.Linear(2, 3, bias_init=nn.initializers.normal(), rngs=nnx.Rngs(key)))
+
+
+def by_splitting(key, scale):
+    first, second = jax.random.split(key)
+    last = jax.random.split(second, 4)[3]
+    old_style = jax.random.fold_in(jax.random.key_data(last), 5)
+    bits = [jax.random.bits(first, (2, 3), dtype) for dtype in ("uint8", "uint16")]
+    return scale * jax.random.uniform(old_style, (3,)), bits, jnp.ones((2, 3)).T, old_style
+
+
+@pytest.mark.parametrize("function", [linen, in_nnx, by_splitting])
+def test_no_draw_is_left_to_compile(function):
+    assert draws_left(function) == 0
+
+
+def from_a_setting(key, scale):
+    return jax.random.bits(jax.random.fold_in(key, scale.astype(int)), (3,))
+
+
+def other_generator(key, scale):
+    return jax.random.bits(jax.random.key(3, impl="rbg"), (3,))
+
+
+def other_counters(key, scale):
+    with jax.threefry_partitionable(False):
+        return jax.random.bits(key, (3,))
+
+
+def in_a_loop(key, scale):
+    return jax.lax.map(lambda each: jax.random.bits(each, (3,)), jax.random.split(key))
+
+
+@pytest.mark.parametrize("function", [from_a_setting, other_generator, other_counters, in_a_loop])
+def test_what_numpy_cannot_know_is_left_to_xla(function):
+    assert draws_left(lambda key, scale: (function(key, scale), jax.random.bits(key, (2,)))) == 1
+
+
+def test_large_values_are_left_to_xla():
+    def draw(key, scale):
+        return jax.random.bits(key, (25,))
+
+    assert (draws_left(draw, 100), draws_left(draw, 99)) == (0, 1)
+
+
+def test_a_member_starts_from_the_weights_that_flax_gives_its_seed():
+    model, seeds = nn.Dense(3), [0, 1, 2**31]
+    results = gt.run(task(model=model), gt.Grid(lr=0.0, seed=seeds), steps=1, quiet=True)
+    init = jax.jit(lambda seed: model.init(jax.random.key(seed), TRAIN[0])["params"]["kernel"])
+    for row in results.members.itertuples():
+        found = results.load(row.member).params["kernel"]
+        np.testing.assert_array_equal(found, init(np.uint32(row.seed)))
