@@ -75,7 +75,18 @@ def by_splitting(key, scale):
     return scale * jax.random.uniform(old_style, (3,)), bits, jnp.ones((2, 3)).T, old_style
 
 
-@pytest.mark.parametrize("function", [linen, in_nnx, by_splitting])
+def rearranged(key, scale):
+    bits = jax.random.bits(key, (2, 3, 5))
+    return (
+        jax.lax.broadcast_in_dim(bits, (5, 2, 4, 3), (1, 3, 0)),
+        jax.lax.slice(bits, (1, 0, 1), (2, 3, 5), (1, 2, 3)).squeeze(0),
+        bits.transpose(2, 0, 1),
+        jnp.unstack(bits, axis=1),
+        (bits + bits).astype(jnp.int8),
+    )
+
+
+@pytest.mark.parametrize("function", [linen, in_nnx, by_splitting, rearranged])
 def test_no_draw_is_left_to_compile(function):
     assert draws_left(function) == 0
 

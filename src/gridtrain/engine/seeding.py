@@ -27,6 +27,7 @@ def _slice(x: np.ndarray, start_indices: Any, limit_indices: Any, strides: Any, 
 
 
 def _broadcast(x: np.ndarray, shape: Any, broadcast_dimensions: Any, **_: Any) -> np.ndarray:
+    x = x.transpose(0, *np.argsort(broadcast_dimensions) + 1)  # they can come in any order
     new = [axis + 1 for axis in range(len(shape)) if axis not in broadcast_dimensions]
     return np.broadcast_to(np.expand_dims(x, new), (len(x), *shape))
 
