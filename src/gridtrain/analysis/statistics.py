@@ -5,6 +5,8 @@ from collections.abc import Hashable, Mapping, Sequence
 
 import numpy as np
 
+from gridtrain.analysis import student
+
 CONFIDENCE = 0.95
 
 Scores = Mapping[Hashable, float]
@@ -15,9 +17,7 @@ def interval(mean: float, std: float, count: int) -> tuple[float, float] | None:
     """Student's confidence interval of a mean. None with fewer than two values."""
     if count < 2:
         return None
-    from scipy.special import stdtrit  # late: a run with one seed never pays for SciPy
-
-    half = float(stdtrit(count - 1, (1 + CONFIDENCE) / 2)) * std / math.sqrt(count)
+    half = student.critical_value((1 - CONFIDENCE) / 2, count - 1) * std / math.sqrt(count)
     return mean - half, mean + half
 
 
@@ -39,8 +39,6 @@ def p_values(configs: Sequence[Scores]) -> np.ndarray:
     first, others = configs[0], configs[1:]
     if len(first) < 2 or not others:
         return np.ones(len(others))
-    from scipy.special import stdtr
-
     tests = np.empty((3, len(others)))
     same_seeds = np.array([other.keys() == first.keys() for other in others])
     table = [[c[seed] for seed in first] for c in configs if c.keys() == first.keys()]
@@ -49,7 +47,7 @@ def p_values(configs: Sequence[Scores]) -> np.ndarray:
         tests[:, index] = _unbalanced(first, others[index])
     difference, variance, freedom = tests
     with np.errstate(divide="ignore", invalid="ignore"):
-        p = stdtr(freedom, -difference / np.sqrt(variance))
+        p = student.upper_tail(difference / np.sqrt(variance), freedom)
     return np.where(np.isnan(p), 1.0, p)
 
 

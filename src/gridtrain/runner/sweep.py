@@ -213,8 +213,6 @@ def _import_ahead(ledger: Ledger) -> None:
         checkpoint.orbax()
     if options["report"]:
         importlib.import_module("gridtrain.analysis.report")
-        if "seed" in ledger.roster.axes:
-            importlib.import_module("scipy.special")
 
 
 def _info(
