@@ -54,9 +54,15 @@ def test_the_rule_follows_the_size_of_a_step_and_the_hardware(monkeypatch):
 
 @pytest.mark.parametrize(
     ("rates", "seeds", "order", "width"),
-    [(4, 3, "per_seed", 2), (3, 4, "per_seed", 1), (3, 4, "shared", 2), (6, 1, "per_seed", 1)],
+    [
+        (4, 2, "per_seed", 4),
+        (4, 3, "per_seed", 2),
+        (3, 4, "per_seed", 1),
+        (3, 4, "shared", 2),
+        (6, 1, "per_seed", 1),
+    ],
 )
-def test_larger_members_pair_up_if_they_share_batches_and_fill_the_cores(
+def test_larger_members_join_up_if_they_share_batches_and_fill_the_cores(
     rates, seeds, order, width, monkeypatch
 ):
     axes = {"lr": gt.logspace(1e-3, 1e-1, rates), "seed": range(seeds), "batch_order": order}
@@ -117,6 +123,7 @@ def test_timing_widens_the_tiles_of_a_full_grid_and_not_those_of_halving(tmp_pat
 
     (group,) = plan(task(), lr=0.1).groups
     monkeypatch.setattr(choice, "_TILE_BYTES", 2 * group.learner.work_bytes)
+    monkeypatch.setattr(choice, "_SHARING_BYTES", 0)
     monkeypatch.setattr(devices, "cores", lambda: 2)
     monkeypatch.setattr(tuning, "_SHORTEST_JOB_SECONDS", 0)
     monkeypatch.setattr(tuning, "_rate", lambda trainer, members: 1e-9 * trainer.layout.width)

@@ -13,8 +13,8 @@ from gridtrain.task.learner import Learner, named_leaves
 
 _TILE_BYTES = 4_000_000
 """A tile is as wide as keeps its step's arrays, before fusion, within this."""
-_PAIR_BYTES = 20_000_000
-"""Up to this, two members that read one batch are faster together than in turn."""
+_SHARING_BYTES = 40_000_000
+"""Up to this, a few members that read one batch are still faster together than in turn."""
 _WIDEST_TILE = 256
 _NARROW_TILE = 8
 """Below this, small members lose speed."""
@@ -33,7 +33,8 @@ def by_rule(
     native = cpu and learner.convolves
     tile = 1 if native else max(1, min(_TILE_BYTES // max(1, learner.work_bytes), _WIDEST_TILE))
     if name == "auto" and cpu:
-        name = "tiles" if tile > 1 or (not native and _pairs_up(learner, seeds)) else "loop"
+        tile = tile if native else max(tile, _sharing_width(learner, seeds))
+        name = "tiles" if tile > 1 else "loop"
     elif name == "auto":
         name = "pmap" if len(chosen) > 1 and data * model == 1 else "vmap"
 
@@ -60,11 +61,15 @@ def by_rule(
     return layout
 
 
-def _pairs_up(learner: Learner, seeds: Mapping[int, int]) -> bool:
-    """Whether tiles of two would share their batches, and leave no core waiting."""
-    share = not learner.source.per_seed or not any(count % 2 for count in seeds.values())
-    fill = sum(seeds.values()) % (2 * devices.cores()) == 0
-    return share and fill and learner.work_bytes <= _PAIR_BYTES
+def _sharing_width(learner: Learner, seeds: Mapping[int, int]) -> int:
+    """The widest of the small tiles whose members share a batch, with no padding or idle core."""
+    counts = seeds.values() if learner.source.per_seed else ()
+    for width in (4, 2):
+        fills = sum(seeds.values()) % (width * devices.cores()) == 0
+        shares = all(count % width == 0 for count in counts)
+        if fills and shares and width * learner.work_bytes <= _SHARING_BYTES:
+            return width
+    return 1
 
 
 def with_width(layout: Layout, most: int, seeds: Mapping[int, int], per_seed: bool) -> Layout:
