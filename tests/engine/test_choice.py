@@ -74,14 +74,16 @@ def test_larger_members_join_up_if_they_share_batches_and_fill_the_cores(
     assert layout.one_seed or order == "shared"
 
 
-def test_tiles_of_one_seed_are_half_as_wide_as_tiles_that_any_member_can_fill(monkeypatch):
+def test_tiles_that_read_one_batch_are_half_as_wide(monkeypatch):
     (group,) = plan(task(), lr=0.1).groups
     monkeypatch.setattr(choice, "_TILE_BYTES", 32 * group.learner.work_bytes)
     monkeypatch.setattr(devices, "cores", lambda: 2)
     shared, own = (
         rule(task(), seed=range(4), batch_order=order) for order in ("shared", "per_seed")
     )
-    assert (shared.width, own.width, own.one_seed) == (32, 16, True)
+    assert (shared.width, own.width, own.one_seed) == (16, 16, True)
+    (apart,) = plan(task(), seed=range(64)).groups
+    assert choice.by_rule(apart.learner, apart.spec.settings, apart.spec.seeds, 10**9).width == 32
 
 
 class Convolving(nn.Module):

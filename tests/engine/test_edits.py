@@ -31,11 +31,11 @@ def operations(function, *arguments):
 def test_weight_gradients_are_transposed_first_and_equal():
     gradient = jax.grad(lambda w, x: jnp.tanh(x @ w).sum())
     fast = rewritten(gradient, replacing(products.transposed_first))
-    for x in (normal(5, 4), normal(2, 5, 4), normal(300, 4)):
+    for x in (normal(5, 4), normal(2, 5, 4), normal(600, 4)):
         assert "optimization_barrier" in operations(fast, normal(4, 3), x)
         assert_close(quick_jit(fast)(normal(4, 3), x), quick_jit(gradient)(normal(4, 3), x), 1e-4)
     assert "optimization_barrier" in operations(fast, normal(200, 200), normal(200, 200))
-    assert "optimization_barrier" not in operations(fast, normal(200, 200), normal(300, 200))
+    assert "optimization_barrier" not in operations(fast, normal(200, 200), normal(600, 200))
 
 
 def test_adam_works_on_the_weights_as_they_are_held():

@@ -52,12 +52,12 @@ def by_rule(
     member = 5 * count_bytes(learner.state_shape) + learner.work_bytes // 4
     fits = max(1, budget // max(1, member) // layout.spread)
     each = {"loop": 1, "tiles": max(tile, 2)}.get(name, fits)
-    layout = with_width(layout, each * layout.spread, seeds, learner.source.per_seed)
-    if layout.one_seed and len(seeds) > 1 and layout.width > _NARROW_TILE * layout.spread:
-        # When members stop, each seed is left with a padded tile. Half the width runs as fast.
-        half = max(layout.width // 2, _NARROW_TILE * layout.spread)
-        narrower = with_width(layout, half, seeds, per_seed=True)
-        return narrower if narrower.one_seed else layout
+    per_seed, narrow = learner.source.per_seed, _NARROW_TILE * layout.spread
+    layout = with_width(layout, each * layout.spread, seeds, per_seed)
+    if name == "tiles" and layout.width > narrow:
+        # On one batch, half the width is as fast or faster, and pads less when members stop.
+        half = with_width(layout, max(layout.width // 2, narrow), seeds, per_seed)
+        return half if half.one_seed or not per_seed else layout
     return layout
 
 

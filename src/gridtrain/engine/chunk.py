@@ -88,17 +88,20 @@ class Chunk:
         trainer, layout, names = self._trainer, self._layout, self._trainer.packing.names
         slots = padded(rows, layout.width)
         seeds = [self._seeds[row] for row in slots]
-        own = layout.put(jax.tree.map(lambda leaf: leaf[slots], self._own), trainer.own_shapes)
-        known = [bool(stored) and all(name in stored[row] for row in rows) for name in names]
-        state: Leaves = [None] * len(names)
-        if not all(known):  # a checkpoint lacks a traced value that was constant when it was made
-            state = trainer.init(own, seeds)
-        for index in itertools.compress(range(len(names)), known):
-            leaf = np.stack([stored[row][names[index]] for row in slots])
-            state[index] = layout.put(
-                trainer.packing.turn(index, leaf), trainer.state_shapes[index]
-            )
-        healthy = layout.put(np.full(layout.width, HEALTHY, np.int32), trainer.step_shape)
+        restored = {
+            index: trainer.packing.turn(index, np.stack([stored[row][name] for row in slots]))
+            for index, name in enumerate(names)
+            if stored and all(name in stored[row] for row in rows)
+        }
+        values = jax.tree.map(lambda leaf: leaf[slots], self._own)
+        shapes = {index: trainer.state_shapes[index] for index in restored}
+        own, healthy, leaves = layout.put(  # all at once, as each transfer has a fixed cost
+            (values, np.full(layout.width, HEALTHY, np.int32), restored),
+            (trainer.own_shapes, trainer.step_shape, shapes),
+        )
+        if len(leaves) < len(names):  # a checkpoint may lack a value that was not traced then
+            leaves = dict(enumerate(trainer.init(own, seeds))) | leaves
+        state = [leaves[index] for index in range(len(names))]
         return _Tile(rows, seeds if trainer.feed_is_mapped else seeds[0], own, state, healthy)
 
     @property

@@ -22,7 +22,7 @@ from gridtrain.task import jaxprs, rewriting
 from gridtrain.task.rewriting import shape_of
 
 _MOST_MULTIPLICATIONS = 2**20
-_MOST_ROWS = 256
+_MOST_ROWS = 512
 """A large product over more rows than this does not repay a transpose."""
 _ELEMENTWISE = {
     *("abs", "add", "add_any", "convert_element_type", "div", "integer_pow", "lt", "max", "min"),
