@@ -57,7 +57,7 @@ class Origin:
 def _collecting_rarely() -> Iterator[None]:
     """Planning and tracing make many objects and few cycles, so collections find little."""
     before = gc.get_threshold()
-    gc.set_threshold(before[0] and max(before[0], 200_000))
+    gc.set_threshold(before[0] and max(before[0], 1_000_000))
     try:
         yield
     finally:
