@@ -19,8 +19,9 @@ LEAST_GAIN = 1.1
 WORKLOADS = {
     "convolutions": ("cnn", "cnn:vmap"),
     "pooling": ("cnn",),
-    "gradients": ("tiny", "mid", "wide", "transformer"),
+    "products": ("tiny", "mid", "wide", "transformer"),
     "transposed": ("tiny", "mid", "wide", "transformer"),
+    "draws": ("dropout",),
     "bits": ("digits-256", "mid", "transformer", "mixed"),
 }
 """A colon names a layout."""
@@ -28,8 +29,8 @@ WORKLOADS = {
 
 @contextlib.contextmanager
 def without(rewrite: str | None) -> Iterator[None]:
-    """Weights are only held transposed for their gradients' sake, so they go with those."""
-    from gridtrain.engine.cpu_rewrites import convolutions, products, seeding
+    """Weights are only held transposed for their products' sake, so they go with those."""
+    from gridtrain.engine.cpu_rewrites import convolutions, draws, products, seeding
 
     def all_but(word: str, rule: Any = convolutions._replacement) -> Any:
         return lambda equation: None if word in equation.primitive.name else rule(equation)
@@ -37,8 +38,9 @@ def without(rewrite: str | None) -> Iterator[None]:
     changes = {
         "convolutions": (convolutions, {"_replacement": all_but("conv")}),
         "pooling": (convolutions, {"_replacement": all_but("window")}),
-        "gradients": (products, {"with_transposed_weights": lambda learner: learner}),
-        "transposed": (products, {"weight_shapes": lambda _: (), "transposes_last": lambda j: j}),
+        "products": (products, {"weight_shapes": lambda _: (), "product": lambda *_: None}),
+        "transposed": (products, {"weight_shapes": lambda _: ()}),
+        "draws": (draws, {"unrolled": lambda _: None}),
         "bits": (seeding, {"with_bits_from_numpy": lambda learner, *_: learner}),
     }
     with contextlib.ExitStack() as stack:

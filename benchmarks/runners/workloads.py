@@ -27,6 +27,17 @@ class MLP(nn.Module):
         return nn.Dense(self.classes)(x)
 
 
+class DropoutMLP(nn.Module):
+    hidden: int
+    classes: int
+
+    @nn.compact
+    def __call__(self, x: jax.Array, train: bool = False) -> jax.Array:
+        for _ in range(2):
+            x = nn.Dropout(0.1, deterministic=not train)(nn.relu(nn.Dense(self.hidden)(x)))
+        return nn.Dense(self.classes)(x)
+
+
 class CNN(nn.Module):
     hidden: int
     classes: int
@@ -145,6 +156,7 @@ WORKLOADS = {
     "wide": Workload(MLP, modular, [1000], 512, 50, 2),
     "cnn": Workload(CNN, large_digits, [8], 32, 100, 2),
     "transformer": Workload(Transformer, digits, [32], 32, 120, 4),
+    "dropout": Workload(DropoutMLP, digits, [64], 32, 400, 16),
     "mixed": Workload(MLP, digits, [16, 32, 64, 128], 32, 1000, 2, kinds=("adamw", "sgd")),
     "digits-64": replace(_TINY, rates=4, evaluations=10),
     "digits-256": replace(_TINY, evaluations=10),

@@ -9,7 +9,7 @@ import pytest
 from by_hand import assert_close, quick_jit
 from jax import lax
 
-from gridtrain.engine.cpu_rewrites import convolutions
+from gridtrain.engine.cpu_rewrites import convolutions, steps
 from gridtrain.task import jaxprs
 
 pytestmark = pytest.mark.core
@@ -24,19 +24,21 @@ def operations(function, *arguments):
     return {each.primitive.name for each in jaxprs.equations(jax.make_jaxpr(function)(*arguments))}
 
 
-def outputs_and_gradients(function, *arguments):
+def outputs_and_gradients(function, *arguments, edit=lambda both: both):
     def both(*arguments):
         outputs, back = jax.vjp(function, *arguments)
         return outputs, back(normal(*outputs.shape))
 
-    return quick_jit(both)(*arguments)
+    return quick_jit(edit(both))(*arguments)
 
 
 def assert_rewritten(function, *arguments):
     fast = convolutions.rewritten(function)
     assert operations(function, *arguments) & NATIVE
     assert not operations(fast, *arguments) & NATIVE
-    assert_close(*(outputs_and_gradients(each, *arguments) for each in (fast, function)), 3e-5)
+    expected = outputs_and_gradients(function, *arguments)
+    assert_close(outputs_and_gradients(fast, *arguments), expected, 3e-5)
+    assert_close(outputs_and_gradients(fast, *arguments, edit=steps.rewritten), expected, 3e-5)
 
 
 @pytest.mark.parametrize(
@@ -65,6 +67,14 @@ def test_channels_first_inside_a_jit_with_negative_padding():
 def test_pooling_with_ties_and_a_remainder(pool):
     pooled = functools.partial(pool, window_shape=(2, 3), strides=(2, 3))
     assert_rewritten(pooled, np.round(normal(2, 7, 8, 3)))
+
+
+@pytest.mark.parametrize("window", [(1, 1, 2, 2), (2, 2, 1, 1), (1, 2, 1, 3), (2, 2, 2, 2)])
+def test_pooling_gives_a_tie_to_its_first_place_whichever_axes_it_pools(window):
+    def pooled(x):
+        return lax.reduce_window(x, -np.inf, lax.max, window, window, "VALID")
+
+    assert_rewritten(pooled, np.round(normal(2, 4, 5, 6)))
 
 
 @pytest.mark.parametrize(

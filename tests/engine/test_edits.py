@@ -1,5 +1,6 @@
 """The edits to a step on CPU, against the step as it was written."""
 
+import contextlib
 import sys
 
 import jax
@@ -8,11 +9,13 @@ import numpy as np
 import optax
 import pytest
 from by_hand import TRAIN, assert_close, batches, final_params, net_loop, quick_jit, task
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 import gridtrain as gt
 from gridtrain.engine import compiled
-from gridtrain.engine.cpu_rewrites import editing, products
-from gridtrain.engine.cpu_rewrites.editing import inlined, replacing, rewritten
+from gridtrain.engine.cpu_rewrites import editing, products, steps
+from gridtrain.engine.cpu_rewrites.editing import inlined, rewritten
 from gridtrain.engine.placement.layouts import Layout
 from gridtrain.task import jaxprs
 
@@ -27,18 +30,27 @@ def equations(function, *arguments):
     return list(jaxprs.equations(jax.make_jaxpr(function)(*arguments)))
 
 
+def products_of(function, *arguments):
+    return [e for e in equations(function, *arguments) if e.primitive.name == "dot_general"]
+
+
 def operations(function, *arguments):
     return {each.primitive.name for each in equations(function, *arguments)}
 
 
+def assert_same(function, *arguments):
+    fast = steps.rewritten(function)
+    assert jax.eval_shape(fast, *arguments) == jax.eval_shape(function, *arguments)
+    assert_close(quick_jit(fast)(*arguments), quick_jit(function)(*arguments), 1e-4)
+
+
 def test_weight_gradients_are_transposed_first_and_equal():
     gradient = jax.grad(lambda w, x: jnp.tanh(x @ w).sum())
-    fast = rewritten(gradient, replacing(products.transposed_first))
     for x in (normal(5, 4), normal(2, 5, 4), normal(600, 4)):
-        assert "optimization_barrier" in operations(fast, normal(4, 3), x)
-        assert_close(quick_jit(fast)(normal(4, 3), x), quick_jit(gradient)(normal(4, 3), x), 1e-4)
-    assert "optimization_barrier" in operations(fast, normal(200, 200), normal(200, 200))
-    assert "optimization_barrier" not in operations(fast, normal(200, 200), normal(600, 200))
+        assert_same(gradient, normal(4, 3), x)
+    for rows, summed in ((200, (1,)), (600, (0,))):
+        *_, last = products_of(steps.rewritten(gradient), normal(200, 200), normal(rows, 200))
+        assert last.params["dimension_numbers"][0][0] == summed
 
 
 def test_adam_works_on_the_weights_as_they_are_held():
@@ -49,28 +61,103 @@ def test_adam_works_on_the_weights_as_they_are_held():
         updates, state = optimizer.update(grads, state, weights)
         return (weights + updates).T, optax.tree.get(state, "mu").T
 
-    arguments = (normal(3, 4), -normal(3, 4), normal(5, 4))
-    fast = rewritten(step, replacing(products.transposed_first), products.transposes_last)
-    assert products.weight_shapes(jax.make_jaxpr(step)(*arguments)) == {(4, 3)}
-    as_written = {
-        each.primitive.name
-        for each in equations(fast, *arguments)
-        if each.outvars[0].aval.shape == (4, 3)
-    }
-    assert as_written == {"transpose"}
-    assert_close(quick_jit(fast)(*arguments), quick_jit(step)(*arguments))
+    arguments = (normal(30, 40), -normal(30, 40), normal(20, 40))
+    assert products.weight_shapes(jax.make_jaxpr(step)(*arguments)) == {(40, 30)}
+    found = equations(steps.rewritten(step), *arguments)
+    assert (40, 30) not in {each.outvars[0].aval.shape for each in found}
+    assert_same(step, *arguments)
 
 
 @pytest.mark.parametrize("axes", [(None, 0), (0, 0), (0, None)])
-@pytest.mark.parametrize("rows", [(), (5,), (6, 5)])
+@pytest.mark.parametrize("rows", [(), (1,), (5,), (0,), (6, 5)])
 def test_a_layer_of_stacked_members_is_each_members_own(axes, rows):
-    fast = jax.vmap(rewritten(lambda x, held: x @ held.T, products.transposes_last), axes)
+    fast = jax.vmap(steps.rewritten(lambda x, held: x @ held.T), axes)
     shapes = ((*rows, 4), (3, 4))
     x, held = (normal(*[2] * (axis == 0), *shape) for axis, shape in zip(axes, shapes, strict=True))
     pairs = zip(np.broadcast_to(x, (2, *rows, 4)), np.broadcast_to(held, (2, 3, 4)), strict=True)
     assert_close(quick_jit(fast)(x, held), np.stack([a @ b.T for a, b in pairs]))
-    (product,) = (e for e in equations(fast, x, held) if e.primitive.name == "dot_general")
-    assert axes != (None, 0) or product.invars[1].aval.shape == (6, 4)
+
+
+# All axes have one length, so that a mistake in their order cannot hide behind an error.
+OPERATIONS = [
+    lambda a, b: jnp.tanh(a) * b,
+    lambda a, b: jnp.where(a > b, a, 0.5),
+    lambda a, b: a.transpose(1, 2, 0),
+    lambda a, b: a.swapaxes(0, 1) - b.swapaxes(1, 2),
+    lambda a, b: b + a.sum(1, keepdims=True),
+    lambda a, b: b * a.max(0).T,
+    lambda a, b: b + a.argmax(2) - a.min((0, 2)),
+    lambda a, b: b + a[:1].T,
+    lambda a, b: jnp.einsum("ri,ijk->rjk", a.sum(2), b),
+    lambda a, b: jnp.einsum("ri,jik->rjk", a.sum(0), b),
+    lambda a, b: jnp.einsum("rij,rk->ijk", a, b.mean(1)),
+    lambda a, b: a + jnp.einsum("rsi,rsj->ij", a, b),
+    lambda a, b: a + jnp.einsum("rsi,srj->ij", a, b),
+    lambda a, b: a @ b,
+    lambda a, b: jax.nn.relu(a).cumsum(0),
+    lambda a, b: jax.lax.scan(lambda c, x: (jnp.tanh(jax.lax.dot(c.T, x)), c), a.sum(1), b)[1],
+]
+
+
+@settings(max_examples=30, deadline=None, derandomize=True, database=None)
+@given(st.lists(st.tuples(st.sampled_from(OPERATIONS), st.integers(0, 9)), min_size=4, max_size=9))
+def test_any_mix_of_transposes_products_and_sums_keeps_its_values_and_gradients(program):
+    def function(*values):
+        for operation, other in program:
+            values = (*values, operation(values[-1], values[other % len(values)]) / 2)
+        return jnp.sin(values[-1]).sum(), values
+
+    a, b = np.random.default_rng(0).uniform(-1, 1, (2, 3, 3, 3)).astype(np.float32)
+    assert_same(jax.value_and_grad(function, (0, 1), has_aux=True), a, b)
+
+
+def draw(key, x):
+    keys = jax.random.split(jax.random.fold_in(key, 7), (2, 3))
+    constant = jax.jit(lambda bits: bits ^ np.arange(5, dtype=np.uint32))
+
+    def turn(key, index):
+        key, own = jax.random.split(jax.random.fold_in(key, index))
+        return key, constant(jax.random.bits(own, (5,)))
+
+    return (
+        jax.vmap(jax.vmap(lambda key: jax.random.bits(key, (4, 1, 3))))(keys),
+        jax.vmap(jax.random.fold_in, (None, 0))(key, x),
+        [
+            jax.random.bits(key, shape, dtype)
+            for shape, dtype in [((), "u4"), ((7,), "u2"), ((0,), "u1")]
+        ],
+        jax.random.permutation(key, x),
+        jax.lax.scan(turn, key, x),
+    )
+
+
+@pytest.mark.parametrize("new_key", [jax.random.key, jax.random.PRNGKey])
+def test_draws_have_jaxs_own_bits_and_no_loop_of_their_own(new_key):
+    keys, x, fast = (
+        jax.random.split(new_key(3)),
+        np.arange(-1, 3, dtype=np.int32),
+        steps.rewritten(draw),
+    )
+    assert not operations(fast, keys[0], x) & {"random_bits", "random_fold_in", "random_split"}
+    ours, theirs = (quick_jit(jax.vmap(each, (0, None)))(keys, x) for each in (fast, draw))
+    assert jax.tree.all(
+        jax.tree.map(lambda a, b: a.dtype == b.dtype and (a == b).all(), ours, theirs)
+    )
+
+
+@pytest.mark.parametrize(
+    ("context", "impl", "dtype"),
+    [
+        (contextlib.nullcontext, "rbg", "u4"),
+        (lambda: jax.threefry_partitionable(False), "threefry2x32", "u4"),
+        (lambda: jax.enable_x64(True), "threefry2x32", "u8"),
+    ],
+)
+def test_other_generators_are_left_to_jax(context, impl, dtype):
+    with context():
+        fast = steps.rewritten(lambda key: jax.random.bits(key, (3,), dtype))
+        key = jax.random.key(1, impl=impl)
+        assert (fast(key) == jax.random.bits(key, (3,), dtype)).all()
 
 
 def test_a_function_that_is_called_twice_is_inlined_twice():
@@ -120,9 +207,9 @@ def broken(*arguments, **keywords):
     ("change", "rewrites", "notes"),
     [
         (lambda patch: None, True, 0),
-        (lambda patch: patch.setitem(sys.modules, products.__name__, None), True, 1),
-        (lambda patch: patch.setattr(editing, "call", broken), True, 1),
-        (lambda patch: patch.setattr(editing, "call", broken), False, 0),
+        (lambda patch: patch.setitem(sys.modules, steps.__name__, None), True, 1),
+        (lambda patch: patch.setattr(editing, "needed", broken), True, 1),
+        (lambda patch: patch.setattr(editing, "needed", broken), False, 0),
     ],
     ids=["as it is", "an import fails", "an edit fails", "switched off"],
 )
@@ -140,5 +227,5 @@ def test_the_users_program_runs_if_jaxs_internals_change(
 
 def test_an_equation_with_a_new_parameter_is_left_alone():
     (product,) = equations(lambda x: jnp.einsum("ri,rj->ij", x, x), normal(5, 4))
-    assert products.transposed_first(product)
-    assert not products.transposed_first(product.replace(params=product.params | {"scale": 2}))
+    assert products.is_weight_gradient(product)
+    assert not products.is_weight_gradient(product.replace(params=product.params | {"scale": 2}))

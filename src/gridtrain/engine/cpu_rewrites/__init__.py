@@ -15,8 +15,8 @@ _SEEDED_BYTES = 32_000_000
 def rewrite(learner: Learner, spec: GroupSpec, *, convolutions: bool = True) -> Learner:
     """A learner that computes the same, up to rounding, and stores the same arrays."""
     from gridtrain.engine.cpu_rewrites.convolutions import as_products
-    from gridtrain.engine.cpu_rewrites.products import with_transposed_weights
     from gridtrain.engine.cpu_rewrites.seeding import with_bits_from_numpy
+    from gridtrain.engine.cpu_rewrites.steps import with_fast_steps
 
     layout = spec.settings.get("layout", "auto")
     learner = as_products(learner) if convolutions else learner
@@ -25,4 +25,4 @@ def rewrite(learner: Learner, spec: GroupSpec, *, convolutions: bool = True) -> 
     if devices.is_mesh(spec.settings, layout):  # partitioning annotations name the original axes
         return learner
     room = _SEEDED_BYTES // (spec.size if layout in ("vmap", "pmap") else 1)
-    return with_bits_from_numpy(with_transposed_weights(learner), spec.settings["seed"], room)
+    return with_bits_from_numpy(with_fast_steps(learner), spec.settings["seed"], room)

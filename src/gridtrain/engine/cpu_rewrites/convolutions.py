@@ -3,10 +3,12 @@
 On CPU, XLA's convolution is slow for few channels, and slower still inside a loop or a vmap.
 The rewrite works on the traced model, before it is differentiated, so it serves linen, NNX,
 Keras and plain `lax` alike. What it does not recognise stays as it is.
+
+Both work with the examples last, so that every slice is made of long runs however few the channels
+are. The transposes between one layer and the next cancel in steps.py.
 """
 
 import functools
-import itertools
 import math
 from collections.abc import Callable
 from typing import Any
@@ -23,7 +25,7 @@ from gridtrain.task import jaxprs
 from gridtrain.task.contract import Learner
 
 _MOST_TAPS = 49
-"""Each tap of a kernel is one slice to compile."""
+"""Each tap of a kernel is one copy of its input."""
 
 
 def as_products(learner: Learner) -> Learner:
@@ -65,33 +67,31 @@ def _replacement(equation: core.JaxprEqn) -> Callable[..., jax.Array] | None:
 
 def _convolve(params: Any, result: jax.ShapeDtypeStruct, x: jax.Array, w: jax.Array) -> jax.Array:
     x_axes, w_axes, out_axes = params["dimension_numbers"]
-    x = x.transpose(x_axes[0], *x_axes[2:], x_axes[1])
-    w = w.transpose(*w_axes[2:], w_axes[1], w_axes[0])
+    x = x.transpose(*x_axes[1:], x_axes[0])  # [channels, places..., examples]
+    w = w.transpose(w_axes[0], *w_axes[2:], w_axes[1])  # [outputs, taps..., channels]
     edges = [(0, 0, 0), *((low, high, 0) for low, high in params["padding"]), (0, 0, 0)]
     x = lax.pad(x, jnp.zeros((), x.dtype), edges)
     sizes = [result.shape[axis] for axis in out_axes[2:]]
-
-    def shifted(tap: tuple[int, ...]) -> jax.Array:
-        axes = zip(tap, params["rhs_dilation"], params["window_strides"], sizes, strict=True)
-        spans = [slice(t * d, t * d + (n - 1) * s + 1, s) for t, d, s, n in axes]
-        starts, stops = [s.start for s in spans], [s.stop for s in spans]
-        strides = (1, *params["window_strides"], 1)
-        return lax.slice(x, (0, *starts, 0), (x.shape[0], *stops, x.shape[-1]), strides)
-
-    patches = jnp.concatenate(
-        [shifted(t) for t in itertools.product(*map(range, w.shape[:-2]))], -1
-    )
+    # One axis at a time: XLA would fuse a gradient of all taps at once into each of its readers.
+    for axis in reversed(range(len(sizes))):
+        dilation, stride = params["rhs_dilation"][axis], params["window_strides"][axis]
+        starts, span = range(0, w.shape[axis + 1] * dilation, dilation), (sizes[axis] - 1) * stride
+        x = jnp.concatenate(
+            [lax.slice_in_dim(x, s, s + span + 1, stride, axis + 1) for s in starts]
+        )
+    # Written as a dense layer on [places × examples, taps × channels], to be treated as one.
     y = jnp.dot(
-        patches.reshape(-1, patches.shape[-1]),
-        w.reshape(-1, w.shape[-1]),
+        lax.collapse(x, 1).T,
+        lax.collapse(w, 1).T,
         precision=params["precision"],
         preferred_element_type=result.dtype,
-    ).reshape(x.shape[0], *sizes, w.shape[-1])
-    order = (out_axes[0], *out_axes[2:], out_axes[1])
-    return y.transpose([order.index(axis) for axis in range(y.ndim)])
+    ).T.reshape(len(w), *sizes, x.shape[-1])
+    return y.transpose(np.argsort([*out_axes[1:], out_axes[0]]))
 
 
 def _pool(is_max: bool, window: tuple[int, ...], x: jax.Array) -> jax.Array:
+    order = _as_convolved(window)
+    x, window = x.transpose(order), tuple(window[axis] for axis in order)
     counts = [size // width for size, width in zip(x.shape, window, strict=True)]
     x = lax.slice(x, [0] * x.ndim, [n * width for n, width in zip(counts, window, strict=True)])
     shape, axes = [], []
@@ -101,7 +101,13 @@ def _pool(is_max: bool, window: tuple[int, ...], x: jax.Array) -> jax.Array:
             axes.append(len(shape))
             shape.append(width)
     x = x.reshape(shape)
-    return _first_max(x, tuple(axes)) if is_max else x.sum(axes)
+    return (_first_max(x, tuple(axes)) if is_max else x.sum(axes)).transpose(np.argsort(order))
+
+
+def _as_convolved(window: tuple[int, ...]) -> list[int]:
+    """The axes as `_convolve` leaves them. The examples are the first that is not pooled."""
+    whole = [axis for axis, width in enumerate(window) if width == 1]
+    return [*whole[1:], *(axis for axis in range(len(window)) if axis not in whole), *whole[:1]]
 
 
 @functools.partial(jax.custom_jvp, nondiff_argnums=(1,))

@@ -15,7 +15,7 @@ import numpy as np
 from jax.extend import core
 
 from gridtrain.data.splits import count_bytes
-from gridtrain.engine.cpu_rewrites import editing, threefry
+from gridtrain.engine.cpu_rewrites import draws, editing, threefry
 from gridtrain.task.contract import Learner
 from gridtrain.task.trees import is_key
 
@@ -55,28 +55,18 @@ def _is_exact(equation: core.JaxprEqn) -> bool:
     name, params = equation.primitive.name, equation.params
     if name not in _EXACT or not editing.is_understood(equation):
         return False
-    atoms: list[Any] = [*equation.invars, *equation.outvars]
-    keys = [atom for atom in atoms if is_key(atom.aval)]
-    if any(isinstance(key, core.Literal) or key.aval.dtype != _key_type() for key in keys):
+    if not draws.is_default_generator(equation):
         return False
-    with equation.ctx.manager:
-        if keys and not jax.config.jax_threefry_partitionable:  # type: ignore[attr-defined]
-            return False
-    shapes = [*map(editing.shape_of, atoms)]
+    shapes = [*map(editing.shape_of, [*equation.invars, *equation.outvars])]
     if name == "random_bits":
-        return params["bit_width"] <= 32 and params.get("num_streams", 1) == 1
+        return params["bit_width"] <= 32
     if name == "random_seed":
         return shapes[0].dtype.itemsize == 4
     if name in ("add", "random_fold_in") and len({shape.shape for shape in shapes}) > 1:
         return False  # the axis of the seeds would upset broadcasting
     if name == "add" or (name == "convert_element_type" and shapes[0].dtype != shapes[1].dtype):
-        return not keys and all(shape.dtype.kind in "iu" for shape in shapes)
+        return all(not is_key(shape) and shape.dtype.kind in "iu" for shape in shapes)
     return True
-
-
-@functools.cache
-def _key_type() -> Any:
-    return jax.eval_shape(functools.partial(jax.random.key, 0, impl="threefry2x32")).dtype
 
 
 def _from_the_seed(jaxpr: Any) -> list[core.JaxprEqn]:

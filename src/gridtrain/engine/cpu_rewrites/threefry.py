@@ -5,6 +5,7 @@ as easy as 1, 2, 3", SC 2011. The counters are those of `jax_threefry_partitiona
 """
 
 import math
+from typing import Any
 
 import numpy as np
 
@@ -14,7 +15,7 @@ _PARITY = np.uint32(0x1BD11BDA)
 
 def fold_in(keys: np.ndarray, data: np.ndarray) -> np.ndarray:
     """`jax.random.fold_in` of each key."""
-    return join(*_hash(keys, data))
+    return join(*hash_words(*words(keys), data))
 
 
 def split(keys: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
@@ -38,20 +39,18 @@ def words(keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _hash_places(keys: np.ndarray, shape: tuple[int, ...]) -> list[np.ndarray]:
-    hashed = _hash(keys[..., None], np.arange(math.prod(shape), dtype=np.uint32))
+    hashed = hash_words(*words(keys[..., None]), np.arange(math.prod(shape), dtype=np.uint32))
     return [word.reshape(keys.shape + shape) for word in hashed]
 
 
-def _hash(keys: np.ndarray, counters: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    high, low = words(keys)
+def hash_words(high: Any, low: Any, counters: Any) -> tuple[Any, Any]:
+    """The two words of each counter's hash, for NumPy's arrays or JAX's, which broadcast."""
     schedule = (high, low, high ^ low ^ _PARITY)
-    y = counters + low
-    x, spill = np.broadcast_to(high, y.shape).copy(), np.empty_like(y)
+    x, y = high, counters + low
     for block in range(1, 6):
         for rotation in _ROTATIONS[(block - 1) % 2]:
-            x += y
-            np.right_shift(y, 32 - rotation, out=spill)
-            y <<= rotation
+            x, spill = x + y, y >> np.uint32(32 - rotation)
+            y <<= np.uint32(rotation)
             y |= spill
             y ^= x
         x += schedule[block % 3]

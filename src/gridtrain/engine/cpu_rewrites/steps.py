@@ -1,0 +1,125 @@
+"""Runs a traced step or evaluation again, with its products and draws in their fastest forms.
+
+A product leaves its result transposed. Whatever works on each element, or along an axis, takes it
+as it lies, so that from the first layer to the optimizer's update next to nothing is transposed.
+"""
+
+import dataclasses
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+from jax.extend import core, source_info_util
+
+from gridtrain.engine.cpu_rewrites import draws, editing, products
+from gridtrain.engine.cpu_rewrites.held import Held
+from gridtrain.engine.packing import Arrays, Packing
+from gridtrain.task import jaxprs
+from gridtrain.task.contract import Learner, Metrics
+
+_CALLS = {"jit", "closed_call", "custom_jvp_call", "custom_vjp_call"}
+"""A step has been differentiated already, so custom derivatives have done their work."""
+_ELEMENTWISE = {
+    *("abs", "add", "add_any", "and", "convert_element_type", "copy", "cos", "div", "eq", "erf"),
+    *("erfc", "exp", "expm1", "ge", "gt", "integer_pow", "is_finite", "le", "log", "log1p"),
+    *("logistic", "lt", "max", "min", "mul", "ne", "neg", "not", "or", "pow", "rsqrt", "select_n"),
+    *("sign", "sin", "sqrt", "square", "stop_gradient", "sub", "tanh"),
+}
+_REDUCTIONS = {"argmax", "argmin", "reduce_max", "reduce_min", "reduce_sum"}
+
+
+def with_fast_steps(learner: Learner) -> Learner:
+    """The learner on its state's named arrays, some of which it holds transposed."""
+    packing, shapes = Packing(learner.state_shape), products.weight_shapes(learner.step_jaxpr)
+    transposed = frozenset(name for name, leaf in packing.shapes.items() if leaf.shape in shapes)
+
+    def transpose(arrays: Arrays) -> Arrays:
+        return {name: array.T if name in transposed else array for name, array in arrays.items()}
+
+    def step(arrays: Arrays, *rest: Any) -> tuple[Arrays, Metrics]:
+        state, metrics = learner.step(packing.unpack(transpose(arrays)), *rest)
+        return transpose(packing.pack(state)), metrics
+
+    def evaluate(arrays: Arrays, *rest: Any) -> Any:
+        return learner.evaluate(packing.unpack(transpose(arrays)), *rest)
+
+    return dataclasses.replace(
+        learner,
+        init=lambda *arguments: transpose(packing.pack(learner.init(*arguments))),
+        step=rewritten(step),
+        evaluate=rewritten(evaluate),
+        state_shape=jax.eval_shape(transpose, packing.shapes),
+        transposed=transposed,
+    )
+
+
+def rewritten(function: Callable[..., Any]) -> Callable[..., Any]:
+    """`function`, with equal outputs up to rounding. It must not be differentiated."""
+
+    @functools.wraps(function)
+    def run(*arguments: Any) -> Any:
+        closed, shape = jax.make_jaxpr(function, return_shape=True)(*arguments)
+        outputs = _call(closed, *jax.tree.leaves(arguments))
+        return jax.tree.unflatten(jax.tree.structure(shape), outputs)
+
+    return run
+
+
+def _call(closed: core.ClosedJaxpr, *arrays: Any) -> list[Any]:
+    return [each.ordered() for each in _run(closed, [*map(Held.plain, arrays)])]
+
+
+def _run(closed: core.ClosedJaxpr, operands: Sequence[Held]) -> list[Held]:
+    jaxpr, constants = closed.jaxpr, map(Held.plain, closed.consts)
+    known = dict(zip([*jaxpr.constvars, *jaxpr.invars], [*constants, *operands], strict=True))
+
+    def read(atom: Any) -> Held:
+        return Held.plain(atom.val) if isinstance(atom, core.Literal) else known[atom]
+
+    for equation in editing.needed(jaxpr.eqns, jaxpr.outvars):
+        source = equation.source_info  # so that errors and profiles name the user's lines
+        origin = source_info_util.user_context(source.traceback, name_stack=source.name_stack)
+        with origin, equation.ctx.manager:
+            results = _apply(equation, [*map(read, equation.invars)])
+        known.update(zip(equation.outvars, results, strict=True))
+    return [*map(read, jaxpr.outvars)]
+
+
+def _apply(equation: core.JaxprEqn, operands: Sequence[Held]) -> list[Held]:
+    name, params = equation.primitive.name, equation.params
+    if name in _CALLS:
+        return _run(params["jaxpr" if name == "jit" else "call_jaxpr"], operands)
+    if name == "transpose":
+        ((array, axes),) = operands
+        return [Held(array, tuple(map(params["permutation"].index, axes)))]
+    if name in _ELEMENTWISE:
+        axes = max(operands, key=lambda each: (each.moves_for(sorted(each.axes)), each.axes)).axes
+        arrays = [each.ordered(axes) if each.axes else each.array for each in operands]
+        return [Held(each, axes) for each in _bind(equation, arrays)]
+    if name in _REDUCTIONS:
+        ((array, axes),) = operands
+        (result,) = _bind(equation, [array], axes=tuple(sorted(map(axes.index, params["axes"]))))
+        left = [axis for axis in axes if axis not in params["axes"]]
+        return [Held(result, tuple(map(sorted(left).index, left)))]
+    if name == "dot_general" and (product := products.product(equation, *operands)):
+        return [product]
+    arrays = [each.ordered() for each in operands]
+    if draw := draws.unrolled(equation):
+        return [Held.plain(draw(*arrays))]
+    if name == "scan" and _would_gain(body := params["jaxpr"]):
+        body = jax.make_jaxpr(functools.partial(_call, body))(*body.in_avals)
+        return [*map(Held.plain, _bind(equation, arrays, jaxpr=body))]
+    return [*map(Held.plain, _bind(equation, arrays))]
+
+
+def _would_gain(body: core.ClosedJaxpr) -> bool:
+    """A loop that only runs layers forward would transpose its carry at each turn."""
+    found = (products.is_weight_gradient(e) or draws.unrolled(e) for e in jaxprs.equations(body))
+    return not body.effects and any(found)
+
+
+def _bind(equation: core.JaxprEqn, arrays: Sequence[Any], **changed: Any) -> Sequence[Any]:
+    primitive = equation.primitive
+    results = primitive.bind(*arrays, **primitive.get_bind_params(equation.params | changed))
+    return results if primitive.multiple_results else [results]
