@@ -296,6 +296,8 @@ def _cut(scored: Scored, size: int, pad: bool) -> Iterator[Scored]:
     """Batches of `size` rows. The last is short, or padded with copies that belong to no split."""
     batch, labels = scored
     for start in range(0, len(labels), size):
-        rows = np.arange(start, start + size if pad else min(start + size, len(labels)))
-        real = np.minimum(rows, len(labels) - 1)
-        yield splits.take_rows(batch, real), np.where(rows == real, labels[real], -1)
+        if not pad or start + size <= len(labels):
+            yield splits.take_rows(scored, slice(start, start + size))
+        else:
+            real = np.minimum(rows := np.arange(start, start + size), len(labels) - 1)
+            yield splits.take_rows(batch, real), np.where(rows == real, labels[real], -1)

@@ -35,7 +35,11 @@ _SERIAL = {
     "xla_disable_hlo_passes": "cpu-parallel-task-assigner",
 }
 # XLA's older kernels compile in under half the time, and a step then takes up to 1.6 times as long.
-_QUICK = {"xla_cpu_use_fusion_emitters": False}
+# Each part of a split program has a fixed cost too, and a group has three programs to compile.
+_QUICK = {
+    "xla_cpu_use_fusion_emitters": False,
+    "xla_cpu_parallel_codegen_split_count": max(1, devices.cores() // 3),
+}
 # From JAX 0.12, small products are faster in Eigen's kernels than in YNNPACK's.
 _SMALL_PRODUCTS = {"xla_cpu_experimental_ynn_fusion_type": "LIBRARY_FUSION_TYPE_REDUCE"}
 

@@ -1,5 +1,6 @@
 """What one member's step costs, read from its trace."""
 
+import math
 import weakref
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -23,6 +24,8 @@ class Cost(NamedTuple):
     """The arithmetic in a step's matrix products and convolutions."""
     convolves: bool
     """Whether a step holds one of XLA's own convolutions."""
+    is_partial: bool
+    """Whether a step holds a loop, whose body is counted once, or a call to the host."""
 
 
 _KNOWN: weakref.WeakKeyDictionary[Learner, Cost] = weakref.WeakKeyDictionary()
@@ -53,6 +56,7 @@ def _cost_of(step: Any, learner: Learner) -> Cost:
         max(sizes),
         jaxprs.flops(step),
         jaxprs.uses(step, "conv_general_dilated"),
+        jaxprs.loops(step) or jaxprs.calls_host(step),
     )
 
 
@@ -62,6 +66,11 @@ def step_seconds(learner: Learner) -> float:
     Choices that affect rounding use this and no clock, so that a repeated run makes the same ones.
     """
     return _seconds(cost(learner).flops, cost(learner).work_bytes)
+
+
+def most_step_seconds(learner: Learner) -> float:
+    """As `step_seconds`, but infinite if a loop or a call to the host could hide any cost."""
+    return math.inf if cost(learner).is_partial else 1e-6 + step_seconds(learner)
 
 
 def evaluation_seconds(learner: Learner, batches: Sequence[Any]) -> float:

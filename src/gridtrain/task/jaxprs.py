@@ -90,6 +90,14 @@ def uses(jaxpr: Any, primitive: str) -> bool:
     return any(equation.primitive.name == primitive for equation in equations(jaxpr))
 
 
+def loops(jaxpr: Any) -> bool:
+    """Whether it has a loop, however deep."""
+    return any(
+        each.primitive.name in ("scan", "while") or any(map(loops, _inner([*each.params.values()])))
+        for each in jaxpr.eqns
+    )
+
+
 def calls_host(jaxpr: Any) -> bool:
     """Whether it takes values from Python code, which no trace shows."""
     return uses(jaxpr, "pure_callback") or uses(jaxpr, "io_callback")

@@ -1,6 +1,7 @@
 """How much memory there is, and how many members fit in it."""
 
 import contextlib
+import math
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -22,7 +23,7 @@ CHUNK_BYTES = 256_000_000
 _CHUNK_MEMBERS = 1024
 """Tiles gain nothing from a larger chunk than these, and a finished chunk is safe on disk."""
 _SLIGHT_BYTES = 32_000_000
-"""A chunk may have more members, up to this much state and work, or its save would be its cost."""
+"""A chunk may have more members, up to this much state, or its save would be its cost."""
 
 
 def budget(max_memory: int | None) -> int:
@@ -106,11 +107,9 @@ def chunk_size(group: CompiledGroup, budget: int) -> int:
     if spare < 0:
         return layout.width * max(1, layout.lanes * budget // needed(group, round_))
     state = max(1, cost(group.learner).state_bytes)
-    members = max(
-        _CHUNK_MEMBERS, _SLIGHT_BYTES // max(1000, state + cost(group.learner).work_bytes)
-    )
-    most = min(round_ + spare // (_COPIES * state), CHUNK_BYTES // state, members)
-    return max(round_, most - most % round_)
+    members = max(_CHUNK_MEMBERS, _SLIGHT_BYTES // max(1000, state))
+    fits = min(round_ + spare // (_COPIES * state), CHUNK_BYTES // state) // round_
+    return round_ * max(1, min(fits, math.ceil(members / round_)))
 
 
 def is_out_of_memory(error: BaseException) -> bool:

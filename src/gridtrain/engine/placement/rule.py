@@ -7,11 +7,10 @@ from typing import Any
 
 import jax
 
-from gridtrain.engine.cost import cost, own_cost, step_seconds
+from gridtrain.engine.cost import cost, most_step_seconds, own_cost, step_seconds
 from gridtrain.engine.placement import devices
 from gridtrain.engine.placement.layouts import TILED, Layout, MeshLayout, PmapLayout, model_axis
 from gridtrain.errors import InputError
-from gridtrain.task import jaxprs
 from gridtrain.task.contract import Learner
 from gridtrain.task.trees import named_leaves
 
@@ -98,9 +97,8 @@ def by_rule(
 
 
 def is_brief(learner: Learner, member_steps: int) -> bool:
-    """Whether a group's training is sure to cost less than its compile. Loops hide their cost."""
-    has_loop = any(jaxprs.uses(learner.step_jaxpr, name) for name in ("scan", "while"))
-    return not has_loop and member_steps * (1e-6 + step_seconds(learner)) < _BRIEF_SECONDS
+    """Whether a group's training is sure to cost less than its compile."""
+    return member_steps * most_step_seconds(learner) < _BRIEF_SECONDS
 
 
 def _sharing_width(learner: Learner, seeds: Mapping[int, int]) -> int:
