@@ -17,7 +17,7 @@ from gridtrain.engine.packing import Arrays
 from gridtrain.engine.placement import devices
 from gridtrain.engine.vectorize import DIVERGED_AT, HEALTHY, STEP_TOTALS
 from gridtrain.jax_config import ThreadPool
-from gridtrain.task.contract import HParams
+from gridtrain.task.contract import HParams, Shared
 
 T = TypeVar("T")
 HostArrays = Mapping[str, np.ndarray]
@@ -69,6 +69,7 @@ class Chunk:
         """
         self._group, self._layout, self._hparams, self.step = group, group.layout, hparams, step
         self._size, self._derived = len(hparams.seed), derived
+        self._shared = group.shared  # placed here, or each lane would place a copy at once
         self._tiles = self._make_tiles(np.arange(self._size), stored)
         seeds = len(np.unique(hparams.seed))
         self._reader = reader or group.learner.source.open(step, group.feed, seeds)
@@ -169,7 +170,7 @@ class Chunk:
         return self._metrics(self._each(run, self._tiles))[:, 0]
 
     def _score(self, program: Any, batch: Any, tile: _Tile) -> Any:
-        return program(tile.carry, tile.hparams, self._group.shared, batch)
+        return program(tile.carry, tile.hparams, self._shared, batch)
 
     def _total(self, tile: _Tile, scored: Sequence[Any]) -> Any:
         """[width, sums]: what `evaluate` gave for some batches, added up on the host."""
@@ -197,7 +198,7 @@ class Chunk:
         total = self._by_row(sums, np.nan) if group.evaluations else np.zeros(())
         counts = sum(each.counts for _, each in group.evaluations)
         streamed = []
-        for batch, more in learner.streamed_batches(group.eval_bytes):
+        for batch, more, _ in learner.streamed_batches(group.eval_bytes):
             program, batch = group.evaluate_for(batch).result(), layout.put_everywhere(batch)
             scored = self._each(functools.partial(self._score, program, batch), self._tiles)
             streamed.append(jax.device_get(scored))
@@ -253,5 +254,5 @@ class Chunk:
 
     def close(self) -> None:
         """Frees the devices' memory and any loader."""
-        self._tiles = []
+        self._tiles, self._shared = [], Shared()
         self._reader.close()

@@ -103,7 +103,9 @@ class CompiledGroup:
             self._member.init, arguments, layout.state_shapes(packing.shapes)
         )
         self._advance = self._advance_for(self.feed.shapes(learner.source.example_feed()))
-        batches = [each.batch for each in learner.eval_batches(self.eval_bytes)]
+        self._unplaced = learner.eval_batches(self.eval_bytes)
+        """Kept only until they are first put on the devices, as they are a copy of the data."""
+        batches = [each.batch for each in self._unplaced]
         self._evaluations = [self.evaluate_for(batch) for batch in batches]
         others = [batch for batch in batches if batch is not learner.shared.data]
         copies = 1 if devices.on_cpu() else len(layout.devices)
@@ -152,19 +154,25 @@ class CompiledGroup:
     @functools.cached_property
     def shared(self) -> Shared:
         """The learner's shared arrays, on the devices."""
-        shapes = self.layout.shared_shapes(self.learner.shared)
-        return jax.device_put(self.learner.shared, jax.tree.map(lambda s: s.sharding, shapes))
+        shared, load_data = self.learner.shared, self.learner.load_data
+        shapes = self.layout.shared_shapes(shared)
+        shared = shared._replace(data=load_data()) if load_data else shared
+        return jax.device_put(shared, jax.tree.map(lambda s: s.sharding, shapes))
 
     @functools.cached_property
     def evaluations(self) -> list[tuple[Any, EvalBatch]]:
         """Each evaluation batch, on the devices, with its program."""
 
-        def placed(batch: Any) -> Any:
-            is_shared = batch is self.learner.shared.data
-            return self.shared.data if is_shared else self.layout.put_everywhere(batch)
+        def placed(each: EvalBatch) -> EvalBatch:
+            if each.batch is self.learner.shared.data:
+                return EvalBatch(self.shared.data, each.counts)
+            batch = jax.block_until_ready(each.load()) if each.load else each.batch
+            return EvalBatch(self.layout.put_everywhere(batch), each.counts)
 
-        pairs = zip(self._evaluations, self.learner.eval_batches(self.eval_bytes), strict=True)
-        return [(each.result(), EvalBatch(placed(b), counts)) for each, (b, counts) in pairs]
+        batches, self._unplaced = self._unplaced or self.learner.eval_batches(self.eval_bytes), []
+        with ThreadPool(devices.cores()) as pool:
+            pairs = zip(self._evaluations, pool.map(placed, batches), strict=True)
+            return [(program.result(), each) for program, each in pairs]
 
     def release(self) -> None:
         """Takes the data off the devices until it is next needed. The programs stay."""

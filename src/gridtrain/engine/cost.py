@@ -65,7 +65,7 @@ def step_seconds(learner: Learner) -> float:
 
     Choices that affect rounding use this and no clock, so that a repeated run makes the same ones.
     """
-    return _seconds(cost(learner).flops, cost(learner).work_bytes)
+    return seconds_for(cost(learner).flops, cost(learner).work_bytes)
 
 
 def most_step_seconds(learner: Learner) -> float:
@@ -76,12 +76,14 @@ def most_step_seconds(learner: Learner) -> float:
 def evaluation_seconds(learner: Learner, batches: Sequence[Any]) -> float:
     """As `step_seconds`, for an evaluation on these batches. It traces the user's code."""
 
-    def evaluate(state: State, hparams: HParams, shared: Shared) -> list[Any]:
+    def evaluate(state: State, hparams: HParams, shared: Shared, batches: Any) -> list[Any]:
         return [learner.evaluate(state, hparams, shared, batch) for batch in batches]
 
-    jaxpr = jax.make_jaxpr(evaluate)(learner.state_shape, learner.hparams_shape, learner.shared)
-    return _seconds(jaxprs.flops(jaxpr), sum(jaxprs.array_sizes(jaxpr)))
+    member = (learner.state_shape, learner.hparams_shape)
+    jaxpr = jax.make_jaxpr(evaluate)(*member, learner.shared, batches)
+    return seconds_for(jaxprs.flops(jaxpr), sum(jaxprs.array_sizes(jaxpr)))
 
 
-def _seconds(flops: int, moved_bytes: int) -> float:
+def seconds_for(flops: int, moved_bytes: int = 0) -> float:
+    """As `step_seconds`, for this much work."""
     return (flops + moved_bytes) / 2e10 if devices.on_cpu() else flops / 2e13 + moved_bytes / 2e12

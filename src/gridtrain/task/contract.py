@@ -54,6 +54,8 @@ class EvalBatch(NamedTuple):
     batch: Any
     counts: np.ndarray
     """[sums]: how many examples this call adds to each sum."""
+    load: Callable[[], Any] | None = None
+    """Computes the batch, if `batch` has only its shapes."""
 
 
 @dataclass(frozen=True)
@@ -86,6 +88,8 @@ class Learner:
     """Returns an array of sums or, if there is a `host_sums`, `(sums, outputs to gather)`."""
 
     shared: Shared
+    load_data: Callable[[], Any] | None = None
+    """Computes `shared.data`, if that has only its shapes."""
     source: BatchSource
     initial_weights: Callable[[Sequence[int]], Any] = lambda seeds: None
     """From seeds to the host arrays that `init` starts from, each of shape [seeds, ...]."""

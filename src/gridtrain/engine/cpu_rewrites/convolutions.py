@@ -68,24 +68,24 @@ def _replacement(equation: core.JaxprEqn) -> Callable[..., jax.Array] | None:
 def _convolve(params: Any, result: jax.ShapeDtypeStruct, x: jax.Array, w: jax.Array) -> jax.Array:
     x_axes, w_axes, out_axes = params["dimension_numbers"]
     x = x.transpose(*x_axes[1:], x_axes[0])  # [channels, places..., examples]
-    w = w.transpose(w_axes[0], *w_axes[2:], w_axes[1])  # [outputs, taps..., channels]
+    w = w.transpose(*w_axes[2:], w_axes[1], w_axes[0])  # [taps..., channels, outputs]
     edges = [(0, 0, 0), *((low, high, 0) for low, high in params["padding"]), (0, 0, 0)]
     x = lax.pad(x, jnp.zeros((), x.dtype), edges)
     sizes = [result.shape[axis] for axis in out_axes[2:]]
     # One axis at a time: XLA would fuse a gradient of all taps at once into each of its readers.
     for axis in reversed(range(len(sizes))):
         dilation, stride = params["rhs_dilation"][axis], params["window_strides"][axis]
-        starts, span = range(0, w.shape[axis + 1] * dilation, dilation), (sizes[axis] - 1) * stride
+        starts, span = range(0, w.shape[axis] * dilation, dilation), (sizes[axis] - 1) * stride
         x = jnp.concatenate(
             [lax.slice_in_dim(x, s, s + span + 1, stride, axis + 1) for s in starts]
         )
     # Written as a dense layer on [places × examples, taps × channels], to be treated as one.
     y = jnp.dot(
         lax.collapse(x, 1).T,
-        lax.collapse(w, 1).T,
+        lax.collapse(w, 0, -1),
         precision=params["precision"],
         preferred_element_type=result.dtype,
-    ).T.reshape(len(w), *sizes, x.shape[-1])
+    ).T.reshape(w.shape[-1], *sizes, x.shape[-1])
     return y.transpose(np.argsort([*out_axes[1:], out_axes[0]]))
 
 

@@ -100,13 +100,18 @@ def inlined(closed: core.ClosedJaxpr) -> core.ClosedJaxpr:
 
 
 def assembled(
-    closed: core.ClosedJaxpr, inputs: Sequence[Any], equations: Sequence[core.JaxprEqn]
+    closed: core.ClosedJaxpr,
+    inputs: Sequence[Any],
+    equations: Sequence[core.JaxprEqn],
+    outputs: Sequence[Any] | None = None,
 ) -> core.ClosedJaxpr:
-    """The same outputs, from other inputs and from those of the equations that they need."""
+    """Its outputs or others, from other inputs and from those of the equations that they need."""
     jaxpr = closed.jaxpr
-    equations = needed(equations, jaxpr.outvars)
-    nameless = jaxpr.debug_info._replace(arg_names=None)
-    jaxpr = core.Jaxpr(jaxpr.constvars, inputs, jaxpr.outvars, equations, jaxpr.effects, nameless)
+    outputs = jaxpr.outvars if outputs is None else outputs
+    equations = needed(equations, outputs)
+    nameless = jaxpr.debug_info._replace(arg_names=None, result_paths=None)
+    effects = jaxpr.effects if any(each.effects for each in equations) else frozenset()
+    jaxpr = core.Jaxpr(jaxpr.constvars, inputs, outputs, equations, effects, nameless)
     return core.ClosedJaxpr(jaxpr, closed.consts)
 
 

@@ -104,7 +104,7 @@ def is_brief(learner: Learner, member_steps: int) -> bool:
 def _sharing_width(learner: Learner, seeds: Mapping[int, int]) -> int:
     """The widest of the small tiles whose members share a batch, with no padding or idle core."""
     counts = seeds.values() if learner.source.per_seed else ()
-    for width in (4, 2):
+    for width in (8, 4, 2):
         fills = sum(seeds.values()) % (width * devices.cores()) == 0
         shares = all(count % width == 0 for count in counts)
         if fills and shares and width * cost(learner).work_bytes <= _SHARING_BYTES:

@@ -7,6 +7,7 @@ members stop, and after running out of memory.
 
 import contextlib
 import dataclasses
+import functools
 import math
 import sys
 from collections.abc import Callable, Iterator, Mapping
@@ -56,7 +57,7 @@ class Placement:
         self._as_written, self._spec, self._is_tuned = learner, spec, False
         self._may_rewrite = rewrites
         self._narrower: list[CompiledGroup] = []
-        self.compiled, self.note = _with_rewrites(start, learner, spec, rewrites)
+        self.compiled, self.note = _with_rewrites(start, learner, spec, self.budget, rewrites)
 
     def _compile(self, learner: Learner, layout: Layout) -> CompiledGroup:
         return CompiledGroup(learner, layout, self._spec.seeds, self.budget)
@@ -97,7 +98,8 @@ class Placement:
     def _candidates(self) -> Iterator[Candidate]:
         """The likeliest first."""
         layout = self.compiled.layout
-        if self.compiled.learner.step_jaxpr is not self._as_written.step_jaxpr:
+        learner = self.compiled.learner
+        if learner.step_jaxpr is not self._as_written.step_jaxpr and not learner.load_data:
             yield Candidate(layout.spread, scan=False, native_convolutions=True)
         if self._may_rewrite and not devices.on_cpu() and cost(self._as_written).convolves:
             with contextlib.suppress(Exception):  # the edit needs JAX's internals
@@ -110,7 +112,7 @@ class Placement:
 
     def _rewritten(self, *, convolutions: bool) -> Learner:
         with TRACING:
-            return rewrite(self._as_written, self._spec, convolutions=convolutions)
+            return rewrite(self._as_written, self._spec, self.budget, convolutions=convolutions)
 
     def _build(self, candidate: Candidate) -> CompiledGroup:
         learner, layout = self.compiled.learner, self.compiled.layout
@@ -171,21 +173,22 @@ def local_tiles(learner: Learner, spec: GroupSpec, rewrites: bool) -> Layout | N
         or settings.get("mesh.data", 1) * settings.get("mesh.model", 1) > 1
     ):
         return None
-    layout, _ = _with_rewrites(
-        lambda each: rule.by_rule(each, settings, spec.seeds, sys.maxsize), learner, spec, rewrites
+    by_rule = functools.partial(
+        rule.by_rule, settings=settings, seeds=spec.seeds, budget=sys.maxsize
     )
+    layout, _ = _with_rewrites(by_rule, learner, spec, sys.maxsize, rewrites)
     return layout if layout.name in TILED else None
 
 
 def _with_rewrites(
-    use: Callable[[Learner], T], learner: Learner, spec: GroupSpec, rewrites: bool
+    use: Callable[[Learner], T], learner: Learner, spec: GroupSpec, budget: int, rewrites: bool
 ) -> tuple[T, str | None]:
     """`use` of the rewritten learner or, with a note, of the user's own if rewriting fails."""
     if not (rewrites and devices.on_cpu()):
         return use(learner), None
     try:
         with TRACING:
-            rewritten = rewrite(learner, spec)
+            rewritten = rewrite(learner, spec, budget)
         return use(rewritten), None
     except Exception:  # if the fault is the user's, their own program raises it again
         pass

@@ -92,7 +92,7 @@ class StateScores:
             return jnp.append(sums, jnp.where(has_diverged(state, is_blank), jnp.nan, 0))
 
         def counted(batches: Callable[[int], Iterable[EvalBatch]], most_bytes: int) -> Any:
-            return (EvalBatch(each, np.append(counts, 1)) for each, counts in batches(most_bytes))
+            return (each._replace(counts=np.append(each.counts, 1)) for each in batches(most_bytes))
 
         streamed = fields.get("streamed_batches", lambda most_bytes: ())
         return fields | {

@@ -84,7 +84,7 @@ def dependences(few: Any, many: Any) -> list[Dependence]:
 
 
 def _by_shape(small: Any, large: Any) -> Dependence:
-    axes = _row_axes(small, large)
+    axes = row_axes(small, large)
     lengths = [(small.aval.shape[axis], large.aval.shape[axis]) for axis in axes]
     # Each row must have whole entries of its own, which it has not if there is one for each pair.
     if len(axes) > 1 or any(many * FEW != few * MANY or many % MANY for few, many in lengths):
@@ -92,7 +92,8 @@ def _by_shape(small: Any, large: Any) -> Dependence:
     return Dependence("rows" if axes else "fixed")
 
 
-def _row_axes(small: Any, large: Any) -> list[int]:
+def row_axes(small: Any, large: Any) -> list[int]:
+    """The axes of a variable that run over the rows, from its counterparts in the two traces."""
     shapes = (getattr(var.aval, "shape", ()) for var in (small, large))
     return [axis for axis, (a, b) in enumerate(zip(*shapes, strict=False)) if a != b]
 
@@ -112,7 +113,7 @@ def _constant(small: Any, large: Any) -> Dependence:
 def _walk(few: Any, many: Any, inputs: Sequence[Dependence]) -> list[Dependence]:
     constants = map(_constant, getattr(few, "consts", ()), getattr(many, "consts", ()))
     few, many = getattr(few, "jaxpr", few), getattr(many, "jaxpr", many)
-    if _outline(few) != _outline(many):
+    if outline(few) != outline(many):
         return [_MIXED] * len(many.outvars)
     known = dict(zip([*many.constvars, *many.invars], [*constants, *inputs], strict=True))
 
@@ -130,7 +131,7 @@ def _walk(few: Any, many: Any, inputs: Sequence[Dependence]) -> list[Dependence]
     return [*map(read, few.outvars, many.outvars)]
 
 
-def _outline(jaxpr: Any) -> list[tuple[str, int, int]]:
+def outline(jaxpr: Any) -> list[tuple[str, int, int]]:
     """It differs between the traces if Python branched on the row count, or looped over it."""
     return [(each.primitive.name, len(each.invars), len(each.outvars)) for each in jaxpr.eqns]
 
@@ -188,12 +189,12 @@ def _keeps_a_sum(equation: Any, operands: Sequence[Dependence]) -> bool:
 def _keeps_rows_apart(small: Any, large: Any, index: int) -> bool | None:
     """For an operation whose result has an axis over the rows. None if that is not known."""
     name, params = large.primitive.name, large.params
-    (axis,) = _row_axes(small.outvars[index], large.outvars[index])
+    (axis,) = row_axes(small.outvars[index], large.outvars[index])
     shape = large.outvars[index].aval.shape
     sources = [
         (var.aval.shape, each)
         for other, var in zip(small.invars, large.invars, strict=True)
-        for each in _row_axes(other, var)
+        for each in row_axes(other, var)
     ]
     if name in _ALONG:
         along = params.get("axis", params.get("dimension", params.get("dimensions")))
@@ -203,8 +204,24 @@ def _keeps_rows_apart(small: Any, large: Any, index: int) -> bool | None:
         return math.prod(before[:source]) == math.prod(shape[:axis]) or None
     if name == "gather":
         indexed = params["dimension_numbers"].start_index_map
-        return set(indexed).isdisjoint(_row_axes(small.invars[0], large.invars[0])) or None
-    return (name in _ROW_BY_ROW and all(own[at] == shape[axis] for own, at in sources)) or None
+        return set(indexed).isdisjoint(row_axes(small.invars[0], large.invars[0])) or None
+    is_known = name in _ROW_BY_ROW or (
+        [at for _, at in sources] == [_example_axis(large, axis)]
+        and bool(row_axes(small.invars[0], large.invars[0]))
+    )
+    return (is_known and all(own[at] == shape[axis] for own, at in sources)) or None
+
+
+def _example_axis(equation: Any, axis: int) -> int | None:
+    """The axis of a windowed operation's input that becomes `axis`, entry by entry."""
+    name, params = equation.primitive.name, equation.params
+    if name == "conv_general_dilated":
+        inputs, _, outputs = params["dimension_numbers"]
+        return inputs[0] if axis == outputs[0] and params["batch_group_count"] == 1 else None
+    if name in ("reduce_window_max", "reduce_window_min", "reduce_window_sum"):
+        is_whole = params["window_dimensions"][axis] == params["window_strides"][axis] == 1
+        return axis if is_whole and not any(params["padding"][axis]) else None
+    return axis if name == "pad" and not any(params["padding_config"][axis]) else None
 
 
 def _listed(axes: int | Iterable[int]) -> list[int]:

@@ -1,0 +1,74 @@
+"""Cuts a traced step or evaluation in two, at the outputs of its frozen layers.
+
+A *feature* is an array that follows from the batch and the frozen weights alone. So nothing after
+dropout or a trained weight is one.
+"""
+
+from collections.abc import Callable, Collection, Sequence
+from typing import Any, NamedTuple
+
+import jax
+from jax.extend import core
+
+from gridtrain.engine.cpu_rewrites import editing
+from gridtrain.task import jaxprs
+from gridtrain.task.contract import HParams, Learner, Shared, State
+
+
+class Cut(NamedTuple):
+    handed: list[Any]
+    """The features, and the arrays of the batch, that the rest reads."""
+    before: core.ClosedJaxpr
+    after: core.ClosedJaxpr
+    finish: Callable[..., Any]
+    """`after`, as a function of the handed arrays and the traced function's other arguments."""
+
+
+class Trace:
+    """Of `function(state, hparams, shared, *others, batch)`, to be cut in two at its features."""
+
+    def __init__(self, learner: Learner, function: Callable[..., Any], *rest: Any) -> None:
+        # The inputs and the results are laid out as `own_cost` expects those of a step.
+        def call(state: State, weights: Any, hparams: HParams, *rest: Any) -> Any:
+            return function(state, hparams, Shared(weights=weights), *rest), weights
+
+        own = (learner.state_shape, learner.shared.weights, learner.hparams_shape)
+        traced, self._results = jax.make_jaxpr(call, return_shape=True)(*own, *rest)
+        self.closed = editing.inlined(traced)
+        jaxpr, (states, weights) = self.closed.jaxpr, map(_count_leaves, own[:2])
+        first = len(jaxpr.invars) - _count_leaves(rest[-1])
+        self._others, self._batch = jaxpr.invars[:first], jaxpr.invars[first:]
+        self._weights = jaxpr.invars[states : states + weights]
+        own_inputs = set(self._others) - set(self._weights)
+        varying = set(map(id, jaxprs.downstream(jaxpr, own_inputs).eqns))
+        fixed = jaxpr.replace(eqns=[e for e in jaxpr.eqns if id(e) not in varying])
+        of_batch = set(map(id, jaxprs.downstream(fixed, self._batch).eqns))
+        of_both = (e for e in jaxprs.downstream(fixed, self._weights).eqns if id(e) in of_batch)
+        is_pure = not (jaxpr.effects or jaxprs.calls_host(jaxpr))
+        self.features = [var for equation in of_both for var in equation.outvars] * is_pure
+        self._pure = [equation for equation in fixed.eqns if not equation.effects]
+
+    def before(self, outputs: Sequence[Any]) -> core.ClosedJaxpr:
+        """From the frozen weights and the batch to these variables."""
+        return editing.assembled(self.closed, [*self._weights, *self._batch], self._pure, outputs)
+
+    def cut(self, features: Collection[Any]) -> Cut:
+        """With as many of these features computed beforehand as the rest needs."""
+        jaxpr, known = self.closed.jaxpr, set(features)
+        left = [e for e in jaxpr.eqns if not (e.outvars and known.issuperset(e.outvars))]
+        left = editing.needed(left, jaxpr.outvars)
+        read = {*editing.variables([*jaxpr.outvars, *(v for e in left for v in e.invars)])}
+        read -= {var for equation in left for var in equation.outvars}
+        handed = [var for var in (*self._batch, *features) if var in read]
+        after = editing.assembled(self.closed, [*self._others, *handed], left)
+
+        def finish(handed: Any, state: State, hparams: HParams, shared: Shared, *rest: Any) -> Any:
+            leaves = jax.tree.leaves((state, shared.weights, hparams, rest, handed))
+            results = core.jaxpr_as_fun(after)(*leaves)
+            return jax.tree.unflatten(jax.tree.structure(self._results), results)[0]
+
+        return Cut(handed, self.before(handed), after, finish)
+
+
+def _count_leaves(tree: Any) -> int:
+    return len(jax.tree.leaves(tree))
