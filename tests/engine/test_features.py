@@ -1,5 +1,7 @@
 """Training on the stored outputs of frozen layers, against running the model as it was written."""
 
+from unittest import mock
+
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
@@ -9,7 +11,8 @@ import pytest
 from by_hand import TRAIN, VAL, assert_close, batches, cross_entropy, final_params, fixed, task
 
 import gridtrain as gt
-from gridtrain.engine import compiled
+from gridtrain.engine import compiled, frequent
+from gridtrain.engine.chunk import Chunk
 from gridtrain.engine.cpu_rewrites import features
 from gridtrain.task.scores.dependence import FEW, MANY, Dependence, dependences
 
@@ -124,6 +127,14 @@ def test_a_convolution_keeps_rows_apart_only_as_its_examples(convolve, is_by_row
 def test_other_orders_and_layouts(keys, stored):
     assert_as_written(tuning(), **keys)
     assert floats_in_a_row(stored) == [WIDTH + 4]
+
+
+def test_evaluations_inside_the_device_loop(stored, monkeypatch):
+    monkeypatch.setattr(frequent, "_FEWEST_IN_A_RUN", 1)
+    with mock.patch.object(Chunk, "_means", autospec=True, side_effect=Chunk._means) as means:
+        assert_as_written(tuning(), steps=260, eval_every=3)
+    assert floats_in_a_row(stored) == [WIDTH + 4]
+    assert [call.args[1].shape[1] for call in means.call_args_list].count(85) >= 2
 
 
 def test_convolutions_and_sequences_of_tokens(stored):

@@ -2,6 +2,7 @@
 
 import json
 
+import descent
 import flax.linen as nn
 import jax
 import numpy as np
@@ -87,6 +88,19 @@ def test_tiles_that_read_one_batch_are_half_as_wide(monkeypatch):
     assert (shared.width, own.width, own.one_seed) == (16, 16, True)
     (apart,) = plan(task(), seed=range(64)).groups
     assert rule.by_rule(apart.learner, apart.spec.settings, apart.spec.seeds, 10**9).width == 32
+
+
+def test_a_group_is_brief_only_if_no_loop_hides_its_cost():
+    def looping(state, lr):
+        return jax.lax.fori_loop(0, 10**6, lambda _, each: descent.step(each, lr), state)
+
+    def is_brief(step, member_steps):
+        (group,) = plan(gt.Program(descent.init, step, descent.evaluate), lr=0.1).groups
+        return rule.is_brief(group.learner, member_steps)
+
+    assert is_brief(descent.step, 1000)
+    assert not is_brief(descent.step, 10**8)
+    assert not is_brief(looping, 1000)
 
 
 class Convolving(nn.Module):
