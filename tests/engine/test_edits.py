@@ -208,8 +208,8 @@ def broken(*arguments, **keywords):
     [
         (lambda patch: None, True, 0),
         (lambda patch: patch.setitem(sys.modules, steps.__name__, None), True, 1),
-        (lambda patch: patch.setattr(editing, "needed", broken), True, 1),
-        (lambda patch: patch.setattr(editing, "needed", broken), False, 0),
+        (lambda patch: patch.setattr(editing, "interpreted", broken), True, 1),
+        (lambda patch: patch.setattr(editing, "interpreted", broken), False, 0),
     ],
     ids=["as it is", "an import fails", "an edit fails", "switched off"],
 )

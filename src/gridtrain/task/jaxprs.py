@@ -6,7 +6,7 @@ Jaxprs are known by their attributes, as their classes move between JAX's versio
 import enum
 import hashlib
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import jax
@@ -24,14 +24,19 @@ def _inner(value: Any) -> Iterator[Any]:
             yield from _inner(item)
 
 
-def live(jaxpr: Any) -> list[Any]:
-    """The equations that a jaxpr's outputs depend on, and those with effects."""
-    wanted, kept = set(map(id, getattr(jaxpr, "jaxpr", jaxpr).outvars)), []
-    for equation in reversed(jaxpr.eqns):
+def needed(equations: Sequence[Any], outputs: Iterable[Any]) -> list[Any]:
+    """The equations that the outputs depend on, and those with effects."""
+    wanted, kept = set(map(id, outputs)), []
+    for equation in reversed(equations):
         if equation.effects or not wanted.isdisjoint(map(id, equation.outvars)):
             wanted.update(map(id, equation.invars))
             kept.append(equation)
     return kept[::-1]
+
+
+def live(jaxpr: Any) -> list[Any]:
+    """The equations that are `needed` for a jaxpr's own outputs."""
+    return needed(jaxpr.eqns, getattr(jaxpr, "jaxpr", jaxpr).outvars)
 
 
 def pruned(closed: Any) -> Any:

@@ -56,7 +56,7 @@ class Trace:
         """With as many of these features computed beforehand as the rest needs."""
         jaxpr, known = self.closed.jaxpr, set(features)
         left = [e for e in jaxpr.eqns if not (e.outvars and known.issuperset(e.outvars))]
-        left = editing.needed(left, jaxpr.outvars)
+        left = jaxprs.needed(left, jaxpr.outvars)
         read = {*editing.variables([*jaxpr.outvars, *(v for e in left for v in e.invars)])}
         read -= {var for equation in left for var in equation.outvars}
         handed = [var for var in (*self._batch, *features) if var in read]

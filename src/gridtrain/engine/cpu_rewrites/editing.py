@@ -7,6 +7,8 @@ from typing import Any
 import jax
 from jax.extend import core
 
+from gridtrain.task import jaxprs
+
 Edit = Callable[[core.ClosedJaxpr], core.ClosedJaxpr]
 Rule = Callable[[core.JaxprEqn], Callable[..., jax.Array] | None]
 """From an equation to a function of its operands that takes its place, or None to keep it."""
@@ -26,18 +28,23 @@ def is_understood(equation: core.JaxprEqn) -> bool:
     return equation.params.keys() <= _UNDERSTOOD
 
 
-def rewritten(function: Callable[..., Any], *edits: Edit) -> Callable[..., Any]:
-    """`function` with its jaxpr edited. It takes pytrees of arrays."""
+def interpreted(
+    function: Callable[..., Any], interpreter: Callable[..., Sequence[Any]]
+) -> Callable[..., Any]:
+    """`function`, which takes pytrees of arrays, run as `interpreter(its jaxpr, *leaves)`."""
 
     @functools.wraps(function)
     def run(*arguments: Any) -> Any:
         closed, shape = jax.make_jaxpr(function, return_shape=True)(*arguments)
-        for edit in edits:
-            closed = edit(closed)
-        outputs = core.jaxpr_as_fun(closed)(*jax.tree.leaves(arguments))
+        outputs = interpreter(closed, *jax.tree.leaves(arguments))
         return jax.tree.unflatten(jax.tree.structure(shape), outputs)
 
     return run
+
+
+def rewritten(function: Callable[..., Any], edit: Edit) -> Callable[..., Any]:
+    """`function` with its jaxpr edited."""
+    return interpreted(function, lambda closed, *leaves: core.jaxpr_as_fun(edit(closed))(*leaves))
 
 
 def replacing(rule: Rule) -> Edit:
@@ -108,21 +115,11 @@ def assembled(
     """Its outputs or others, from other inputs and from those of the equations that they need."""
     jaxpr = closed.jaxpr
     outputs = jaxpr.outvars if outputs is None else outputs
-    equations = needed(equations, outputs)
+    equations = jaxprs.needed(equations, outputs)
     nameless = jaxpr.debug_info._replace(arg_names=None, result_paths=None)
     effects = jaxpr.effects if any(each.effects for each in equations) else frozenset()
     jaxpr = core.Jaxpr(jaxpr.constvars, inputs, outputs, equations, effects, nameless)
     return core.ClosedJaxpr(jaxpr, closed.consts)
-
-
-def needed(equations: Sequence[core.JaxprEqn], outputs: Iterable[Any]) -> list[core.JaxprEqn]:
-    """The equations that the outputs depend on, and those with effects."""
-    wanted, kept = set(variables(outputs)), []
-    for equation in reversed(equations):
-        if equation.effects or not wanted.isdisjoint(equation.outvars):
-            wanted.update(variables(equation.invars))
-            kept.append(equation)
-    return kept[::-1]
 
 
 def variables(atoms: Iterable[Any]) -> Iterator[Any]:

@@ -16,6 +16,7 @@ from jax.extend import core
 
 from gridtrain.data.splits import count_bytes
 from gridtrain.engine.cpu_rewrites import draws, editing, threefry
+from gridtrain.task import jaxprs
 from gridtrain.task.contract import Learner
 from gridtrain.task.trees import is_key
 
@@ -72,7 +73,7 @@ def _is_exact(equation: core.JaxprEqn) -> bool:
 def _from_the_seed(jaxpr: Any) -> list[core.JaxprEqn]:
     """The equations that NumPy can run, given the first input."""
     known, exact = {jaxpr.invars[0]}, []
-    for equation in editing.needed(jaxpr.eqns, jaxpr.outvars):  # given weights replace some draws
+    for equation in jaxprs.live(jaxpr):  # given weights replace some draws
         if known.issuperset(editing.variables(equation.invars)) and _is_exact(equation):
             known.update(equation.outvars)
             exact.append(equation)
@@ -100,7 +101,7 @@ def with_bits_from_numpy(learner: Learner, seed: int, most_bytes: int) -> Learne
     handed = _worth_handing(exact, whole)
     if not 0 < count_bytes([*map(editing.shape_of, handed)]) <= most_bytes:
         return learner
-    known, on_host = set(handed), editing.needed(exact, handed)
+    known, on_host = set(handed), jaxprs.needed(exact, handed)
     left = [equation for equation in whole.eqns if known.isdisjoint(equation.outvars)]
     rest = core.jaxpr_as_fun(editing.assembled(closed, [*whole.invars, *handed], left))
 

@@ -56,14 +56,7 @@ def with_fast_steps(learner: Learner) -> Learner:
 
 def rewritten(function: Callable[..., Any]) -> Callable[..., Any]:
     """`function`, with equal outputs up to rounding. It must not be differentiated."""
-
-    @functools.wraps(function)
-    def run(*arguments: Any) -> Any:
-        closed, shape = jax.make_jaxpr(function, return_shape=True)(*arguments)
-        outputs = _call(closed, *jax.tree.leaves(arguments))
-        return jax.tree.unflatten(jax.tree.structure(shape), outputs)
-
-    return run
+    return editing.interpreted(function, _call)
 
 
 def _call(closed: core.ClosedJaxpr, *arrays: Any) -> list[Any]:
@@ -77,7 +70,7 @@ def _run(closed: core.ClosedJaxpr, operands: Sequence[Held]) -> list[Held]:
     def read(atom: Any) -> Held:
         return Held.plain(atom.val) if isinstance(atom, core.Literal) else known[atom]
 
-    for equation in editing.needed(jaxpr.eqns, jaxpr.outvars):
+    for equation in jaxprs.live(jaxpr):
         source = equation.source_info  # so that errors and profiles name the user's lines
         origin = source_info_util.user_context(source.traceback, name_stack=source.name_stack)
         with origin, equation.ctx.manager:
