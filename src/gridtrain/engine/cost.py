@@ -1,6 +1,5 @@
 """What one member's step costs, read from its trace."""
 
-import math
 import weakref
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -66,11 +65,6 @@ def step_seconds(learner: Learner) -> float:
     Choices that affect rounding use this and no clock, so that a repeated run makes the same ones.
     """
     return seconds_for(cost(learner).flops, cost(learner).work_bytes)
-
-
-def most_step_seconds(learner: Learner) -> float:
-    """As `step_seconds`, but infinite if a loop or a call to the host could hide any cost."""
-    return math.inf if cost(learner).is_partial else 1e-6 + step_seconds(learner)
 
 
 def evaluation_seconds(learner: Learner, batches: Sequence[Any]) -> float:

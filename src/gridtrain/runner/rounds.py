@@ -9,7 +9,6 @@ import numpy as np
 
 from gridtrain.engine.chunk import Chunk, host_arrays
 from gridtrain.engine.compiled import CompiledGroup
-from gridtrain.engine.cost import most_step_seconds
 from gridtrain.engine.frequent import evaluations_per_call
 from gridtrain.engine.plan import hparams_of
 from gridtrain.engine.vectorize import HEALTHY
@@ -24,7 +23,6 @@ from gridtrain.store.view import Progress
 
 _ROUND_SECONDS = 1.0
 """The host regains control this often, to show progress, save and notice signals."""
-_FIRST_STEPS = (4, 64)
 
 
 class Rounds:
@@ -72,8 +70,7 @@ class Rounds:
         interval = self._run_spec.options.checkpoint_every
         target = max(0.01, min(_ROUND_SECONDS, interval))
         pace = self._group, len(self._active)
-        allowed = self._kept.paces.get(pace) or self._first_round(target)
-        saved_at, saved_step = time.monotonic(), chunk.step
+        allowed, saved_at, saved_step = self._kept.paces.get(pace, 4), time.monotonic(), chunk.step
         with contextlib.closing(chunk):
             at_once = self._evaluations_per_call()
             stride = at_once * every
@@ -105,12 +102,6 @@ class Rounds:
                 self._kept.paces[pace] = allowed
             if is_leg and chunk.step == stop and self._group.learner.streams:
                 self._kept.keep(self._group, stop, chunk.take_reader())
-
-    def _first_round(self, seconds: float) -> int:
-        """Its steps, before any are timed. Too few leave the device idle while rows shuffle."""
-        learner, lanes = self._group.learner, self._group.layout.lanes
-        steps = seconds * lanes / (most_step_seconds(learner) * len(self._active))
-        return int(np.clip(0 if learner.streams else steps, *_FIRST_STEPS))
 
     def _evaluations_per_call(self) -> int:
         """0 if any evaluation may stop a member or be its best, as its state is then needed."""

@@ -7,7 +7,7 @@ from typing import Any
 
 import jax
 
-from gridtrain.engine.cost import cost, most_step_seconds, own_cost, step_seconds
+from gridtrain.engine.cost import cost, own_cost, step_seconds
 from gridtrain.engine.placement import devices
 from gridtrain.engine.placement.layouts import TILED, Layout, MeshLayout, PmapLayout, model_axis
 from gridtrain.errors import InputError
@@ -98,7 +98,8 @@ def by_rule(
 
 def is_brief(learner: Learner, member_steps: int) -> bool:
     """Whether a group's training is sure to cost less than its compile."""
-    return member_steps * most_step_seconds(learner) < _BRIEF_SECONDS
+    seconds = member_steps * (1e-6 + step_seconds(learner))
+    return seconds < _BRIEF_SECONDS and not cost(learner).is_partial
 
 
 def _sharing_width(learner: Learner, seeds: Mapping[int, int]) -> int:
