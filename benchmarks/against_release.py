@@ -30,12 +30,14 @@ Check = tuple[bool, str]
 Sources = dict[str, Path]
 
 
-def unpack_release(folder: Path) -> Path:
-    """Returns the release's `src`."""
+def prepare_sources(folder: Path) -> Sources:
+    """The working tree's `src` and the release's, with bytecode, as an install leaves them."""
     archive = subprocess.check_output(["git", "-C", ROOT, "archive", RELEASE, "src", "conf"])
     with tarfile.open(fileobj=io.BytesIO(archive)) as files:
         files.extractall(folder, filter="data")
-    return folder / "src"
+    sources = {"gridtrain": ROOT / "src", RELEASE: folder / "src"}
+    subprocess.run([sys.executable, "-m", "compileall", "-q", *sources.values()], check=True)
+    return sources
 
 
 def child(source: Path, cache: str, module: str, *arguments: object) -> tuple[Any, float]:
@@ -124,9 +126,7 @@ def main() -> int:
     )
     flags, missed = parser.parse_args(), False
     with tempfile.TemporaryDirectory() as folder:
-        sources = {"gridtrain": ROOT / "src", RELEASE: unpack_release(Path(folder))}
-        for source in sources.values():  # or the first turn would pay for the bytecode
-            subprocess.run([sys.executable, "-m", "compileall", "-q", source], check=True)
+        sources = prepare_sources(Path(folder))
         for name in [flags.part] if flags.part else parts:
             for passed, text in parts[name](sources, flags):
                 print(f"{'pass' if passed else 'MISS'}: {text}", flush=True)

@@ -18,6 +18,7 @@ import platform
 import sys
 import tempfile
 from collections.abc import Callable, Iterator, Sequence
+from functools import cached_property
 from pathlib import Path
 from statistics import median
 from typing import Any, NamedTuple
@@ -120,9 +121,9 @@ class Bench:
             wanted = [f"{n}:{r}" for n in names for r in self._runners(n) if r != RELEASE]
             self._together = dict(zip(wanted, self._child(ROOT / "src", *wanted), strict=True))
 
-    def _release(self) -> Path:
-        source = self._folder / "src"
-        return source if source.exists() else release.unpack_release(self._folder)
+    @cached_property
+    def _sources(self) -> release.Sources:
+        return release.prepare_sources(self._folder)
 
     def _runners(self, name: str) -> list[str]:
         workload = WORKLOADS[name]
@@ -145,7 +146,7 @@ class Bench:
 
     def _run(self, name: str, runner: str) -> dict[str, Any]:
         if runner == RELEASE:
-            return self._child(self._release(), f"{name}:gridtrain")[0]
+            return self._child(self._sources[RELEASE], f"{name}:gridtrain")[0]
         key = f"{name}:{runner}"
         return self._together.get(key) or self._child(ROOT / "src", key)[0]
 
@@ -177,7 +178,7 @@ class Bench:
 
     def against_release(self) -> Iterator[Row]:
         """The workloads of peers.py. Their steady time is that of a million member-steps."""
-        sources = {"gridtrain": ROOT / "src", RELEASE: self._release()}
+        sources = self._sources
         for name in STEADY:
             samples: dict[str, list[tuple[float, float]]] = {side: [] for side in sources}
             losses = {}
