@@ -8,7 +8,7 @@ import numpy as np
 import optax
 
 import gridtrain as gt
-from gridtrain.engine.plan import Plan
+from gridtrain.plan.plan import Plan
 from gridtrain.task.binding.bindings import Bindings
 
 _random = np.random.default_rng(0)

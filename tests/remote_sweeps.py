@@ -26,7 +26,7 @@ from pathlib import Path
 
 import flax.linen as nn
 from gridtrain.engine import chunk
-from gridtrain.engine.placement import devices
+from gridtrain.engine import devices
 from gridtrain.presets.data import DATA
 
 WATCH = Path({watch!r})

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from gridtrain.task.scores.values import on_host, weighted
     from gridtrain.task.task import Program, Task
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 __all__ = [
     "Callback",
     "Grid",

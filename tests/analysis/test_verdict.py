@@ -19,7 +19,7 @@ from simulated import member, product, scored, view
 from gridtrain.analysis.report.data import chart_data
 from gridtrain.analysis.shell import shell_command, shell_line
 from gridtrain.analysis.tables import summary_columns
-from gridtrain.analysis.text import override_value
+from gridtrain.text import override_value
 from gridtrain.analysis.verdict import verdict
 from gridtrain.cli.command import parse
 from gridtrain.grid.axes import Interval

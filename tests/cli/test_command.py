@@ -9,7 +9,8 @@ from hydra._internal.config_loader_impl import ConfigLoaderImpl
 from gridtrain.cli.command import parse
 from gridtrain.errors import InputError
 from gridtrain.grid.keys import MEMBER_KEYS
-from gridtrain.grid.options import RUN_KEYS, Options
+from gridtrain.grid.keys import RUN_KEYS
+from gridtrain.grid.options import Options
 
 
 def part(point, name):

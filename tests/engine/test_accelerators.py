@@ -13,8 +13,9 @@ from descent import assert_exact, descend, evaluate, step
 
 import gridtrain as gt
 from gridtrain.engine import compiled
-from gridtrain.engine.placement import devices, memory, rule, width
-from gridtrain.engine.placement.layouts import Layout
+from gridtrain.engine import devices
+from gridtrain.engine.placement import memory, rule, width
+from gridtrain.engine.layouts import Layout
 from gridtrain.errors import InputError
 from gridtrain.runner import rounds
 

@@ -10,7 +10,7 @@ import pytest
 from by_hand import TRAIN, assert_close
 
 import gridtrain as gt
-from gridtrain.engine.cpu_rewrites import matrices
+from gridtrain.engine import matrices
 
 pytestmark = pytest.mark.cpu
 ORTHOGONAL = nn.initializers.orthogonal()

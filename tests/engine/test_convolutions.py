@@ -10,7 +10,7 @@ from by_hand import assert_close, quick_jit
 from jax import lax
 
 from gridtrain.engine.cpu_rewrites import convolutions, steps
-from gridtrain.task import jaxprs
+from gridtrain import jaxprs
 
 pytestmark = pytest.mark.core
 NATIVE = {"conv_general_dilated", "reduce_window_max", "reduce_window_sum"}

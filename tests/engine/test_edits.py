@@ -14,10 +14,11 @@ from hypothesis import strategies as st
 
 import gridtrain as gt
 from gridtrain.engine import compiled
-from gridtrain.engine.cpu_rewrites import editing, products, steps
-from gridtrain.engine.cpu_rewrites.editing import inlined, rewritten
-from gridtrain.engine.placement.layouts import Layout
-from gridtrain.task import jaxprs
+from gridtrain.jaxprs import editing
+from gridtrain.engine.cpu_rewrites import products, steps
+from gridtrain.jaxprs.editing import inlined, rewritten
+from gridtrain.engine.layouts import Layout
+from gridtrain import jaxprs
 
 pytestmark = pytest.mark.core
 

@@ -14,7 +14,7 @@ import gridtrain as gt
 from gridtrain.engine import compiled, frequent
 from gridtrain.engine.chunk import Chunk
 from gridtrain.engine.cpu_rewrites import features
-from gridtrain.task.scores.dependence import FEW, MANY, Dependence, dependences
+from gridtrain.jaxprs.rows import FEW, MANY, Dependence, dependences
 
 pytestmark = [pytest.mark.core, pytest.mark.cpu]
 WIDTH = 60

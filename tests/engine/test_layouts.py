@@ -10,7 +10,7 @@ import pytest
 from by_hand import TRAIN, VAL, Net, assert_close, batches, bulky_net, cross_entropy, net_loop, task
 
 import gridtrain as gt
-from gridtrain.task.scores.dependence import MANY
+from gridtrain.jaxprs.rows import MANY
 
 STEPS = 50
 FIVE = gt.Grid.zip(

@@ -13,8 +13,9 @@ from hypothesis import strategies as st
 
 import gridtrain as gt
 from gridtrain.engine.cost import cost
-from gridtrain.engine.placement import devices, rule, tuning
-from gridtrain.engine.placement.layouts import Layout, PmapLayout
+from gridtrain.engine import devices
+from gridtrain.engine.placement import rule, tuning
+from gridtrain.engine.layouts import Layout, PmapLayout
 
 pytestmark = pytest.mark.cpu
 

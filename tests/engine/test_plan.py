@@ -11,7 +11,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import gridtrain as gt
-from gridtrain.engine.plan import Plan
+from gridtrain.plan.plan import Plan
 from gridtrain.runner.output.preview import plan_lines
 from gridtrain.task.binding.program import ProgramBinding
 

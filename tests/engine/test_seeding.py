@@ -17,7 +17,7 @@ from hypothesis import strategies as st
 import gridtrain as gt
 from gridtrain.engine.cpu_rewrites import threefry
 from gridtrain.engine.cpu_rewrites.seeding import with_bits_from_numpy
-from gridtrain.task import jaxprs
+from gridtrain import jaxprs
 from gridtrain.task.contract import HParams
 
 pytestmark = pytest.mark.core

@@ -14,7 +14,8 @@ from processes import saves, snapshot, trained
 import gridtrain as gt
 from gridtrain.cli.main import main
 from gridtrain.engine import compiled
-from gridtrain.engine.placement import devices, memory, tuning
+from gridtrain.engine import devices
+from gridtrain.engine.placement import memory, tuning
 from gridtrain.errors import InputError
 
 LARGE = gt.Program(lambda key, seed: {"w": jnp.ones(2**16) + seed}, step, evaluate)

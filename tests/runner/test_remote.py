@@ -14,8 +14,8 @@ import pytest
 from descent import descend
 
 import gridtrain as gt
-from gridtrain.engine.placement import devices
-from gridtrain.engine.plan import Plan
+from gridtrain.engine import devices
+from gridtrain.plan.plan import Plan
 from gridtrain.grid.options import Options
 from gridtrain.runner.executors import worker
 from gridtrain.runner.executors.dispatch import Dispatcher

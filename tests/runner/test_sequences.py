@@ -28,7 +28,7 @@ from gridtrain.search.ranked_configs import rank_configs
 from gridtrain.search.ranking import Ranking
 from gridtrain.store import checkpoint
 from gridtrain.store.saves import Saves
-from gridtrain.task import jaxprs
+from gridtrain import jaxprs
 
 SEQUENCES = int(os.environ.get("GRIDTRAIN_TEST_SEQUENCES", 5))
 SEED = int(os.environ.get("GRIDTRAIN_TEST_SEED", 0))

@@ -18,7 +18,7 @@ from processes import snapshot
 import gridtrain as gt
 from gridtrain.cli.command import parse
 from gridtrain.cli.main import main
-from gridtrain.search.samplers import Sampler
+from gridtrain.search.sampling.samplers import Sampler
 
 optuna = pytest.importorskip("optuna")
 

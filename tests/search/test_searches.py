@@ -12,7 +12,7 @@ from simulated import member, view
 
 from gridtrain.grid.options import Options
 from gridtrain.runner import sweep
-from gridtrain.search.decision import Decision, full_grid
+from gridtrain.search.base import Decision, full_grid
 from gridtrain.search.halving import Halving
 from gridtrain.search.ranking import Ranking
 from gridtrain.search.stopping import Stopping

@@ -10,7 +10,7 @@ from by_hand import TRAIN, VAL, Net, assert_close, batches, net_loss, net_params
 
 import gridtrain as gt
 from gridtrain.cli.command import parse
-from gridtrain.engine.plan import Plan
+from gridtrain.plan.plan import Plan
 from gridtrain.task.binding.bindings import Bindings
 
 KEYS = {"batch_size": 8, "eval_every": 1, "quiet": True, "report": False}

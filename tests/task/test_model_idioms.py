@@ -23,7 +23,7 @@ from by_hand import (
 from flax import nnx
 
 import gridtrain as gt
-from gridtrain.task import jaxprs
+from gridtrain import jaxprs
 
 
 class Sowing(nn.Module):

@@ -21,7 +21,7 @@ from by_hand import (
 )
 
 import gridtrain as gt
-from gridtrain.task import jaxprs
+from gridtrain import jaxprs
 
 
 @pytest.mark.parametrize("precision", ["bfloat16", "float16"])

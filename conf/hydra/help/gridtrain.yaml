@@ -25,8 +25,7 @@ template: |
   == Keys ==
   Set any of these with KEY=VALUE. <part>.<argument> sets an argument, as in optimizer.b2=0.98.
   ema, diagnostics, eval_batch_size and schedule.floor are keys too, and are off unless set.
-  So are compare=AXES, replicates=AXES, aggregate=median or iqm, sampler and round, and with
-  search=pbt, pbt.every, pbt.share, pbt.factor and pbt.perturb=AXES.
+  So are compare=AXES, replicates=AXES, aggregate=median or iqm, sampler and round.
 
   $CONFIG
   ${hydra.help.footer}

@@ -5,15 +5,15 @@ from typing import Any
 
 import numpy as np
 
-from gridtrain.analysis.text import spell
 from gridtrain.grid.keys import REPLICATES
 from gridtrain.grid.table import ABSENT, Column, factorize
 from gridtrain.store.view import RunView
+from gridtrain.text import spell
 
 
 def config_axes(view: RunView) -> list[str]:
     """The swept keys, without those that only repeat a config."""
-    averaged = (*REPLICATES, *(view.info["options"].get("replicates") or ()))
+    averaged = (*REPLICATES, *(view.info["options"]["replicates"] or ()))
     return [axis for axis in view.axes if axis not in averaged]
 
 

@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 
 from gridtrain.analysis.axes import distinct
-from gridtrain.analysis.text import printable, uninterpolated
 from gridtrain.grid.expansion import varies
 from gridtrain.grid.keys import MEMBER_KEYS, PARTS, REPLICATES
 from gridtrain.grid.table import MemberTable
@@ -17,6 +16,7 @@ from gridtrain.search.ranked_configs import RankedConfigs
 from gridtrain.search.roles import numbered
 from gridtrain.store.files import replace_file
 from gridtrain.store.view import RunView
+from gridtrain.text import printable, uninterpolated
 
 _FAMILIES = (*PARTS, "metrics", "freeze")  # any other key is the user's own, and needs a plus
 
@@ -27,7 +27,7 @@ def write_best_yaml(view: RunView, configs: RankedConfigs, path: Path) -> None:
         path.unlink(missing_ok=True)
         return
     best = configs[0]
-    from_shell = view.info.get("command") is not None
+    from_shell = view.info["command"] is not None
     how = (
         "Run it with: gridtrain sweep=<this folder>/best.yaml"
         if from_shell

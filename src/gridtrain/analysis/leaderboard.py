@@ -7,11 +7,11 @@ import numpy as np
 
 from gridtrain.analysis.axes import config_axes
 from gridtrain.analysis.tables import shown_statistics
-from gridtrain.analysis.text import count, label, number, printable
 from gridtrain.search.ranked_configs import RankedConfig, RankedConfigs, rank_configs
 from gridtrain.search.ranking import STEPS_TO_TARGET
 from gridtrain.search.winners import of_winners
 from gridtrain.store.view import RunView
+from gridtrain.text import count, label, number, printable
 
 _MOST_RESULTS = 3
 _LEADERS = 3

@@ -24,9 +24,10 @@ from gridtrain.grid.ids import id_text, is_json, to_hashable, to_json
 from gridtrain.grid.table import Column, MemberTable
 from gridtrain.search.ranked_configs import RankedConfig, RankedConfigs, rank_configs
 from gridtrain.search.ranking import Ranking
-from gridtrain.search.samplers import require
+from gridtrain.search.sampling.samplers import require
 from gridtrain.search.winners import of_winners
-from gridtrain.store.directory import read_info, read_program
+from gridtrain.store.directory import read_program
+from gridtrain.store.info import read_info
 from gridtrain.store.reader import read_run
 from gridtrain.store.records import BEST, BEST_STEP
 from gridtrain.store.save import Arrays
@@ -230,7 +231,7 @@ class Results:
         self._check_not_overwritten()
         for member, has_state in zip(members, saves.has_state(ids), strict=True):
             if not has_state:
-                keep = read_info(self.path).get("options", {}).get("keep")
+                keep = (read_info(self.path) or self.view.info)["options"]["keep"]
                 why = f"the run had keep={keep}" if member.steps else f"it is {member.status}"
                 raise InputError(f"{member.id} has no stored weights: {why}.")
         stored = saves.progress(MemberTable.of({}, ids, ids, 0), self.view.metrics)
@@ -280,7 +281,8 @@ class Results:
         return loaded
 
     def _check_not_overwritten(self) -> None:
-        if read_info(self.path).get("run_id") != self.view.info.get("run_id"):
+        now = read_info(self.path)
+        if now is None or now["run_id"] != self.view.info["run_id"]:
             raise InputError(
                 f"{self.path} has been overwritten since these results were made, and their "
                 "weights are gone. Use gt.open for the run that is there now."
@@ -334,5 +336,5 @@ def open(
             `rank_direction` and `target`. The folder is left as it is.
     """
     view = reranked(read_run(path), keys, "gt.open")
-    objects = named_objects(grid.points(view.info["options"].get("samples"))) if grid else {}
+    objects = named_objects(grid.points(view.info["options"]["samples"])) if grid else {}
     return Results(Path(path).expanduser().absolute(), view, task=task, objects=objects)

@@ -9,7 +9,7 @@ import sysconfig
 from collections.abc import Sequence
 from pathlib import Path
 
-from gridtrain.analysis.text import printable
+from gridtrain.text import printable
 
 
 def shell_command(arguments: Sequence[str], folder: str | None = None) -> str:

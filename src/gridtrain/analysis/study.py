@@ -20,7 +20,7 @@ from gridtrain.grid.ids import describe, id_text, to_json
 from gridtrain.grid.space import label
 from gridtrain.search.aggregate import aggregate
 from gridtrain.search.ranked_configs import RankedConfig, RankedConfigs
-from gridtrain.search.samplers import quiet_optuna
+from gridtrain.search.sampling.samplers import quiet_optuna
 from gridtrain.store.view import RunView
 
 

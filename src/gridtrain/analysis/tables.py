@@ -13,7 +13,6 @@ import numpy as np
 from gridtrain.analysis.axes import config_axes
 from gridtrain.analysis.best_yaml import write_best_yaml
 from gridtrain.analysis.schedule import schedule_columns
-from gridtrain.analysis.text import spell
 from gridtrain.grid.table import ABSENT, Column
 from gridtrain.search.aggregate import aggregate, moments
 from gridtrain.search.ranked_configs import RankedConfigs, rank_configs
@@ -21,6 +20,7 @@ from gridtrain.search.ranking import STEPS_TO_TARGET, Ranking
 from gridtrain.search.winners import of_winners
 from gridtrain.store.files import replace_file
 from gridtrain.store.view import MARKS, RunView
+from gridtrain.text import spell
 
 if TYPE_CHECKING:
     import pandas as pd

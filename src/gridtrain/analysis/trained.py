@@ -15,16 +15,16 @@ from gridtrain.grid.closures import full_name
 from gridtrain.grid.ids import to_json
 from gridtrain.jax_config import seed_key, x64_if
 from gridtrain.presets.models import MODELS
-from gridtrain.task.binding.bindings import keyed_binding
-from gridtrain.task.binding.functions import BoundFunction
-from gridtrain.task.binding.supervised import model_factory
+from gridtrain.task.binder import BoundFunction
+from gridtrain.task.binding.bindings import own_code_binding
+from gridtrain.task.binding.of_task import model_factory
 from gridtrain.task.blame import blaming
+from gridtrain.task.metrics import is_single
 from gridtrain.task.models.base import Model
 from gridtrain.task.models.frameworks import adapt
-from gridtrain.task.models.heads import Head, head_of, is_single
-from gridtrain.task.optimization.update import cast
+from gridtrain.task.models.heads import Head, head_of
 from gridtrain.task.task import AnyTask, Task
-from gridtrain.task.trees import is_key, path_name
+from gridtrain.task.trees import cast, is_key, path_name
 
 _ROWS_AT_ONCE = 1024
 
@@ -86,7 +86,7 @@ class Trained:
         if task is None or isinstance(task, Task) or self._source.missing:
             return _nested(self._arrays)
         settings = {"steps": self.step} | self.settings
-        return keyed_binding(task, self.settings, {}).restore(settings, self._filled)
+        return own_code_binding(task, self.settings, {}).restore(settings, self._filled)
 
     @functools.cached_property
     def model(self) -> Any:

@@ -16,8 +16,8 @@ from gridtrain.cli.flags import parse_flags
 from gridtrain.errors import InputError, suggest
 from gridtrain.grid.blocks import same
 from gridtrain.grid.grid import Grid, assemble, with_replicates
-from gridtrain.grid.keys import PARTS, YIELDING_KEYS
-from gridtrain.grid.options import RUN_KEYS, Options
+from gridtrain.grid.keys import PARTS, RUN_KEYS
+from gridtrain.grid.options import Options
 
 
 @dataclass(frozen=True)
@@ -40,8 +40,9 @@ def parse(argv: Sequence[str]) -> Command:
     flags = parse_flags(argv)
     variants = expand(Composer(flags))
     resolved = [resolve(variant) for variant in variants]
-    for key in _differing(one.run_keys for one in resolved):
-        raise not_an_axis(key)
+    differing = _differing(one.run_keys for one in resolved)
+    if differing:
+        raise not_an_axis(differing[0])
     if len({variant.task for variant in variants}) > 1:
         raise not_an_axis("task")
     _check_exclusions(variants, resolved)
@@ -98,8 +99,6 @@ def _labels(
         for key in (key for key in one.first if not is_known(key)):
             setting = variant.branch.settings.get(key)
             is_used = key in read or key in variant.choices
-            if key in YIELDING_KEYS and not is_used:
-                continue
             if variant.task:  # which refuses a key that it does not take
                 if is_used or (key not in axes and (setting is None or setting.added)):
                     labels.add(key)

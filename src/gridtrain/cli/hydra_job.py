@@ -1,7 +1,6 @@
 """What Hydra does around a job: callbacks, environment and working folder. A sweep is one job."""
 
 import contextlib
-import dataclasses
 import os
 import tempfile
 import time
@@ -29,7 +28,7 @@ def as_hydra_job(command: Command, train: Callable[[Options], T]) -> T:
     options = command.options
     chdir = command.hydra.job.chdir and not options.dry_run
     if chdir:
-        options = dataclasses.replace(options, out=_make_folder(options.out))
+        options = options.replace(out=_make_folder(options.out))
 
     config = with_hydra(command.config, command.hydra)
     with read_write(config.hydra):

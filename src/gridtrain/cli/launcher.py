@@ -21,7 +21,7 @@ from gridtrain.cli.config.composer import hydra_errors
 from gridtrain.cli.config.display import with_hydra
 from gridtrain.cli.hydra_internals import Callbacks
 from gridtrain.cli.launched_job import JobLoader, job_function
-from gridtrain.engine.placement import devices
+from gridtrain.engine import devices
 from gridtrain.errors import InputError, RunError
 from gridtrain.runner.executors.dispatch import Dispatcher
 from gridtrain.runner.executors.launchers.mailbox import Mailbox

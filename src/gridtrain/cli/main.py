@@ -59,7 +59,8 @@ def _train(argv: list[str]) -> int:
     from gridtrain.analysis.results import Results
     from gridtrain.analysis.terminal import print_results
     from gridtrain.grid.options import Options
-    from gridtrain.runner.sweep import Origin, run_sweep
+    from gridtrain.runner.run_info import Origin
+    from gridtrain.runner.sweep import run_sweep
 
     origin = Origin(command=argv, config=command.config, cwd=os.getcwd())
 
@@ -79,7 +80,7 @@ def _train(argv: list[str]) -> int:
     print_results(results.view)
     statuses = set(results.view.grid.status)
     return int(
-        "failed" in statuses or statuses == {"diverged"} or bool(results.view.info.get("unwritten"))
+        "failed" in statuses or statuses == {"diverged"} or bool(results.view.info["unwritten"])
     )
 
 

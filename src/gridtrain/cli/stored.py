@@ -6,7 +6,7 @@ from typing import Any
 
 from gridtrain.analysis.reranking import KEYS, reranked
 from gridtrain.errors import InputError, RunError, suggest
-from gridtrain.grid.options import AXIS_LISTS
+from gridtrain.grid.keys import AXIS_LISTS
 
 _USAGE = """\
 usage: gridtrain show DIR [KEY=VALUE ...]     print a run's table and verdict

@@ -6,8 +6,8 @@ from typing import Any
 
 import jax
 
-from gridtrain.engine.placement import devices
-from gridtrain.task import jaxprs
+from gridtrain import jaxprs
+from gridtrain.engine import devices
 
 _LAPACK = {
     *("cholesky", "eig", "eigh", "geqp3", "geqrf", "hessenberg", "householder_product", "lu"),
@@ -31,7 +31,7 @@ def vmap(function: Callable[..., Any], in_axes: Any, **options: Any) -> Callable
         if not (devices.on_cpu() and any(map(_can_deadlock, equations))):
             return jitted(*arguments)
         with contextlib.suppress(Exception):  # the edit needs JAX's internals
-            from gridtrain.engine.cpu_rewrites.matrices import one_at_a_time
+            from gridtrain.engine.matrices import one_at_a_time
 
             return one_at_a_time(jitted, _can_deadlock)(*arguments)
         return in_turn(*arguments)

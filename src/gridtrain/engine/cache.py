@@ -12,7 +12,7 @@ import jax
 import platformdirs
 from jax.experimental.compilation_cache import compilation_cache
 
-from gridtrain.engine.placement import devices
+from gridtrain.engine import devices
 
 # Under a limit JAX reads a file for every entry whenever it adds one, so the limit is low.
 _MOST_BYTES = 100_000_000
@@ -34,8 +34,9 @@ def folder(setting: bool | str) -> Path | None:
     chosen = "" if "://" in _place(setting) else _place(setting)
     # A cluster's machines can share a home folder, and not an instruction set.
     root = Path(chosen or platformdirs.user_cache_dir("gridtrain")).absolute()
+    path = root / f"cpu-{devices.processor()}"
     try:
-        (path := root / f"cpu-{devices.processor()}").mkdir(parents=True, exist_ok=True)
+        path.mkdir(parents=True, exist_ok=True)
     except OSError:
         return None
     return path
@@ -45,8 +46,8 @@ def folder(setting: bool | str) -> Path | None:
 def enabled(setting: bool | str) -> Iterator[None]:
     """Uses the cache that `compile_cache` names, and then puts JAX's settings back."""
     settings: dict[str, Any]
-    if setting and "://" in (url := _place(setting)):
-        path, settings = None, {"jax_compilation_cache_dir": url}  # all else is left to JAX
+    if setting and "://" in _place(setting):  # at a URL, all else is left to JAX
+        path, settings = None, {"jax_compilation_cache_dir": _place(setting)}
     else:
         path = folder(setting)
         settings = {
@@ -67,7 +68,8 @@ def enabled(setting: bool | str) -> Iterator[None]:
             show = warnings.showwarning
 
             def heal(message: Warning | str, *args: Any, **kwargs: Any) -> None:
-                if not (path and (trouble := _TROUBLE.match(str(message)))):
+                trouble = _TROUBLE.match(str(message))
+                if not (path and trouble):
                     show(message, *args, **kwargs)
                     return
                 # JAX never replaces an entry, so a damaged one would be missed for ever.

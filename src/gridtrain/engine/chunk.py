@@ -12,9 +12,9 @@ import jax
 import numpy as np
 
 from gridtrain.data.batches.sources import Reader
+from gridtrain.engine import devices
 from gridtrain.engine.compiled import TRACING, CompiledGroup
 from gridtrain.engine.packing import Arrays
-from gridtrain.engine.placement import devices
 from gridtrain.engine.vectorize import DIVERGED_AT, HEALTHY, STEP_TOTALS
 from gridtrain.jax_config import ThreadPool
 from gridtrain.task.contract import HParams, Shared
@@ -31,7 +31,7 @@ _SMALL_BYTES = 1_000_000
 
 def host_arrays(group: CompiledGroup, members: int) -> dict[str, np.ndarray]:
     """Room for some members' states. The system provides the memory only as it is written."""
-    transposed = group.learner.transposed
+    transposed = group.transposed
     return {
         name: np.zeros((members, *leaf.shape[:: -1 if name in transposed else 1]), leaf.dtype)
         for name, leaf in group.member_shapes.items()
@@ -61,9 +61,13 @@ class Chunk:
         derived: Sequence[str] = (),
         reader: Reader | None = None,
     ) -> None:
-        """Initialises the members, or restores them. `hparams` holds arrays of shape [members].
+        """Initialises the members, or restores them.
 
         Args:
+            group: Their compiled programs.
+            hparams: Their seeds and traced settings.
+            step: The step that they stand at.
+            stored: Their states at that step, unless it is 0.
             derived: The arrays to take from `init` in either case.
             reader: One that stands at `step`, to use in place of a new one.
         """
@@ -112,7 +116,7 @@ class Chunk:
 
     def _transpose(self, name: str, array: np.ndarray) -> np.ndarray:
         """From the way that a tile holds an array to the way that it is stored, or back."""
-        return array.swapaxes(-1, -2) if name in self._group.learner.transposed else array
+        return array.swapaxes(-1, -2) if name in self._group.transposed else array
 
     @property
     def longest_round(self) -> int:
@@ -160,6 +164,26 @@ class Chunk:
         metrics = self._means(self._by_row(sums, np.nan), counts, totals)
         return self._by_row(diverged_at, HEALTHY), metrics
 
+    def run_whole(self, turns: int, into: HostArrays) -> np.ndarray:
+        """Runs some tiles whose one step is a whole run, and then lets go of them.
+
+        Args:
+            turns: How many tiles each lane takes.
+            into: Arrays from `host_arrays`, which get those members' states.
+
+        Returns:
+            The rows of those members.
+        """
+        count, everyone = turns * self._layout.lanes, np.ones(self._size, bool)
+        tiles, self._tiles = self._tiles[:count], self._tiles[count:]
+
+        def run(tile: _Tile) -> None:
+            tile.carry = self._group.advance(tile.carry, tile.hparams, 0, 1, None)
+            self._copy(everyone, into, "", tile)
+
+        self._each(run, tiles)
+        return np.concatenate([tile.rows for tile in tiles])
+
     def evaluate(self) -> np.ndarray:
         """[members, metrics]: an evaluation, without a step before it."""
         batches = self._group.evaluations
@@ -174,7 +198,7 @@ class Chunk:
 
     def _total(self, tile: _Tile, scored: Sequence[Any]) -> Any:
         """[width, sums]: what `evaluate` gave for some batches, added up on the host."""
-        host_sums, get = self._group.learner.host_sums, self._layout.get
+        host_sums, get = self._group.learner.evaluation.host_sums, self._layout.get
         if host_sums is None or not scored:
             return sum(get(sums).astype(np.float64) for sums in scored)
         sums, outputs = zip(*jax.tree.map(get, scored), strict=True)
@@ -198,7 +222,8 @@ class Chunk:
         total = self._by_row(sums, np.nan) if group.evaluations else np.zeros(())
         counts = sum(each.counts for _, each in group.evaluations)
         streamed = []
-        for batch, more, _ in learner.streamed_batches(group.eval_bytes):
+        read = learner.evaluation.streamed
+        for batch, more, _ in read(group.eval_bytes) if read else ():
             program, batch = group.evaluate_for(batch).result(), layout.put_everywhere(batch)
             scored = self._each(functools.partial(self._score, program, batch), self._tiles)
             streamed.append(jax.device_get(scored))
@@ -218,7 +243,9 @@ class Chunk:
         """[members, evaluations, metrics], from such sums and from each tile's step totals."""
         learner, (members, evaluations, _) = self._group.learner, sums.shape
         with np.errstate(all="ignore"):
-            means = learner.from_means((sums / counts).reshape(members * evaluations, -1))
+            means = learner.evaluation.from_means(
+                (sums / counts).reshape(members * evaluations, -1)
+            )
             means = means.reshape(members, evaluations, -1)
             if learner.step_metrics:
                 steps = self._by_row(totals, np.nan)
@@ -227,22 +254,24 @@ class Chunk:
 
     def fetch(self, wanted: np.ndarray, into: HostArrays, prefix: str = "") -> None:
         """Copies the states of the members in the mask `wanted` to the arrays that `into` has."""
+        tiles = [tile for tile in self._tiles if wanted[tile.rows].any()]
+        self._each(functools.partial(self._copy, wanted, into, prefix), tiles)
 
-        def copy(tile: _Tile) -> None:
-            slots = np.flatnonzero(wanted[tile.rows])
-            for name, leaf in tile.carry.items():
-                if (array := into.get(prefix + name)) is not None:
-                    host = self._transpose(name, self._layout.get(leaf))
-                    array[tile.rows[slots]] = host if len(slots) == len(host) else host[slots]
-
-        self._each(copy, [tile for tile in self._tiles if wanted[tile.rows].any()])
+    def _copy(self, wanted: np.ndarray, into: HostArrays, prefix: str, tile: _Tile) -> None:
+        slots = np.flatnonzero(wanted[tile.rows])
+        for name, leaf in tile.carry.items():
+            array = into.get(prefix + name)
+            if array is not None:
+                host = self._transpose(name, self._layout.get(leaf))
+                array[tile.rows[slots]] = host if len(slots) == len(host) else host[slots]
 
     def retain(self, wanted: np.ndarray) -> None:
         """Stops work on the members outside the mask, repacking the tiles if that saves a call."""
         self._tiles = [tile for tile in self._tiles if wanted[tile.rows].any()]
         lanes, needed = self._layout.lanes, len(self._layout.cut(self._hparams.seed[wanted]))
         if math.ceil(needed / lanes) < math.ceil(len(self._tiles) / lanes):
-            self.fetch(wanted, arrays := host_arrays(self._group, self._size))
+            arrays = host_arrays(self._group, self._size)
+            self.fetch(wanted, arrays)
             self._tiles = []
             self._tiles = self._make_tiles(np.flatnonzero(wanted), arrays)
 

@@ -12,10 +12,11 @@ import numpy as np
 
 from gridtrain.data.batches.feeds import FeedSpec
 from gridtrain.data.splits import count_bytes, signature
+from gridtrain.engine import devices
 from gridtrain.engine.cost import cost
+from gridtrain.engine.layouts import Layout
 from gridtrain.engine.packing import Arrays, Packing
-from gridtrain.engine.placement import devices
-from gridtrain.engine.placement.layouts import Layout
+from gridtrain.engine.rewritten import Rewritten
 from gridtrain.engine.vectorize import DIVERGED_AT, STEP_TOTALS, OneMember, vectorize
 from gridtrain.jax_config import ThreadPool
 from gridtrain.task.contract import EvalBatch, HParams, Learner, Shared
@@ -79,17 +80,19 @@ class CompiledGroup:
     ) -> None:
         """The group has `seeds[s]` members of each seed, and may use `budget` bytes."""
         self.learner, self.layout, self.members = learner, layout, sum(seeds.values())
-        self._member = OneMember(learner, packing := Packing(learner.state_shape), layout)
+        rewritten, packing = Rewritten.of(learner), Packing(learner.state_shape)
+        self.transposed, self._load_data = rewritten.transposed, rewritten.load_data
+        self._member = OneMember(learner, packing, layout)
         self.feed = _feed_spec(learner, layout, len(seeds), budget)
         room = min(16_000_000 if devices.on_cpu() else 1_000_000_000, budget // 8)
         self.eval_bytes = room * layout.spread // layout.width
         self.compile_seconds = 0.0
 
         self.member_shapes = packing.shapes | {DIVERGED_AT: jax.ShapeDtypeStruct((), np.int32)}
-        """Of one member's carry."""
-        if count := len(learner.step_metrics):
-            dtype = jax.dtypes.canonicalize_dtype(float)
-            self.member_shapes[STEP_TOTALS] = jax.ShapeDtypeStruct((2, count), dtype)
+        """The shapes of one member's carry."""
+        if learner.step_metrics:
+            shape, dtype = (2, len(learner.step_metrics)), jax.dtypes.canonicalize_dtype(float)
+            self.member_shapes[STEP_TOTALS] = jax.ShapeDtypeStruct(shape, dtype)
         self.carry_shapes = layout.state_shapes(self.member_shapes)
         self.hparams_shapes = layout.shapes(learner.hparams_shape, True)
         self._common = [(self.hparams_shapes, True), (layout.shared_shapes(learner.shared), False)]
@@ -103,15 +106,14 @@ class CompiledGroup:
             self._member.init, arguments, layout.state_shapes(packing.shapes)
         )
         self._advance = self._advance_for(self.feed.shapes(learner.source.example_feed()))
-        self._unplaced = learner.eval_batches(self.eval_bytes)
+        self._unplaced = learner.evaluation.batches(self.eval_bytes)
         """Kept only until they are first put on the devices, as they are a copy of the data."""
         batches = [each.batch for each in self._unplaced]
         self._evaluations = [self.evaluate_for(batch) for batch in batches]
         others = [batch for batch in batches if batch is not learner.shared.data]
         copies = 1 if devices.on_cpu() else len(layout.devices)
-        weights = count_bytes(learner.shared.weights) * max(
-            1, copies // getattr(layout, "model", 1)
-        )
+        whole_copies = max(1, copies // getattr(layout, "model", 1))  # a mesh divides the weights
+        weights = whole_copies * count_bytes(learner.shared.weights)
         data = (learner.shared.data, learner.shared.constants, others)
         self.data_bytes = copies * count_bytes(data) + weights
         """What stays on the devices while the group trains."""
@@ -154,7 +156,7 @@ class CompiledGroup:
     @functools.cached_property
     def shared(self) -> Shared:
         """The learner's shared arrays, on the devices."""
-        shared, load_data = self.learner.shared, self.learner.load_data
+        shared, load_data = self.learner.shared, self._load_data
         shapes = self.layout.shared_shapes(shared)
         shared = shared._replace(data=load_data()) if load_data else shared
         return jax.device_put(shared, jax.tree.map(lambda s: s.sharding, shapes))
@@ -169,7 +171,8 @@ class CompiledGroup:
             batch = jax.block_until_ready(each.load()) if each.load else each.batch
             return EvalBatch(self.layout.put_everywhere(batch), each.counts)
 
-        batches, self._unplaced = self._unplaced or self.learner.eval_batches(self.eval_bytes), []
+        batches = self._unplaced or self.learner.evaluation.batches(self.eval_bytes)
+        self._unplaced = []
         with ThreadPool(devices.cores()) as pool:
             pairs = zip(self._evaluations, pool.map(placed, batches), strict=True)
             return [(program.result(), each) for program, each in pairs]
@@ -202,7 +205,8 @@ class CompiledGroup:
         """`OneMember.advance_and_evaluate` for a tile. It is compiled when it is first needed."""
         shapes, is_mapped = self.layout.shapes, self.feed.is_mapped
         steps, batches = np.array(starts, np.int32), [each.batch for _, each in self.evaluations]
-        if (key := (starts.step, signature((steps, feed)))) not in self._programs:
+        key = (starts.step, signature((steps, feed)))
+        if key not in self._programs:
             one = jax.tree.map(lambda leaf: leaf[0], feed) if is_mapped else feed
             rest = [(steps, False), (one, is_mapped), (batches, False)]
             arguments = [(self.carry_shapes, True), *self._common]
@@ -227,5 +231,5 @@ class CompiledGroup:
         # A convolution's scratch space is missing from the analysis on CPU.
         factor = 3 if step.convolves and devices.on_cpu() else 1.25
         need = factor * max(needs, default=step.work_bytes * self.layout.width)
-        gathered = self.learner.gathered_bytes * self.layout.width
+        gathered = self.learner.evaluation.gathered_bytes * self.layout.width
         return int(need) * len(self.layout.devices) + gathered  # the analysis is of one device

@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 
 import jax
 
+from gridtrain import jaxprs
 from gridtrain.data.splits import count_bytes
-from gridtrain.engine.placement import devices
-from gridtrain.task import jaxprs
+from gridtrain.engine import devices
 from gridtrain.task.contract import HParams, Learner, Shared, State
 
 
@@ -39,11 +39,11 @@ def cost(learner: Learner) -> Cost:
 
 def own_cost(learner: Learner) -> Cost:
     """Without the work that `vmap` does once for members on one batch, as a frozen backbone's."""
-    jaxpr, frozen = getattr(learner.step_jaxpr, "jaxpr", learner.step_jaxpr), learner.shared.weights
+    jaxpr, frozen = jaxprs.opened(learner.step_jaxpr), learner.shared.weights
     count = len(jax.tree.leaves((learner.state_shape, frozen, learner.hparams_shape)))
     handed_back = set(map(id, jaxpr.outvars)) if frozen else set()
     inputs = [each for each in jaxpr.invars[:count] if id(each) not in handed_back]
-    return _cost_of(jaxprs.downstream(jaxpr, inputs), learner)
+    return _cost_of(jaxpr.replace(eqns=jaxprs.downstream(jaxpr, inputs)), learner)
 
 
 def _cost_of(step: Any, learner: Learner) -> Cost:

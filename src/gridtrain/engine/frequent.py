@@ -16,10 +16,10 @@ _ROUND_SECONDS = 1.0
 def evaluations_per_call(group: CompiledGroup, steps: int, every: int) -> int:
     """How many evaluations `Chunk.advance_and_evaluate` should make at once, or 0."""
     learner, layout, most = group.learner, group.layout, group.feed.capacity // every
-    needs_host = learner.streams or learner.host_sums is not None
+    needs_host = learner.streams or learner.evaluation.host_sums is not None
     if needs_host or steps // every < _FEWEST_IN_A_RUN or most < _FEWEST_IN_A_CALL:
         return 0
-    batches = [each.batch for each in learner.eval_batches(group.eval_bytes)]
+    batches = [each.batch for each in learner.evaluation.batches(group.eval_bytes)]
     with TRACING:
         member = every * step_seconds(learner) + evaluation_seconds(learner, batches)
     seconds = member * group.members / layout.lanes / layout.spread

@@ -1,4 +1,4 @@
-"""A pure function over the members of a group, with no training loop around it."""
+"""A program of one step over the members of a group, with no training loop around it."""
 
 from typing import Any
 
@@ -6,27 +6,36 @@ import jax
 import numpy as np
 
 from gridtrain.engine.compiled import compile_for
-from gridtrain.engine.packing import Packing
+from gridtrain.engine.group import GroupSpec, hparams_of
+from gridtrain.engine.packing import Arrays, Packing
 from gridtrain.engine.placement import memory, rule
-from gridtrain.engine.plan import Group, hparams_of
-from gridtrain.engine.vectorize import OneMember, vectorize
+from gridtrain.engine.vectorize import vectorize
 from gridtrain.grid.table import MemberTable
 from gridtrain.jax_config import ThreadPool
+from gridtrain.task.contract import HParams, Learner
 
 
-def map_group(group: Group, members: MemberTable, budget: int) -> dict[int, Any]:
-    """What the learner's `init` returns for each member, by its row. It is compiled once."""
-    learner, hparams = group.learner, hparams_of(members, group.learner)
-    memory.check_one_fits(group, budget)
-    layout = rule.by_rule(learner, group.spec.settings, group.spec.seeds, budget)
-    packing, shapes = Packing(learner.state_shape), layout.shapes(learner.hparams_shape, True)
-    arguments = [(shapes, True), (learner.shared, False), (None, False)]
-    init, outputs = OneMember(learner, packing, layout).init, layout.state_shapes(packing.shapes)
-    program = compile_for(layout, vectorize(init, layout, arguments, outputs))
+def map_group(
+    learner: Learner, spec: GroupSpec, members: MemberTable, budget: int
+) -> dict[int, Any]:
+    """Each member's state after one step, by its row. The step is compiled once."""
+    hparams, packing = hparams_of(members, learner), Packing(learner.state_shape)
+
+    def first_step(hparams: HParams) -> Arrays:
+        state = learner.init(hparams, learner.shared, None)
+        return packing.pack(learner.step(state, hparams, learner.shared, np.int32(0), None)[0])  # type: ignore[arg-type]
+
+    memory.check_one_fits(learner, spec, budget)
+    layout = rule.by_rule(learner, spec.settings, spec.seeds, budget)
+    shapes, outputs = (
+        layout.shapes(learner.hparams_shape, True),
+        layout.state_shapes(packing.shapes),
+    )
+    program = compile_for(layout, vectorize(first_step, layout, [(shapes, True)], outputs))
 
     def run(rows: np.ndarray) -> dict[int, Any]:
         tile = layout.put(jax.tree.map(lambda leaf: leaf[layout.padded(rows)], hparams), shapes)
-        arrays = {n: layout.get(a).copy() for n, a in program(tile, learner.shared, None).items()}
+        arrays = {name: layout.get(array).copy() for name, array in program(tile).items()}
         return {
             row: packing.unpack({name: array[slot] for name, array in arrays.items()})
             for slot, row in enumerate(members.row[rows].tolist())

@@ -1,10 +1,39 @@
 """The whole idea: write the training of one member, map it over many, and compile that once.
 
-A member's `lr`, decay and seed are not constants of the program. They are `HParams`, an argument
-that `vmap` maps, so one executable trains any values. The optimizer is built once, outside the
-vmap, with `optax.inject_hyperparams` in task/optimization, and `init` sets each member's values.
+A member's rate and seed are not constants of the program. They are arguments that `vmap` maps, so
+one executable trains any values. The optimizer is built once, outside the vmap:
 
-`init`, `advance` and `evaluate` below are written for one member, and `vectorize` maps them.
+>>> import optax
+>>> optimizer = optax.inject_hyperparams(optax.sgd)(learning_rate=0.0)
+
+Each member's values are set inside the vmapped `init`:
+
+>>> def init(seed, lr):
+...     params = jax.random.normal(jax.random.key(seed), (3,))
+...     opt_state = optimizer.init(params)
+...     return params, opt_state._replace(hyperparams={"learning_rate": lr})
+
+The step is written for one member, and knows nothing of the sweep:
+
+>>> def loss(params, batch):
+...     return jnp.mean((params - batch) ** 2)
+>>> def step(state, batch):
+...     params, opt_state = state
+...     updates, opt_state = optimizer.update(jax.grad(loss)(params, batch), opt_state)
+...     return optax.apply_updates(params, updates), opt_state
+
+Two rates on two seeds are four members. They share the batch, so it is not mapped:
+
+>>> seeds, rates, batch = jnp.array([0, 1, 0, 1]), jnp.array([0.01, 0.01, 1.0, 1.0]), jnp.ones(3)
+>>> states = jax.jit(jax.vmap(init))(seeds, rates)
+>>> step_all = jax.jit(jax.vmap(step, in_axes=(0, None)))
+>>> for _ in range(10):
+...     states = step_all(states, batch)
+>>> (jax.vmap(loss, in_axes=(0, None))(states[0], batch) < 1e-6).tolist()
+[False, False, True, True]
+
+Below, `OneMember` has the `init`, `advance` and `evaluate` of one member, and `vectorize` maps
+them. The seeds and rates are `HParams`, and a `Task`'s optimizer is in task/optimization.
 """
 
 from collections.abc import Callable, Sequence
@@ -18,8 +47,8 @@ from jax.lax import fori_loop
 
 from gridtrain.data.batches.feeds import by_step
 from gridtrain.engine.batching import vmap
+from gridtrain.engine.layouts import MEMBERS, Layout, MeshLayout, PmapLayout
 from gridtrain.engine.packing import Arrays, Packing
-from gridtrain.engine.placement.layouts import MEMBERS, Layout, MeshLayout, PmapLayout
 from gridtrain.task.contract import DIVERGENCE, HParams, Learner, Shared
 
 DIVERGED_AT = "@diverged_at"
@@ -43,13 +72,14 @@ class OneMember:
     def advance(
         self, carry: Arrays, hparams: HParams, shared: Shared, span: jax.Array, feed: Any
     ) -> Arrays:
-        """Takes `span[1]` steps from step `span[0]`. `feed` has a share for each of them."""
+        """Takes `span[1]` steps from step `span[0]`. `feed[i]` has step i's batch, or its rows."""
         step = self._step(hparams, shared, span[0], feed)
         if not self.layout.scan:
             return step(0, carry)
         # The count is an argument, so that one program serves any length of run. An accelerator
         # waits for the host at each turn of such a loop, so there a turn is a block of steps.
-        if (block := self.layout.block) == 1:
+        block = self.layout.block
+        if block == 1:
             return fori_loop(0, span[1], step, carry)
         blocks = span[1] // block
         carry = fori_loop(0, blocks, lambda b, c: _repeat(step, b * block, block, c), carry)
@@ -101,7 +131,8 @@ class OneMember:
         def stretch(carry: Arrays, offset: jax.Array) -> tuple[Arrays, Any]:
             carry = _repeat(step, offset, every, carry)
             sums = [self.evaluate(carry, hparams, shared, batch) for batch in batches]
-            if (totals := carry.get(STEP_TOTALS)) is not None:
+            totals = carry.get(STEP_TOTALS)
+            if totals is not None:
                 carry = carry | {STEP_TOTALS: jnp.zeros_like(totals)}
             return carry, (sums, totals)
 
@@ -124,7 +155,9 @@ def vectorize(
     """A function of one member as a program for a tile of members, ready to compile.
 
     Args:
-        arguments: For each, its shapes from `layout.shapes`, and whether members differ in it.
+        function: A function of one member.
+        layout: The shape of the tile, and its devices.
+        arguments: The shapes of each, from `layout.shapes`, and whether members differ in it.
         outputs: The shapes of the results, from `layout.shapes`.
         donate: Whether the first argument's buffers may be reused.
     """

@@ -24,7 +24,7 @@ _MISSING = object()
 
 
 class Binding(Protocol):
-    """What a task says about the keys that it is given. `TaskBinding` documents these."""
+    """What a task says about its keys. `task.binding.base.Binding` documents these."""
 
     filled: dict[str, Any]
 
@@ -95,7 +95,7 @@ def _resolve_alias(table: MemberTable, alias: str, key: str, *, is_axis: bool) -
     for row in (rows[0] for rows in rows_by(old.codes, new.codes)):
         if ABSENT not in (old.codes[row], new.codes[row]):
             own, value = old.values[old.codes[row]], new.values[new.codes[row]]
-            if (is_axis or own != MEMBER_KEYS[key][0]) and own != value:
+            if (is_axis or own != MEMBER_KEYS[key].default) and own != value:
                 raise InputError(
                     f"{alias}={value} and {key}={own} set the same thing. Set only {key}, "
                     f"or write {alias}: ${{{key}}} in the config."
@@ -132,7 +132,7 @@ def _family(given: MemberTable, labels: Collection[str], binding: B, names: Name
         if binding.takes(key) or key in labels:
             settings[key] = _checked(binding, key, column, names)
         # The command line passes every key, and one that nothing takes must be at its default.
-        elif key not in MEMBER_KEYS or any(v != MEMBER_KEYS[key][0] for v in column.values):
+        elif key not in MEMBER_KEYS or any(v != MEMBER_KEYS[key].default for v in column.values):
             raise binding.refuse(key)
 
     configs, replicates = np.full((2, len(given)), "", object)

@@ -2,6 +2,7 @@
 
 import math
 import numbers
+import os
 import re
 import sys
 from collections.abc import Callable
@@ -73,6 +74,16 @@ def one_of(*choices: str) -> Rule:
         return value
 
     return check
+
+
+def folder(key: str, value: Any) -> str:
+    """The path of a local folder."""
+    if isinstance(value, bool) or not isinstance(value, str | int | os.PathLike) or value == "":
+        raise refuse(key, value, "this must be the path of a folder")
+    if "://" in str(value):
+        fix = "Mount the storage, or copy the run there afterwards"
+        raise refuse(key, value, f"this must be a local folder. {fix}")
+    return os.path.expanduser(str(value))
 
 
 def flag(key: str, value: Any) -> bool:

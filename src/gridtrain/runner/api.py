@@ -7,16 +7,16 @@ from gridtrain.analysis.results import Results
 from gridtrain.engine import cache
 from gridtrain.engine.mapping import map_group
 from gridtrain.engine.placement import memory
-from gridtrain.engine.plan import Plan
 from gridtrain.errors import InputError, suggest
 from gridtrain.grid.closures import Names
 from gridtrain.grid.grid import Grid, with_replicates
-from gridtrain.grid.keys import MEMBER_KEYS, PARTS, PLACEMENT, YIELDING_KEYS, flatten
-from gridtrain.grid.options import ALL_RUN_KEYS, Options
+from gridtrain.grid.keys import KEYS, PARTS, PLACEMENT, RUN_KEYS, TASK_KEYS, flatten
+from gridtrain.grid.options import Options
 from gridtrain.logs import quiet_libraries
+from gridtrain.plan.plan import Plan
 from gridtrain.runner.output.callbacks import Callback
 from gridtrain.runner.sweep import run_sweep
-from gridtrain.task.binding.whole_run import MapBinding, Numbered
+from gridtrain.task.binding.of_function import MapBinding, Numbered
 from gridtrain.task.task import AnyTask
 
 _MAP_KEYS = ("samples", "max_memory", "compile_cache", *PLACEMENT)
@@ -41,12 +41,21 @@ def run(
             `target.metric` as `target={"metric": ...}`. With `dry_run=True` the plan is printed
             and the result is None.
 
+    Returns:
+        The members' scores, the verdict, and the trained members.
+
     Raises:
         InputError: Before any training, for a mistake in the settings, the data or the code.
         RunError: If the results cannot be written.
+
+    Example:
+        >>> import gridtrain as gt
+        >>> results = gt.run(gt.Task(), {"lr": [1e-4, 1e-2], "seed": [0, 1]}, steps=50, quiet=True)
+        >>> len(results.members), results.best_config
+        (4, {'lr': 0.01})
     """
     keys = flatten(keys)
-    known = [*ALL_RUN_KEYS, *MEMBER_KEYS, *YIELDING_KEYS, "freeze", "schedule.name"]
+    known = [*KEYS, *TASK_KEYS, "schedule.name"]
     for key in keys:
         if key not in known and key.partition(".")[0] not in (*PARTS, "metrics"):
             close = suggest(key, known)
@@ -66,20 +75,33 @@ def map(
     function included, gets a program of its own.
 
     Args:
+        function: Takes its settings by name, and a random key under a name such as `key` or `rng`.
+        grid: The axes. A dict stands for `Grid(dict)`.
         key: Gives the member at place `i` of the grid a key of its own, `fold_in(key, i)`. Without
             it a member's key is `jax.random.key(seed)`, so that configs share their noise.
         keys: `layout`, `devices`, `samples`, `max_memory` and `compile_cache`, as for `run`.
+
+    Returns:
+        What the function returned for each member, as NumPy arrays, in the order of the grid.
+
+    Example:
+        >>> import gridtrain as gt
+        >>> [float(each) for each in gt.map(lambda scale: 2 * scale, {"scale": [1.0, 4.0]})]
+        [2.0, 8.0]
     """
     keys = flatten(keys)
-    if unknown := keys.keys() - set(_MAP_KEYS):
+    unknown = keys.keys() - set(_MAP_KEYS)
+    if unknown:
         raise InputError(f"unknown key {min(unknown)!r}. {suggest(min(unknown), _MAP_KEYS)}")
     grid, options = _split(grid, keys)
     grid, names = grid if key is None else Numbered(grid), Names()
-    plan = Plan(grid, options.samples, lambda point: MapBinding(function, point, key, names))
+    points = grid.iter_points(options.samples)
+    plan = Plan(grid, lambda point: MapBinding(function, point, key, names), points)
     outputs: dict[int, Any] = {}
     with cache.enabled(options.compile_cache):
         for group, members in plan.by_group():
-            outputs |= map_group(group, members, memory.budget(options.max_memory))
+            budget = memory.budget(options.max_memory)
+            outputs |= map_group(group.learner, group.spec, members, budget)
     return [outputs[row] for row in plan.order.tolist()]
 
 
@@ -88,9 +110,7 @@ def _split(grid: Grid | Mapping[str, Any] | None, keys: dict[str, Any]) -> tuple
     if not isinstance(grid, Grid | Mapping | None):
         raise InputError(f"the grid is a {type(grid).__name__}. Pass a gt.Grid or a dict of axes.")
     grid = grid if isinstance(grid, Grid) else Grid(grid)
-    own = {
-        key: value for key, value in keys.items() if key not in ALL_RUN_KEYS and value is not None
-    }
+    own = {key: value for key, value in keys.items() if key not in RUN_KEYS and value is not None}
     if "freeze" in own and not isinstance(own["freeze"], str):
         own["freeze"] = [tuple(own["freeze"])]  # one value, and not an axis
     options = Options.from_keys(keys)

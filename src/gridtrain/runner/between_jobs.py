@@ -1,4 +1,4 @@
-"""What a worker keeps from one of a population's rounds to the next."""
+"""What a worker keeps from one job to the next, when the same members will be back at once."""
 
 from gridtrain.data.batches.sources import Reader
 from gridtrain.engine.compiled import CompiledGroup
@@ -13,6 +13,7 @@ class BetweenJobs:
         """By programs and number of members, the steps that took about a second."""
 
     def keep(self, group: CompiledGroup, step: int, reader: Reader) -> None:
+        """Keeps a reader that stands at `step` of this group's batches."""
         self._kept = group, step, reader
 
     def take(self, group: CompiledGroup, step: int) -> Reader | None:

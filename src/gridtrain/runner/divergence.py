@@ -26,14 +26,14 @@ class Divergence:
         self._is_loss = np.array([*map(is_loss, metrics)], bool)
         self._is_evaluated = np.arange(len(metrics)) >= len(learner.step_metrics)
         self._may_lack = np.full(
-            (len(history.lengths), len(metrics)), DIVERGENCE in learner.eval_metrics
+            (len(history.lengths), len(metrics)), DIVERGENCE in learner.evaluation.metrics
         )
-        """[members, metrics]"""
+        """[members, metrics]: where a NaN would be a gap, even in a loss."""
         had_value = ~np.isnan(history.values) & self._is_evaluated
         np.logical_and.at(self._may_lack, history.owners, ~had_value)
 
     def update(self, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """From a chunk's next evaluations, [members, evaluations, metrics and checks].
+        """Takes in a chunk's next evaluations, [members, evaluations, metrics and checks].
 
         Returns:
             [members, evaluations]: which of them show divergence.

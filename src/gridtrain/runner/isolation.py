@@ -14,8 +14,8 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 
-from gridtrain.analysis.text import count, describe
 from gridtrain.runner.jobs import Event, Failed, Job, Notice
+from gridtrain.text import count, describe
 
 _CALLBACK_ERROR = re.compile(r"error calling callback.*^  File [^\n]*\n(.*)", re.S | re.M)
 _MOST_NAMED = 5
@@ -45,11 +45,13 @@ def isolating(
     parts = deque([np.arange(len(job.members))])  # the widest first, so each width compiles once
     with contextlib.ExitStack() as stack:
         while parts and not stop.is_set():
-            is_whole = len(rows := parts.popleft()) == len(job.members)
+            rows = parts.popleft()
+            is_whole = len(rows) == len(job.members)
             try:
                 train(job if is_whole else _part(job, rows))
             except Exception as error:
-                if (cause := callback_error(error)) is None:
+                cause = callback_error(error)
+                if cause is None:
                     raise
                 if len(rows) == 1:
                     culprits[int(rows[0])] = cause

@@ -7,10 +7,11 @@ from typing import Protocol
 
 import numpy as np
 
+from gridtrain.engine.group import GroupSpec
 from gridtrain.engine.placement.width import TileSize
-from gridtrain.engine.plan import GroupSpec
 from gridtrain.grid.options import Options
 from gridtrain.grid.table import MemberTable
+from gridtrain.search.base import Outlook
 from gridtrain.search.ranking import Ranking
 from gridtrain.search.stopping import Stopping
 from gridtrain.store.history import History
@@ -26,8 +27,15 @@ class RunSpec:
     options: Options
     ranking: Ranking
     metrics: tuple[str, ...]
+    outlook: Outlook
+
+    @property
+    def shown(self) -> str:
+        """The run directory as the user wrote it."""
+        return self.options.out or str(self.run)
 
     def stopping(self, progress: Progress) -> Stopping:
+        """Follows these members for `patience` and `target.stop`."""
         return Stopping(progress.history, self.ranking, self.options, progress.table.eval_every)
 
     def stops(self, progress: Progress) -> np.ndarray:
@@ -76,7 +84,7 @@ class Advanced:
 
     member_steps: int
     rows: np.ndarray
-    """In the run's table."""
+    """Their rows in the run's table."""
     step: np.ndarray
     diverged: np.ndarray
     evaluations: History

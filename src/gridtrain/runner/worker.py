@@ -11,20 +11,20 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from gridtrain.engine import cache
+from gridtrain.engine import cache, devices
 from gridtrain.engine.compiled import TRACING, CompiledGroup
-from gridtrain.engine.placement import devices, memory
+from gridtrain.engine.group import GroupSpec
+from gridtrain.engine.placement import memory
 from gridtrain.engine.placement.width import Placement
-from gridtrain.engine.plan import Group, GroupSpec
 from gridtrain.errors import RunError
 from gridtrain.grid.table import MemberTable, rows_by
 from gridtrain.jax_config import x64_if
+from gridtrain.plan.group import Group
 from gridtrain.runner.between_jobs import BetweenJobs
+from gridtrain.runner.chunk_loop import ChunkContext, ChunkLoop
 from gridtrain.runner.isolation import ignoring_members_errors, isolating
 from gridtrain.runner.jobs import Event, Failed, Job, Notice, Placed, RunSpec
 from gridtrain.runner.resume import fingerprints
-from gridtrain.runner.rounds import Rounds
-from gridtrain.runner.whole_runs import WholeRuns
 from gridtrain.store.saves import Saves
 from gridtrain.store.view import Progress
 from gridtrain.task.binding.bindings import Bindings
@@ -35,6 +35,7 @@ Emit = Callable[[Event], None]
 
 @dataclass
 class _Started:
+    group: Group
     placement: Placement
     program: str
     """The id of the group's fingerprint."""
@@ -89,7 +90,8 @@ class Worker:
                     placement = Placement(group.learner, spec, budget, rewrites, job.tile)
                 with TRACING:  # while XLA compiles
                     program = job.program or fingerprints.store(self._run_spec.run, group)
-                self._started[spec.key] = _Started(placement, program, time.perf_counter() - began)
+                seconds = time.perf_counter() - began
+                self._started[spec.key] = _Started(group, placement, program, seconds)
             return self._started[spec.key]
 
     def _group(self, spec: GroupSpec) -> Group:
@@ -98,7 +100,7 @@ class Worker:
         devices.provide([spec.settings])
         with TRACING:
             binding = self._bindings(spec.settings)
-            return Group(spec, binding, binding.learner(spec.settings, spec.traced))
+            return Group(spec, binding, *binding.trace(spec.settings, spec.traced))
 
     def _programs_for(self, job: Job, started: _Started, emit: Emit) -> CompiledGroup:
         """The job alone decides the width. Rounding follows it, and a resumed run must match."""
@@ -107,12 +109,13 @@ class Worker:
         if placement.note and not self._has_noted:
             self._has_noted = True
             emit(Notice(placement.note))
-        if folder := cache.folder(options.compile_cache):
+        folder, outlook = cache.folder(options.compile_cache), self._run_spec.outlook
+        if folder:
             with ignoring_members_errors():
-                placement.tune(folder, thins_out=options.search == "halving")
-        # A sampler's rounds come in every size, so they narrow only where `for_chunk` sees a gain.
+                placement.tune(folder, thins_out=bool(outlook.rungs))
+        # Added rounds come in every size, so they narrow only where `for_chunk` sees a gain.
         seeds = Counter(job.members.seed.tolist()) + Counter(job.ended)
-        compiled = placement.for_job(seeds) if options.sampler == "sobol" else placement.compiled
+        compiled = placement.compiled if outlook.adds_rounds else placement.for_job(seeds)
         started.seconds += time.perf_counter() - began
         return compiled
 
@@ -134,8 +137,8 @@ class Worker:
                 if is_least or isinstance(error, RunError) or not memory.is_out_of_memory(error):
                     raise
             finally:
-                # A lone group's populations are back at once, and its data would be sent again.
-                is_back = self._run_spec.options.search == "pbt" and len(self._groups) == 1
+                # A lone group is back at once for its next leg, and its data would be sent again.
+                is_back = self._run_spec.outlook.copies and len(self._groups) == 1
                 if started.latest and not (is_back and most == sys.maxsize):
                     started.latest.release()
             gc.collect()  # the traceback held the chunk's buffers
@@ -153,11 +156,16 @@ class Worker:
         if compiled is not started.latest:
             emit(_placed(job.group, compiled, started.seconds))
             started.latest, started.seconds = compiled, 0.0
-        arguments = (compiled, start, started.program, self._run_spec, self._saves, emit)
-        if compiled.learner.curves:
-            WholeRuns(*arguments).run(self.interrupted)
-            return
-        Rounds(*arguments, job.group.derived, self.kept).run(job.stop, self.interrupted, fewest)
+        context = ChunkContext(
+            group=started.group,
+            fingerprint=started.program,
+            run_spec=self._run_spec,
+            saves=self._saves,
+            emit=emit,
+            kept=self.kept,
+            interrupted=self.interrupted,
+        )
+        ChunkLoop(context, compiled, start).run(job.stop, fewest)
         if fewest:
             compiled.release()
             for rest in self._chunks(start.table, job.stop, compiled, len(start)):

@@ -1,1 +1,1 @@
-"""Scores in, decisions out. Start at decision.py."""
+"""Scores in, decisions out. Start at base.py."""

@@ -2,6 +2,8 @@
 
 import dataclasses
 import itertools
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -9,40 +11,54 @@ from gridtrain.errors import InputError
 from gridtrain.grid.axes import MAX_MEMBERS
 from gridtrain.grid.ids import digest, id_text
 from gridtrain.grid.table import Column, MemberTable
-from gridtrain.search.decision import Decision, Decisions
+from gridtrain.search.base import Decision, Outlook, Search, View
 from gridtrain.search.ranked_configs import leaders
 from gridtrain.search.ranking import Ranking
 from gridtrain.search.roles import numbered
-from gridtrain.store.view import RunView
+from gridtrain.text import count
+
+if TYPE_CHECKING:
+    from gridtrain.plan.plan import Plan
 
 _FIRST_FRESH_SEED = 1_000_000
 """Far from the seeds that people type, so that extending the grid does not use these up."""
 _MOST_PER_CONFIG = 100_000
 
 
-def check_size(seeds: int, members: MemberTable, ranking: Ranking | None = None) -> None:
-    """Refuses before training what could not be confirmed after it."""
-    folds = len(members.column("data.fold").values)
-    if seeds * folds > _MOST_PER_CONFIG:
-        raise InputError(
-            f"confirm={seeds}: with {folds} folds that is {seeds * folds:,} members for each "
-            f"leader, and the limit is {_MOST_PER_CONFIG:,}. Use fewer seeds."
-        )
-    if seeds and ranking and (axes := (*ranking.compare, *ranking.replicates)):
-        total = seeds * (int(numbered(members, [*axes, "data.fold"]).max()) + 1)
-        if total > MAX_MEMBERS:
+class Confirm(Search):
+    """Follows another search, and adds members that take no part in its ranking."""
+
+    def check(self, plan: "Plan", ranking: Ranking) -> Outlook:
+        """Refuses before training what could not be confirmed after it."""
+        seeds, members = self.options.confirm, plan.members
+        folds = len(members.column("data.fold").values)
+        if seeds * folds > _MOST_PER_CONFIG:
             raise InputError(
-                f"confirm={seeds}: for each value of {', '.join(axes)} that makes {total:,} "
-                f"members, and the limit is {MAX_MEMBERS:,}. Use fewer seeds."
+                f"confirm={seeds}: with {folds} folds that is {seeds * folds:,} members for each "
+                f"leader, and the limit is {_MOST_PER_CONFIG:,}. Use fewer seeds."
             )
+        axes = (*ranking.compare, *ranking.replicates)
+        if axes:
+            total = seeds * (int(numbered(members, [*axes, "data.fold"]).max()) + 1)
+            if total > MAX_MEMBERS:
+                raise InputError(
+                    f"confirm={seeds}: for each value of {', '.join(axes)} that makes {total:,} "
+                    f"members, and the limit is {MAX_MEMBERS:,}. Use fewer seeds."
+                )
+        return super().check(plan, ranking)
 
+    def decisions(self, view: View) -> Iterator[Decision]:
+        run = view()
+        table, chosen = run.grid.table, [config.config for config in leaders(run)]
+        rows = np.flatnonzero(np.isin(self.ranking.configs(table).astype(str), chosen))
+        members = on_fresh_seeds(table, rows, self.options.confirm)
+        self._announce(members)
+        yield Decision(add_unranked=members)
 
-def confirm(seeds: int, view: RunView) -> Decisions:
-    """The search that follows any other."""
-    table = view.grid.table
-    ids = Ranking.of_view(view).configs(table).astype(str)
-    rows = np.flatnonzero(np.isin(ids, [config.config for config in leaders(view)]))
-    yield Decision(confirm=on_fresh_seeds(table, rows, seeds))
+    def _announce(self, members: MemberTable) -> None:
+        configs = count(len(set(self.ranking.configs(members))), "config")
+        seeds = count(len(members.column("seed").values), "fresh seed")
+        self.console.note(f"confirming {configs} on {seeds}")
 
 
 def on_fresh_seeds(table: MemberTable, rows: np.ndarray, seeds: int) -> MemberTable:

@@ -97,7 +97,8 @@ class RankedConfigs(Sequence[RankedConfig]):
         self.seeds, self.diverged = self.tally(slice(None)), self.tally(progress.diverged)
         self.results, self.mean, self.std = moments(self.value_of_member, self.rank_of_member)
         self.score, self._is_whole = self._scored()
-        cases = [self.tally(progress.marked(mark)) > 0 for mark in ("failed", "", "halving")]
+        masks = (progress.marked("failed"), progress.marked(""), progress.stopped_by_search)
+        cases = [self.tally(mask) > 0 for mask in masks]
         names = np.array(["failed", "pending", "stopped", "diverged", "done"], object)
         self.status = names[np.select([*cases, self.diverged == self.seeds], range(4), 4)]
         self.done, self.has_result = self.status == "done", self.results > 0

@@ -97,7 +97,7 @@ class Ranking:
             return cls(name, name, 1)
         ranking = cls.of(options, view.metrics, view.axes)
         if {"compare", "replicates"} & {*view.info.get("overrides", ())}:  # given after the run
-            ranking.check(view.grid.table, view.info.get("intervals") or ())
+            ranking.check(view.grid.table, view.info["intervals"])
         return ranking
 
     def check(self, members: MemberTable, intervals: Collection[str] = ()) -> None:
@@ -211,9 +211,10 @@ def _check_metric(key: str, metric: str, metrics: Sequence[str]) -> None:
         if key == "rank_by":
             choices += [*(f"best_{name}" for name in choices), STEPS_TO_TARGET]
         fix = suggest(metric, choices)
-        if key == "rank_by" and (plain := metric.removeprefix("mean_")) in choices:
+        plain, named = metric.removeprefix("mean_"), _NAMED.fullmatch(metric)
+        if key == "rank_by" and plain in choices:
             fix = f"For the mean of a curve, write rank_by={plain} rank_at=mean."
-        elif named := _NAMED.fullmatch(metric):
+        elif named:
             fix += f" Or add it: metrics.{named[1]}={named[1]} on the command line, or "
             fix += f"metrics={ {named[1]: named[1]} } in a Task."
         raise InputError(f"{key}={metric}: this run has no such result. {fix}")

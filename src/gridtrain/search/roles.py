@@ -60,7 +60,8 @@ def check_compared(table: MemberTable, compare: Sequence[str], intervals: Collec
                 f"compare={','.join(compare)}: every member has the same {axis}, so there is "
                 "nothing to compare. Give it two values or more."
             )
-    if (arms := numbered(table, compare).max(initial=0) + 1) > MOST_ARMS:
+    arms = numbered(table, compare).max(initial=0) + 1
+    if arms > MOST_ARMS:
         raise InputError(
             f"compare={','.join(compare)}: that is {arms:,} values to compare, and the limit is "
             f"{MOST_ARMS:,}. Name only the axes that the study is about."
@@ -70,7 +71,8 @@ def check_compared(table: MemberTable, compare: Sequence[str], intervals: Collec
 def check_sampled(table: MemberTable, compare: Sequence[str], grid: Grid, samples: int) -> None:
     """Refuses samples that miss a compared value, which would drop out of the study unseen."""
     arms = sum(1 for _ in itertools.islice(arms_of(Space(grid), compare), MOST_ARMS))
-    if (drawn := numbered(table, compare).max() + 1) < arms:
+    drawn = numbered(table, compare).max() + 1
+    if drawn < arms:
         raise InputError(
             f"samples={samples}: the draws reach only {drawn} of the values of "
             f"{', '.join(compare)}, and each needs some. Try samples={max(8 * arms, 2 * samples)}."
@@ -84,8 +86,9 @@ def check_replicates(table: MemberTable, replicates: Sequence[str], axes: Sequen
     width = values.max(initial=0) + 1
     cells, sizes = np.unique(configs * width + values, return_counts=True)
     key = f"replicates={','.join(replicates)}"
-    for config in np.flatnonzero(np.bincount(cells // width) < width)[:1]:
-        own = configs == config
+    is_incomplete = np.bincount(cells // width) < width
+    if is_incomplete.any():
+        own = configs == is_incomplete.argmax()
         missing = table.settings_of(int(np.isin(values, values[own], invert=True).argmax()))
         raise InputError(
             f"{key}: {describe(table.settings_of(int(own.argmax())), tuned)} has no member with "

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from gridtrain.errors import InputError
 from gridtrain.grid.options import Options
 from gridtrain.search.ranking import Ranking
 from gridtrain.store.history import History
@@ -61,11 +62,29 @@ def stop_steps(
     """[members]: the step at which `Stopping` would have stopped each, or NaN."""
     stopping = Stopping(History.empty(len(every), history.metrics), ranking, options, every)
     steps, index = np.full(len(every), np.nan), 0
-    while len(rows := np.flatnonzero((history.lengths > index) & np.isnan(steps))):
+    while True:
+        rows = np.flatnonzero((history.lengths > index) & np.isnan(steps))
+        if not len(rows):
+            return steps
         places, lengths = history.starts[rows] + index, np.bincount(rows, minlength=len(every))
         stopping.update(
             History(history.metrics, lengths, history.steps[places], history.values[places])
         )
         steps[rows] = np.where(stopping.marks[rows] > 0, history.steps[places], np.nan)
         index += 1
-    return steps
+
+
+def refuse_stopping(options: Options) -> None:
+    """For whole runs: refuses the keys that act on a member between its first step and its last."""
+    asked = {
+        f"search={options.search}": options.search != "grid",
+        f"patience={options.patience}": options.patience,
+        "target.stop=true": options.target_stop,
+    }
+    for setting, is_set in asked.items():
+        if is_set:
+            raise InputError(
+                f"{setting} acts on members part-way, and a function runs to its end in one call. "
+                "Write the run as gt.Program(init, step), whose steps gridtrain takes itself, or "
+                f"drop {setting.partition('=')[0]}."
+            )

@@ -26,11 +26,22 @@ def selection(lineage: Lineage) -> Ranking:
     return Ranking(metric, metric, 1 if lineage.rules["rank_direction"] == "min" else -1)
 
 
+def round_steps(lineage: Lineage) -> int:
+    """The steps between two selections."""
+    return lineage.rules["pbt.every"]
+
+
+def perturbed_keys(lineage: Lineage) -> tuple[str, ...]:
+    """The settings that a copy changes."""
+    return tuple(lineage.rules["pbt.perturb"])
+
+
 def winner_rows(view: RunView) -> np.ndarray:
     """[populations]: the row of the best of the members that were evaluated last."""
     assert view.lineage
     grid, population = view.grid, view.lineage.population
-    np.maximum.at(scored_at := np.zeros(len(grid)), grid.history.owners, grid.history.steps)
+    scored_at = np.zeros(len(grid))
+    np.maximum.at(scored_at, grid.history.owners, grid.history.steps)
     scores = selection(view.lineage).scores(grid)
     order = np.lexsort((grid.table.id.astype(str), scores, -scored_at, grid.diverged, population))
     return order[np.unique(population[order], return_index=True)[1]]
@@ -79,7 +90,8 @@ def of_winners(view: RunView) -> RunView:
     A winner has its last values and the history of its line. Those that differ only in seed and
     fold are one config, so its axes are the settings that no copy changes.
     """
-    if (lineage := view.lineage) is None:
+    lineage = view.lineage
+    if lineage is None:
         return view
     rows, table = winner_rows(view), view.grid.table
     last = lineage.by_key(lineage.values(table, view.grid.step)[rows])
@@ -94,7 +106,8 @@ def of_winners(view: RunView) -> RunView:
         levels = table.column(axis).levels()
         return axis in REPLICATES or bool((levels == levels[rows][lineage.population]).all())
 
-    info = {**view.info, "intervals": {}, "options": view.info["options"] | {"samples": None}}
+    info = view.info.copy()
+    info["intervals"], info["options"] = {}, info["options"] | {"samples": None}
     # Under another ranking, the replayed schedule may not be the best winner's.
     changed = {"rank_by", "rank_at", "rank_direction"} & {*info.get("overrides", ())}
     replays = view.confirming.take(rows[:0]) if changed else view.confirming

@@ -2,10 +2,8 @@
 
 import contextlib
 import itertools
-import json
 import os
 import shutil
-import threading
 import time
 from collections.abc import Iterator
 from pathlib import Path
@@ -14,30 +12,18 @@ from typing import Any
 import filelock
 
 from gridtrain.errors import InputError
-from gridtrain.store.files import PARTIAL, replace_file
+from gridtrain.store import migrate
+from gridtrain.store.files import PARTIAL, read_json, write_json
 
 FORMAT_VERSION = 3
-"""The newest format. A folder has the oldest one that its content allows."""
-FIRST_FORMAT = 1
+"""The format that is written. Every earlier one is read."""
 
 _HARMLESS = (".DS_Store", "Thumbs.db", ".ipynb_checkpoints", "lost+found")
 _NEW_STORE: tuple[list[str], ...] = ([], ["lock"])
-_INFO_LOCK = threading.Lock()
 
 
-def read_json(path: Path) -> Any:
-    """A file that gridtrain wrote, which an editor may since have given a byte-order mark."""
-    return json.loads(path.read_text(encoding="utf-8-sig"))
-
-
-def write_json(path: Path, value: Any, indent: int | None = None) -> None:
-    """Replaces a JSON file atomically."""
-    with replace_file(path) as file:
-        file.write(json.dumps(value, indent=indent, default=str) + "\n")
-
-
-def read_info(path: Path) -> dict[str, Any]:
-    """The content of run.json, if this version can read the run."""
+def read_raw_info(path: Path) -> dict[str, Any]:
+    """The content of run.json as it is stored, if this version can read the run."""
     try:
         info = read_json(path / "run.json")
         version = info["format_version"] + 0
@@ -57,23 +43,6 @@ def read_info(path: Path) -> dict[str, Any]:
     return info
 
 
-def write_info(path: Path, info: dict[str, Any]) -> int:
-    """Replaces run.json, and returns its `format_version`, which is never lowered."""
-    with _INFO_LOCK:
-        version = info["format_version"]
-        with contextlib.suppress(InputError):
-            version = max(version, read_info(path)["format_version"])
-        write_json(path / "run.json", info | {"format_version": version}, indent=2)
-    return version
-
-
-def raise_format(path: Path, version: int) -> None:
-    """Has older readers refuse the folder. Call it before writing what they would misread."""
-    with _INFO_LOCK:
-        if version > FIRST_FORMAT and version > (info := read_info(path))["format_version"]:
-            write_json(path / "run.json", info | {"format_version": version}, indent=2)
-
-
 def is_run(path: Path) -> bool:
     """True for a run, False for a folder that may become one. Anything else is refused."""
     if path.exists() and not path.is_dir():
@@ -82,9 +51,10 @@ def is_run(path: Path) -> bool:
     if "store" in names and (path / "store").is_dir() and os.listdir(path / "store") in _NEW_STORE:
         names.remove("store")  # its first writer has got no further
     if (path / "run.json").exists():  # asked last, as that writer may be at work
-        read_info(path)
+        read_raw_info(path)
         return True
-    if others := sorted(n for n in names if n not in _HARMLESS and not n.startswith(PARTIAL)):
+    others = sorted(n for n in names if n not in _HARMLESS and not n.startswith(PARTIAL))
+    if others:
         raise InputError(
             f"out={path}: this folder is not a gridtrain run, and is not empty (it has "
             f"{others[0]}). Choose a new or empty folder."
@@ -120,7 +90,7 @@ def claimed(path: Path) -> Iterator[None]:
         ) from None
     try:
         if not is_run(path):  # under the lock, or the loser of a race could replace run.json
-            write_json(path / "run.json", {"format_version": FIRST_FORMAT})
+            write_json(path / "run.json", {"format_version": FORMAT_VERSION})
         (path / "store" / "programs").mkdir(exist_ok=True)
         yield
     finally:
@@ -151,8 +121,8 @@ def read_program(run: Path, id_: str) -> dict[str, Any]:
     """What `write_program` stored."""
     path = run / "store" / "programs" / f"{id_}.json"
     try:
-        return read_json(path)
-    except (OSError, ValueError):
+        return migrate.fingerprint(read_json(path))
+    except (OSError, ValueError, KeyError, TypeError):
         raise InputError(
             f"{path} is missing or damaged, so there is no telling what these members were "
             "trained on. Choose a new out=, or add overwrite=true."

@@ -2,11 +2,12 @@
 
 import contextlib
 import errno
+import json
 import os
 import uuid
 from collections.abc import Iterator
 from pathlib import Path
-from typing import TextIO
+from typing import Any, TextIO
 
 from gridtrain.errors import RunError
 
@@ -31,6 +32,17 @@ def replace_file(path: str | os.PathLike[str]) -> Iterator[TextIO]:
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
+
+
+def read_json(path: Path) -> Any:
+    """A file that gridtrain wrote, which an editor may since have given a byte-order mark."""
+    return json.loads(path.read_text(encoding="utf-8-sig"))
+
+
+def write_json(path: Path, value: Any, indent: int | None = None) -> None:
+    """Replaces a JSON file atomically."""
+    with replace_file(path) as file:
+        file.write(json.dumps(value, indent=indent, default=str) + "\n")
 
 
 def sync(path: Path) -> None:

@@ -10,12 +10,9 @@ import numpy as np
 
 from gridtrain.errors import InputError
 from gridtrain.grid.table import MemberTable
-from gridtrain.store.directory import raise_format, read_json, write_json
-from gridtrain.store.files import writing
+from gridtrain.store.files import read_json, write_json, writing
 
 NO_PARENT = -1
-_FORMAT = 3
-"""An earlier reader would take a member's starting values for those that it trained with."""
 
 
 @dataclass(frozen=True)
@@ -50,26 +47,19 @@ class Changes:
 
 @dataclass(frozen=True)
 class Lineage:
-    """`id`, `population` and `setup` have an item for each member of the grid."""
+    """The copies of a run, and three more columns of its grid: `id`, `population` and `setup`."""
 
     rules: Mapping[str, Any]
-    """The keys that its decisions follow, which a later command must repeat."""
+    """The keys that the search decided by, which a later command must repeat."""
     steps: int
     keys: tuple[str, ...]
     """The traced settings that a copy takes along, whether or not they are perturbed."""
     id: np.ndarray
     population: np.ndarray
+    """Members with the same number can take each other's states."""
     setup: np.ndarray
     """An id that the populations which differ only in seed and fold share."""
     changes: Changes
-
-    @property
-    def every(self) -> int:
-        return self.rules["pbt.every"]
-
-    @property
-    def perturbed(self) -> tuple[str, ...]:
-        return tuple(self.rules["pbt.perturb"])
 
     def starts(self, table: MemberTable) -> Changes:
         """A change at step 0 for each member, to its own settings."""
@@ -81,7 +71,8 @@ class Lineage:
         """[members, keys]: what the grid's members have on their way to a step, or to one each."""
         changes, steps = self.changes, np.broadcast_to(step, len(table))
         earlier = np.flatnonzero(changes.step < steps[changes.member])
-        np.maximum.at(latest := np.full(len(table), -1), changes.member[earlier], earlier)
+        latest = np.full(len(table), -1)
+        np.maximum.at(latest, changes.member[earlier], earlier)
         values = self.starts(table).values
         values[latest >= 0] = changes.values[latest[latest >= 0]]
         return values
@@ -127,14 +118,14 @@ def write_lineage(run: Path, lineage: Lineage) -> None:
     changes["values"] = np.where(np.isnan(values), np.array(None), values).tolist()
     members = {name: getattr(lineage, name).tolist() for name in ("id", "population", "setup")}
     with writing(run):
-        raise_format(run, _FORMAT)
         write_json(lineage_path(run), vars(lineage) | members | {"changes": changes})
 
 
 def read_lineage(run: Path) -> Lineage | None:
-    """None unless the folder holds populations."""
+    """The folder's lineage, or None if it has none."""
+    path = lineage_path(run)
     try:
-        stored = read_json(path := lineage_path(run))
+        stored = read_json(path)
         keys, changes = tuple(stored["keys"]), stored["changes"]
         member, step, parent = np.array([changes[k] for k in ("member", "step", "parent")], int)
         values = np.array(changes["values"], float).reshape(len(step), len(keys))

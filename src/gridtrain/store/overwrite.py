@@ -4,8 +4,8 @@ import contextlib
 import os
 from pathlib import Path
 
-from gridtrain.store.directory import FIRST_FORMAT, delete, read_info, read_json, write_json
-from gridtrain.store.files import PARTIAL
+from gridtrain.store.directory import FORMAT_VERSION, delete, read_raw_info
+from gridtrain.store.files import PARTIAL, read_json, write_json
 
 _STORED = tuple(
     f"store/{name}"
@@ -31,7 +31,7 @@ class Overwritten:
 
     def __init__(self, run: Path) -> None:
         """The caller holds the folder."""
-        self._run, self._info = run, read_info(run)
+        self._run, self._info = run, read_raw_info(run)
         trackers = [n for n in _TRACKERS if n in self._info.get("trackers_used", [])]
         self._names = [*_STORED, *_SHOWN, *trackers]
         self.is_kept = False
@@ -45,11 +45,12 @@ class Overwritten:
         if _has_saves(self._run):
             write_json(self._run / _UNDO, {"info": self._info, "absent": absent})
             self.is_kept = True
-        for name in (name for name in self._names if name not in absent):
-            with _unless_held_open(name):
-                (self._run / name).rename(_aside(self._run / name))
+        for name in self._names:
+            if name not in absent:
+                with _unless_held_open(name):
+                    (self._run / name).rename(_aside(self._run / name))
         (self._run / "store" / "programs").mkdir()
-        write_json(self._run / "run.json", {"format_version": FIRST_FORMAT})
+        write_json(self._run / "run.json", {"format_version": FORMAT_VERSION})
 
     def discard(self) -> None:
         """Deletes the old run."""

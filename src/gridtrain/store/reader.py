@@ -11,9 +11,9 @@ import numpy as np
 
 from gridtrain.errors import InputError
 from gridtrain.grid.table import MemberTable, columns_of
-from gridtrain.store.directory import read_info, read_json
-from gridtrain.store.files import replace_file
-from gridtrain.store.incomparable import assume_incomparable
+from gridtrain.store.directory import read_raw_info
+from gridtrain.store.files import read_json, replace_file
+from gridtrain.store.info import RunInfo, read_info
 from gridtrain.store.lineage import Lineage, lineage_path, read_lineage
 from gridtrain.store.records import json_with_settings
 from gridtrain.store.saves import Saves
@@ -23,7 +23,7 @@ from gridtrain.store.view import MARKS, Progress, RunView
 def write_members(
     run: Path, axes: Sequence[str], progress: Progress, size: int, is_cut: np.ndarray
 ) -> None:
-    """Lists a run's members. The first `size` are its grid, and the rest confirm the leaders.
+    """Lists a run's members. The first `size` are its grid, and the rest are not ranked.
 
     Those that `is_cut` marks are to be shown as they stand here, though they are stored further on.
     """
@@ -44,7 +44,7 @@ def write_members(
 
 def view_of(
     axes: Sequence[str],
-    info: dict[str, Any],
+    info: RunInfo,
     progress: Progress,
     size: int,
     lineage: Lineage | None = None,
@@ -70,15 +70,13 @@ def read_members(run: Path) -> tuple[MemberTable, dict[str, Any]]:
 def read_run(path: str | os.PathLike[str]) -> RunView:
     """A stored run, finished or not. It needs no lock, runs no code and starts no JAX."""
     run = Path(path).expanduser()
-    read_info(run)
+    read_raw_info(run)  # refuses a folder that is no run, or one of a later format
     table, stored = read_members(run)
     saves = Saves(run)
-    # Again, as it is whole once there is a grid.json.
-    info: dict[str, Any] = read_info(run) | {"out": os.fspath(path)}
-    if "options" not in info:
+    info = read_info(run)  # only now, as it is whole once there is a grid.json
+    if info is None:
         raise InputError(f"{run / 'run.json'} is incomplete. Run the sweep's command again.")
-    if "incomparable" not in info:
-        info |= assume_incomparable(run, stored["axes"], stored["metrics"])
+    info["out"] = os.fspath(path)
     if saves.damaged:
         names = ", ".join(map(str, saves.damaged))
         warnings.warn(
@@ -86,12 +84,14 @@ def read_run(path: str | os.PathLike[str]) -> RunView:
         )
     marks = np.array([MARKS.index(stored["marks"].get(id_, "")) for id_ in table.id], np.int8)
     progress = dataclasses.replace(saves.progress(table, tuple(stored["metrics"])), mark=marks)
-    if cuts := stored.get("cuts"):
+    cuts = stored.get("cuts")
+    if cuts:
         ends = zip(table.id, progress.step.tolist(), strict=True)
         progress = progress.until(np.array([cuts.get(id_, step) for id_, step in ends]))
     size, lineage = stored["members"], None
-    if info["options"].get("search") == "pbt":  # read after the saves, as it is written before them
-        if (lineage := read_lineage(run)) is None:
+    if info["has_lineage"]:
+        lineage = read_lineage(run)  # after the saves, as it is written before them
+        if lineage is None:
             raise InputError(f"{lineage_path(run)} is missing, so the members' values are unknown.")
         lineage = lineage.of(table.id[:size])
     return view_of(stored["axes"], info, progress, size, lineage)

@@ -21,6 +21,7 @@ from gridtrain.errors import RunError
 from gridtrain.grid.table import MemberTable
 from gridtrain.store.files import PARTIAL
 from gridtrain.store.history import History
+from gridtrain.store.lineage import Lineage, write_lineage
 from gridtrain.store.records import Records
 from gridtrain.store.save import Arrays, Save, remove
 from gridtrain.store.view import Progress
@@ -34,7 +35,9 @@ class Saves:
     """An index of the saves, which finds each member's latest."""
 
     def __init__(self, run: Path) -> None:
-        self.folder = run / "store" / "saves"
+        self.run, self.folder = run, run / "store" / "saves"
+        self.lineage: Lineage | None = None
+        """Who has taken whose state, if the writer's search copies any."""
         self.damaged: dict[Path, str] = {}
         self.seconds = 0.0
         """Spent writing, mostly behind the training."""
@@ -121,7 +124,7 @@ class Saves:
         return save.records.program[row]
 
     def settings(self, id_: str) -> dict[str, Any]:
-        """Those that a stored member last trained with, which a population may have changed."""
+        """The settings that a stored member last trained with, which a copy may have changed."""
         _, save, row = self._latest[id_]
         return save.records.progress.table.settings_of(row)
 
@@ -175,6 +178,20 @@ class Saves:
         programs = np.broadcast_to(np.array(program, object), len(progress))
         records = Records(progress, programs, versions)
         return Save(self.folder / name, records, list(arrays or ()), {}, arrays)
+
+    def set_lineage(self, lineage: Lineage) -> None:
+        """Replaces the lineage. It reaches the disk before any save that is written after it."""
+        self.lineage = lineage
+        self.write_lineage()
+
+    def write_lineage(self) -> None:
+        """Puts the lineage on disk now, if there is one."""
+        if self.lineage:
+            write_lineage(self.run, self.lineage)
+
+    def end_round(self) -> None:
+        """Waits for the disk, which workers read, and keeps only each member's last two saves."""
+        self.tidy(superseded=False)
 
     def forget(self, table: MemberTable, metrics: tuple[str, ...]) -> None:
         """Sends stored members back to step 0, so that they train again."""
@@ -236,7 +253,8 @@ class Saves:
             checked |= unchecked
             for save in [save for save in unchecked if not save.is_intact()]:
                 self.damaged[save.path] = "its files have changed"
-                if (others := self._is_current(save) & ~_among(save.ids, set(ids))).any():
+                others = self._is_current(save) & ~_among(save.ids, set(ids))
+                if others.any():
                     self._write_again(save, others, state=False)  # their results are sound
                 self._delete([save])
                 self._reindex()

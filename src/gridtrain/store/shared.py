@@ -27,7 +27,8 @@ def write(run: Path, arrays: Arrays) -> Listing:
     """Stores the arrays that the run does not have yet."""
     listing = {n: {"digest": hash_arrays(a), "dtype": a.dtype.name} for n, a in arrays.items()}
     for name, entry in listing.items():
-        if (path := _file(run, entry["digest"])).exists():
+        path = _file(run, entry["digest"])
+        if path.exists():
             continue
         path.parent.mkdir(exist_ok=True)
         partial = partial_path(run / "store")
@@ -56,8 +57,10 @@ def _intact(run: Path, digest: str, dtype: str) -> np.ndarray | None:
 def read(run: Path, listing: Listing, known: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
     """The arrays by name. `known` has those already read, by digest, and gains the rest."""
     for entry in listing.values():
-        if (digest := entry["digest"]) not in known:
-            if (array := _intact(run, digest, entry["dtype"])) is None:
+        digest = entry["digest"]
+        if digest not in known:
+            array = _intact(run, digest, entry["dtype"])
+            if array is None:
                 raise RunError(
                     f"the frozen weights {_file(run, digest)} are missing or damaged. Run the "
                     "sweep again, which writes them anew."
@@ -82,7 +85,8 @@ def remove_damaged(run: Path, programs: Collection[str]) -> list[Path]:
 
 def prune(run: Path, programs: Collection[str]) -> None:
     """Deletes the arrays that none of these fingerprints lists."""
-    if files := list((run / "store" / "shared").glob("*.npy")):
+    files = list((run / "store" / "shared").glob("*.npy"))
+    if files:
         used = _used_by(run, programs)
         for path in files:
             if path.stem not in used:

@@ -7,13 +7,15 @@ from typing import Any, Literal
 
 import numpy as np
 
+from gridtrain.grid.keys import SEARCHES
 from gridtrain.grid.table import MemberTable
 from gridtrain.store.history import History
+from gridtrain.store.info import RunInfo
 from gridtrain.store.lineage import Lineage
 
 Status = Literal["done", "diverged", "stopped", "failed", "pending"]
-MARKS = ("", "failed", "halving", "patience", "target")
-"""Why a member is short of its steps, if it is. Arrays hold the index."""
+MARKS = ("", "failed", "patience", "target", *SEARCHES)
+"""Why a member is short of its steps, if it is. A search that stops it marks it with its name."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -33,7 +35,8 @@ class MemberView:
     """The steps at which it was evaluated, ascending."""
     history: np.ndarray
     """[len(eval_steps), len(RunView.metrics)]; NaN for a metric that it lacks."""
-    stopped_by: Literal["halving", "patience", "target"] | None = None
+    stopped_by: str | None = None
+    """If it was stopped: `patience`, `target`, or the name of the search."""
 
 
 @dataclass(frozen=True)
@@ -78,9 +81,14 @@ class Progress:
         return names[np.select(cases, range(4), 4)]
 
     @property
+    def stopped_by_search(self) -> np.ndarray:
+        """Which members the search has given up on."""
+        return self.marked(*SEARCHES)
+
+    @property
     def finished(self) -> np.ndarray:
         """Which members have had all the training that they should get."""
-        return ~self.marked("", "failed", "halving")
+        return ~self.marked("", "failed", *SEARCHES)
 
     def take(self, rows: Any) -> "Progress":
         """The members that an index array, a mask or a slice picks."""
@@ -89,7 +97,8 @@ class Progress:
 
     def until(self, steps: np.ndarray) -> "Progress":
         """As it stood at a step for each member."""
-        if not (is_later := self.step > steps).any():
+        is_later = self.step > steps
+        if not is_later.any():
             return self
         step, diverged = np.minimum(self.step, steps), self.diverged & ~is_later
         return Progress(self.table, step, diverged, self.mark, self.history.until(steps))
@@ -98,7 +107,6 @@ class Progress:
         """One row as an object."""
         table, history, status = self.table, self.history, self.status[row]
         own = slice(history.starts[row], history.starts[row] + history.lengths[row])
-        mark: Any = MARKS[self.mark[row]]
         return MemberView(
             id=table.id[row],
             config=table.config[row],
@@ -108,7 +116,7 @@ class Progress:
             total_steps=int(table.steps[row]),
             eval_steps=history.steps[own],
             history=history.values[own],
-            stopped_by=mark if status == "stopped" else None,
+            stopped_by=MARKS[self.mark[row]] if status == "stopped" else None,
         )
 
 
@@ -118,13 +126,13 @@ class RunView:
 
     axes: tuple[str, ...]
     """The keys that are swept. A member of a joined grid may lack some."""
-    info: dict[str, Any]
+    info: RunInfo
     """The content of run.json."""
     grid: Progress
     confirming: Progress
-    """The leaders again on fresh seeds (`confirm=N`). They take no part in the ranking."""
+    """Members that take no part in the ranking, such as the leaders again on fresh seeds."""
     lineage: Lineage | None = None
-    """Under `search=pbt`, where a member's settings are only those that it started from."""
+    """If members have taken each other's states. Their settings are then those they began with."""
 
     @property
     def metrics(self) -> tuple[str, ...]:

@@ -49,7 +49,8 @@ def summary(error: BaseException) -> str:
     """The error's type, its first line and the user's line."""
     text = str(error).strip().partition("\n")[0]
     text = text if isinstance(error, InputError) else f"{type(error).__name__}: {text}"
-    return text + (f"\n  at {line}" if (line := user_line(error)) else "")
+    line = user_line(error)
+    return f"{text}\n  at {line}" if line else text
 
 
 @contextlib.contextmanager

@@ -5,6 +5,7 @@ from typing import Any
 
 import jax
 
+from gridtrain import jaxprs
 from gridtrain.task.contract import HParams, Learner, Metrics, Shared, State
 from gridtrain.task.models.starting import StartingWeights, Weights
 from gridtrain.task.trees import named_leaves, path_name
@@ -21,7 +22,7 @@ def with_shared_weights(learner: Learner, starting: StartingWeights) -> Learner:
 
 def _unchanged(learner: Learner) -> set[str]:
     """The state's arrays that a step hands back untouched, however they came to be frozen."""
-    jaxpr = getattr(learner.step_jaxpr, "jaxpr", learner.step_jaxpr)
+    jaxpr = jaxprs.opened(learner.step_jaxpr)
     found = zip(named_leaves(learner.state_shape), jaxpr.invars, jaxpr.outvars, strict=False)
     return {name for name, before, after in found if before is after}
 
@@ -51,10 +52,9 @@ def _sharing(learner: Learner, weights: Weights) -> Learner:
         evaluate=evaluate,
         shared=learner.shared._replace(weights=weights),
         state_shape=own(learner.state_shape),
-        format_version=2,
     )
 
 
 def _bare(shared: Shared) -> Shared:
-    """As the inner learner was traced with, so that its trace is used again."""
+    """`shared` as the inner learner was traced with it, so that its trace is used again."""
     return shared._replace(weights=None)

@@ -1,10 +1,15 @@
 """Built-in losses and metrics. Each maps `(outputs, targets)` to a value for each example."""
 
+from typing import Any
+
 import jax
 import jax.numpy as jnp
 from jax.typing import ArrayLike
 
-from gridtrain.task.models.heads import is_single
+
+def is_single(outputs: Any) -> bool:
+    """Whether outputs of this shape are one number for each example, and not one for each class."""
+    return outputs.ndim == 1 or outputs.shape[-1] == 1
 
 
 def _are_labels(outputs: jax.Array, targets: jax.Array) -> bool:
@@ -73,8 +78,16 @@ def mae(outputs: jax.Array, targets: jax.Array) -> jax.Array:
 def accuracy(outputs: jax.Array, targets: jax.Array) -> jax.Array:
     """1 where the largest output is the target's, else 0. A single output is a binary logit.
 
-    >>> accuracy(jnp.array([[0.1, 0.9], [0.8, 0.2]]), jnp.array([1, 1])).tolist()
-    [1.0, 0.0]
+    Args:
+        outputs: Logits or probabilities, with the classes on the last axis.
+        targets: Integer labels, or one-hot vectors.
+
+    Returns:
+        A value for each example. For a sequence, it is the mean over the positions.
+
+    Example:
+        >>> accuracy(jnp.array([[0.1, 0.9], [0.8, 0.2]]), jnp.array([1, 1])).tolist()
+        [1.0, 0.0]
     """
     if outputs.ndim == 1 or outputs.shape[-1] == 1:
         hits = (outputs > 0) == (targets.reshape(outputs.shape) > 0.5)

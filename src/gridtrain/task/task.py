@@ -27,6 +27,15 @@ class Task:
         data: In place of the three above, a function that returns them.
         weights: Weights to start from, or a function that returns them, which may take `seed`.
         freeze: Patterns of the parameters that do not train, such as `"Dense_0"` or `"*/bias"`.
+
+    Example:
+        >>> import flax.linen as nn
+        >>> import numpy as np
+        >>> import gridtrain as gt
+        >>> x = np.linspace(-1, 1, 64).reshape(-1, 1)
+        >>> task = gt.Task(model=nn.Dense(1), optimizer="sgd", train=(x, 3 * x))
+        >>> gt.run(task, {"lr": [1e-3, 0.3]}, steps=50, quiet=True).best_config
+        {'lr': 0.3}
     """
 
     model: Any = "mlp"
@@ -48,15 +57,24 @@ class Program:
 
     Attributes:
         init: `(key, ...)` to a state: anything that `lax.scan` can carry, or Equinox's modules.
-        step: `(state, key, ...)` to the next state, or to `(state, metrics)`. It may take `step`,
-            counted from 0. With `train` it takes a batch, whole or in parts, and a key only
-            under a name such as `key` or `rng`.
+        step: `(state, ...)` to the next state, or to `(state, metrics)`. It may take `step`,
+            counted from 0, and a new random key under a name such as `key` or `rng`. With `train`
+            it takes a batch too, whole or in parts.
         evaluate: Called as `step` is, on `val` and `test` if there are any. It returns a dict of
             metrics. Its key is the same every time.
         data: Arrays to keep on the device, passed to the functions that take `data`.
         train: A pytree of arrays, a function from a key to a batch, or a re-iterable of batches.
         val: The same, for validation.
         test: The same. It is reported and never ranked on.
+
+    Example:
+        >>> import jax
+        >>> import gridtrain as gt
+        >>> def step(w, lr):
+        ...     return w - lr * 2 * w, {"loss": w**2}
+        >>> program = gt.Program(init=lambda key: jax.random.normal(key), step=step)
+        >>> gt.run(program, {"lr": [1e-3, 0.3]}, steps=20, quiet=True).best_config
+        {'lr': 0.3}
     """
 
     init: Callable[..., Any]

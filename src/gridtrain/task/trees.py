@@ -1,9 +1,23 @@
-"""The names of a pytree's leaves, under which checkpoints store them."""
+"""Pytrees: the names that checkpoints store their leaves under, and what a leaf can be."""
 
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
+
+
+class ByIdentity:
+    """Any object as a hashable key. Unlike its `id`, this survives a trip to a worker."""
+
+    def __init__(self, value: Any) -> None:
+        self.value = value
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, ByIdentity) and other.value is self.value
+
+    def __hash__(self) -> int:
+        return id(self.value)
 
 
 def path_name(path: jax.tree_util.KeyPath) -> str:
@@ -22,6 +36,16 @@ def leaves_by_name(tree: Any) -> dict[str, Any]:
     if len(names) < len(leaves):  # two paths with one spelling
         names = [f"leaf{index}" for index in range(len(leaves))]
     return dict(zip(names, leaves, strict=True))
+
+
+def cast(tree: Any, dtype: Any) -> Any:
+    """The pytree with its floats in another precision."""
+
+    def convert(leaf: Any) -> Any:
+        is_float = jnp.issubdtype(jnp.result_type(leaf), jnp.floating)
+        return jnp.asarray(leaf, dtype) if is_float else leaf
+
+    return jax.tree.map(convert, tree)
 
 
 def is_number(leaf: Any) -> bool:

@@ -7,7 +7,7 @@ import optax
 import pytest
 from by_hand import X, Y, cross_entropy
 
-from gridtrain.task.scores.dependence import FEW, MANY, dependences, resized
+from gridtrain.jaxprs.rows import FEW, MANY, dependences, resized
 
 PAIR = (X[:12, :3], Y[:12])
 WEIGHTS = np.float32([1, 5, 2])

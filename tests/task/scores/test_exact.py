@@ -198,7 +198,7 @@ def mean_over_batches(outputs, size):
 
 
 def test_a_batch_dependent_score_has_the_same_batches_at_any_width(monkeypatch):
-    monkeypatch.setattr("gridtrain.task.scores.scorer._PIECE_BYTES", 50_000)
+    monkeypatch.setattr("gridtrain.task.scores.of_outputs._PIECE_BYTES", 50_000)
     own = task(model=Wide, loss=contrastive, val=(X, Y), train=(X, Y))
     results = gt.run(own, {"width": [2, 500]}, steps=1, batch_size=8, quiet=True)
     assert_scores(results, X, lambda outputs: {"loss": mean_over_batches(outputs, len(X))})

@@ -22,7 +22,7 @@ from by_hand import (
 
 import gridtrain as gt
 from gridtrain.task import metrics
-from gridtrain.task.scores.dependence import MANY
+from gridtrain.jaxprs.rows import MANY
 
 
 def scores(own, **axes):

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from gridtrain.analysis.report.packing import packed
-from gridtrain.analysis.text import printable
 from gridtrain.analysis.verdict.comparison import Arm, Comparison
+from gridtrain.text import printable
 
 
 def comparison_data(comparison: Comparison, configs: int) -> dict[str, Any]:

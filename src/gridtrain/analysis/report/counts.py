@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from gridtrain.analysis.text import count
 from gridtrain.search.ranked_configs import RankedConfigs
 from gridtrain.store.view import RunView
+from gridtrain.text import count
 
 _MARKS = {
     "halving": "stopped by halving",

@@ -6,10 +6,10 @@ import numpy as np
 
 from gridtrain.analysis.report.packing import measured, packed
 from gridtrain.analysis.report.scores import Result
-from gridtrain.analysis.text import printable
 from gridtrain.search.aggregate import aggregate
 from gridtrain.search.ranked_configs import RankedConfigs
 from gridtrain.store.history import History
+from gridtrain.text import printable
 
 _MOST_CURVES = 1000
 _MOST_VALUES = 300_000

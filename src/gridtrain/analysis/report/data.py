@@ -22,13 +22,13 @@ _STOPPERS = ("", "target", "patience", "halving")
 
 def chart_data(view: RunView, configs: RankedConfigs, verdict: Verdict) -> dict[str, Any]:
     """The page's data. Each array that is about configs is in rank order."""
-    spans = view.info.get("intervals") or {}
+    spans = view.info["intervals"]
     axes = [axis_data(a, configs.column(a), spans.get(a)) for a in config_axes(view)]
     every_result = results_of(configs)
     results = every_result[: _MOST_TABLE_CELLS // max(len(configs), 1)]
     leader, tied = _ties(verdict)
     arrays = {"seeds": configs.seeds, "diverged": configs.diverged, **_standing(configs)}
-    if view.info["options"].get("samples"):
+    if view.info["options"]["samples"]:
         arrays["drawn"] = np.unique(configs.rank_of_member, return_index=True)[1]
     data = {
         "digits": digits_of(configs),

@@ -6,7 +6,6 @@ import json
 import time
 import uuid
 from pathlib import Path
-from typing import Any
 
 import jinja2
 import numpy as np
@@ -17,13 +16,14 @@ from gridtrain.analysis.report.counts import counts
 from gridtrain.analysis.report.data import chart_data
 from gridtrain.analysis.report.schedule import schedule_data
 from gridtrain.analysis.shell import shell_command, shell_line
-from gridtrain.analysis.text import count, printable, spell
 from gridtrain.analysis.verdict import Verdict, verdict
 from gridtrain.errors import RunError
 from gridtrain.search.ranked_configs import RankedConfigs, rank_configs
-from gridtrain.search.winners import of_winners
+from gridtrain.search.winners import of_winners, perturbed_keys
 from gridtrain.store.files import replace_file
+from gridtrain.store.info import RunInfo
 from gridtrain.store.view import RunView
+from gridtrain.text import count, printable, spell
 
 _ASSETS = Path(__file__).parent / "assets"
 _SCRIPTS = {
@@ -58,7 +58,7 @@ def write_report(view: RunView, directory: str | Path) -> Path:
         ranked_by=printable(ranking.column),
         aggregate=data["aggregate"],
         direction="lower" if ranking.column_sign == 1 else "higher",
-        finished=view.info.get("finished", True),
+        finished=view.info["finished"],
         failed=bool(view.grid.marked("failed").any()),
         lines=judged.lines,
         comparison=_comparison(ranked, configs, judged, _MOST_ARMS),
@@ -78,17 +78,17 @@ def write_report(view: RunView, directory: str | Path) -> Path:
     return path
 
 
-def write_placeholder(info: dict[str, Any], directory: str | Path) -> None:
+def write_placeholder(info: RunInfo, directory: str | Path) -> None:
     """Writes the report.html of a run that has only begun. It stays true if the run is killed."""
     page = _templates().get_template("placeholder.html.jinja")
     with replace_file(Path(directory) / "report.html") as file:
         file.write(page.render(_frame(info, directory)))
 
 
-def _frame(info: dict[str, Any], directory: str | Path) -> dict[str, str]:
+def _frame(info: RunInfo, directory: str | Path) -> dict[str, str]:
     """What the report and its placeholder both show."""
     return {
-        "title": printable(Path(info.get("out") or directory).name or "sweep"),
+        "title": printable(Path(info["out"] or directory).name or "sweep"),
         "style": (_ASSETS / "report.css").read_text("utf-8"),
         "written": time.strftime("%Y-%m-%d %H:%M:%S %Z"),
         "redraw": printable(shell_command(["report", str(Path(directory).absolute())])),
@@ -137,11 +137,11 @@ def _plotly_source() -> bytes:
 
 def _facts(view: RunView) -> dict[str, str]:
     info = view.info
-    seconds = (info.get("seconds") or {}).items()
+    seconds = (info["seconds"]).items()
     command = info["command"]
     facts = {
         "Command": "run from Python" if command is None else shell_line(["gridtrain", *command]),
-        "Folder": info.get("out") or "",
+        "Folder": info["out"] or "",
         "Trained": count(info["member_steps"], "member-step") + " by this command",
         "Groups": f"{info['groups']:,}",
         "Timings": ", ".join(f"{phase} {time:,.2f} s" for phase, time in seconds),
@@ -155,7 +155,7 @@ def _facts(view: RunView) -> dict[str, str]:
 def _constants(view: RunView) -> dict[str, str]:
     table = view.grid.table
     settings = table.settings_of(0) if len(table) else {}
-    changing = view.lineage.perturbed if view.lineage else ()
+    changing = perturbed_keys(view.lineage) if view.lineage else ()
     return {
         printable(key): printable(spell(value))
         for key, value in settings.items()

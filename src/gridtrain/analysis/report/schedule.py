@@ -5,11 +5,11 @@ from typing import Any
 import numpy as np
 
 from gridtrain.analysis.report.packing import packed
-from gridtrain.analysis.text import describe, printable
 from gridtrain.search.ranked_configs import RankedConfigs
 from gridtrain.search.winners import all_changes, lines
 from gridtrain.store.lineage import Changes
 from gridtrain.store.view import RunView
+from gridtrain.text import describe, printable
 
 _MOST_WINNERS = 200
 _MOST_TRIED = 3000

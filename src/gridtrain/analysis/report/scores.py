@@ -8,7 +8,6 @@ import numpy as np
 
 from gridtrain.analysis.report.packing import measured, packed
 from gridtrain.analysis.tables import shown_statistics
-from gridtrain.analysis.text import printable
 from gridtrain.analysis.verdict.interval import CONFIDENCE, resampled_intervals
 from gridtrain.analysis.verdict.rivals import defining_axes
 from gridtrain.search.aggregate import aggregate, moments
@@ -16,6 +15,7 @@ from gridtrain.search.direction import sign_by_name
 from gridtrain.search.ranked_configs import RankedConfigs
 from gridtrain.search.ranking import STEPS_TO_TARGET
 from gridtrain.store.view import RunView
+from gridtrain.text import printable
 
 _MOST_RESAMPLED = 2000
 _MOST_RUNGS = 8
@@ -97,7 +97,7 @@ def _spread(
 def _at_rungs(configs: RankedConfigs) -> Iterator[Result]:
     """The only steps at which a stopped config can be compared with those that went on."""
     ranking, progress, owners = configs.ranking, configs.progress, configs.rank_of_member
-    rungs = np.unique(progress.step[progress.marked("halving")])[:_MOST_RUNGS]
+    rungs = np.unique(progress.step[progress.stopped_by_search])[:_MOST_RUNGS]
     if not len(rungs) or ranking.column == STEPS_TO_TARGET or np.ptp(progress.table.steps):
         return
     for rung in rungs.tolist():

@@ -8,8 +8,8 @@ import numpy as np
 
 from gridtrain.analysis.axes import is_number, levels, numbers
 from gridtrain.analysis.report.packing import packed
-from gridtrain.analysis.text import label, printable
 from gridtrain.grid.table import ABSENT, Column
+from gridtrain.text import label, printable
 
 
 def axis_data(axis: str, column: Column, span: Any) -> dict[str, Any] | None:

@@ -10,13 +10,13 @@ from typing import Any, Literal
 import numpy as np
 
 from gridtrain.analysis.axes import config_axes, distinct, is_number, levels, numbers
-from gridtrain.analysis.text import describe
 from gridtrain.grid.axes import Interval
 from gridtrain.grid.keys import PLACEMENT
-from gridtrain.grid.ranges import FRACTION
 from gridtrain.grid.table import rows_by
+from gridtrain.search.population.ranges import FRACTION
 from gridtrain.search.ranked_configs import RankedConfigs
 from gridtrain.store.view import RunView
+from gridtrain.text import describe
 
 _NEW_VALUES = 2
 _MOST_CHOICES = 32  # an axis with more names is not a set of methods that each deserve tuning
@@ -55,7 +55,7 @@ def find_edges(view: RunView, configs: RankedConfigs) -> list[Edge]:
     alike = differences == sum(differs[axis] for axis in numeric)
     # On a plateau, such as 100% accuracy, the first config of the grid wins by its place alone.
     equals = np.flatnonzero(alike & configs.complete & (configs.score == best.score))
-    intervals = view.info.get("intervals") or {}
+    intervals = view.info["intervals"]
 
     edges = []
     for axis in filter(is_tunable, numeric):
@@ -71,7 +71,7 @@ def find_edges(view: RunView, configs: RankedConfigs) -> list[Edge]:
 
 
 def _lower_rates(view: RunView, configs: RankedConfigs) -> list[Edge]:
-    intervals, edges = view.info.get("intervals") or {}, []
+    intervals, edges = view.info["intervals"], []
     for axis in filter(RATE.fullmatch, config_axes(view)):
         if not (tried := [*filter(is_number, distinct(configs.column(axis)))]):
             continue

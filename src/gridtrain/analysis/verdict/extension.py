@@ -2,17 +2,18 @@
 
 import os
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from gridtrain.analysis.axes import combined, config_axes, distinct, is_number, levels
 from gridtrain.analysis.shell import shell_command
-from gridtrain.analysis.text import override_value
 from gridtrain.analysis.verdict.edges import Edge
 from gridtrain.grid.axes import Interval
 from gridtrain.grid.table import ABSENT
 from gridtrain.search.ranked_configs import RankedConfigs
+from gridtrain.store.info import RunInfo
 from gridtrain.store.view import RunView
+from gridtrain.text import override_value
 
 Extension = dict[str, list[Any] | Interval]
 """Each axis to replace, with its old values and its new ones."""
@@ -40,23 +41,23 @@ def _is_free(view: RunView, configs: RankedConfigs, axis: str) -> bool:
     """Not zipped with another axis, and not confined to one part of a joined grid."""
     if (configs.column(axis).codes == ABSENT).any():
         return False
-    if view.info["options"].get("samples"):
+    if view.info["options"]["samples"]:
         return True
     others = [levels(configs.column(other)) for other in config_axes(view) if other != axis]
     return combined(others, len(configs)).max() + 1 < len(configs)
 
 
-def extending_command(info: Mapping[str, Any], extension: Extension) -> str | None:
+def extending_command(info: RunInfo, extension: Extension) -> str | None:
     """The run's own command with these axes, into the same folder. None for a Python run."""
-    if info.get("command") is None or not extension:
+    if info["command"] is None or not extension:
         return None
     changes = {key: override_value(value) for key, value in info.get("overrides", {}).items()}
     changes |= {axis: _override(values) for axis, values in extension.items()}
     # The command may name files and modules that are found only from where it was first run.
-    folder = info.get("cwd")
+    folder = info["cwd"]
     if not (folder and os.path.isdir(folder)) or os.path.samefile(folder, "."):
         folder = None
-    if (out := info.get("out")) is not None:
+    if (out := info["out"]) is not None:
         changes["out"] = override_value(os.path.abspath(os.path.expanduser(out)) if folder else out)
 
     words, given = [], set()
@@ -65,7 +66,7 @@ def extending_command(info: Mapping[str, Any], extension: Extension) -> str | No
         given.add(key := match[1] if match else "")
         if key != "overwrite":  # it would delete what is to be extended
             words.append(match[0] + changes[key] if match and key in changes else word)
-    if info["options"].get("overwrite"):
+    if info["options"]["overwrite"]:
         changes["overwrite"] = "false"  # where it was set in a sweep file
     words += [f"{key}={value}" for key, value in changes.items() if key not in given]
     return shell_command(words, folder)

@@ -145,7 +145,7 @@ def _budgets(
     view: RunView, configs: RankedConfigs, comparison: "Comparison | None"
 ) -> dict[str, np.ndarray]:
     """`best_by_budget` under the name of each arm, or under "" for the whole run."""
-    if not (comparison and view.info["options"].get("samples")):
+    if not (comparison and view.info["options"]["samples"]):
         return {"": best_by_budget(view, configs)}
     parts = {ranks[0]: own for ranks, own in split(configs, configs.arm)}
     return {arm.name: best_by_budget(view, parts[arm.ranks[0]]) for arm in comparison.arms}
@@ -153,7 +153,7 @@ def _budgets(
 
 def best_by_budget(view: RunView, configs: RankedConfigs) -> np.ndarray:
     """The best finished result among the first 1, 2, ... samples, or NaN. Empty for a full grid."""
-    if not view.info["options"].get("samples"):
+    if not view.info["options"]["samples"]:
         return np.zeros(0)
     drawn = np.argsort(np.unique(configs.rank_of_member, return_index=True)[1])
     return np.where(configs.done, configs.score, np.nan)[np.minimum.accumulate(drawn)]

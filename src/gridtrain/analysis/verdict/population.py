@@ -9,12 +9,20 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from gridtrain.analysis.text import count, describe, label, number, printable
 from gridtrain.analysis.verdict.wording import Line, Wording
 from gridtrain.grid.table import rows_by
 from gridtrain.search.ranked_configs import RankedConfig, rank_configs
-from gridtrain.search.winners import all_changes, ancestry, best_row, lines, of_winners, selection
+from gridtrain.search.winners import (
+    all_changes,
+    ancestry,
+    best_row,
+    lines,
+    of_winners,
+    perturbed_keys,
+    selection,
+)
 from gridtrain.store.view import RunView
+from gridtrain.text import count, describe, label, number, printable
 
 if TYPE_CHECKING:
     from gridtrain.analysis.verdict.judging import Verdict
@@ -63,7 +71,7 @@ def _schedule(view: RunView, best: RankedConfig) -> Iterator[Line]:
     values = view.lineage.by_key(changes.values)
     ends = {
         printable(key): [label(float(value)) for value in values[key][[0, -1]]]
-        for key in view.lineage.perturbed
+        for key in perturbed_keys(view.lineage)
         if not np.isnan(values[key][0])
     }
     moves = ", and ".join(
@@ -72,7 +80,7 @@ def _schedule(view: RunView, best: RankedConfig) -> Iterator[Line]:
     )
     who = f"the {'best ' * (best.seeds > 1)}winner, {view.grid.table.id[row]},"
     if len(changes) == 1:
-        start = describe(view.grid.table.settings_of(row), view.lineage.perturbed)
+        start = describe(view.grid.table.settings_of(row), perturbed_keys(view.lineage))
         yield Line("Schedule", f"{who} kept {start} throughout: no perturbed copy beat it.")
     else:
         text = f"{who} took {moves}, in {count(len(changes) - 1, 'change')}. See schedule.csv."
@@ -99,7 +107,7 @@ def _collapsed(view: RunView, best: RankedConfig) -> Iterator[Line]:
     changes, winners = all_changes(view), best.progress.table.row
     line = lines(changes, winners)
     schedules = [changes.values[rows] for rows in rows_by(line) if line[rows[0]] >= 0]
-    for key in filter(_RATE.fullmatch, view.lineage.perturbed):
+    for key in filter(_RATE.fullmatch, perturbed_keys(view.lineage)):
         at, floor = view.lineage.keys.index(key), view.info["intervals"].get(key, {}).get("low", 0)
         ends = [(float(each[:, at].max()), float(each[-1, at])) for each in schedules]
         if fell := [(a, b) for a, b in ends if b < a and (b * _COLLAPSE <= a or b <= floor)]:

@@ -24,7 +24,7 @@ class Rivals:
 
 def defining_axes(view: RunView, metric: str) -> list[str]:
     """The axes that vary in this run and change how a metric is computed."""
-    taken = (view.info.get("incomparable") or {}).get(metric, ())
+    taken = (view.info["incomparable"]).get(metric, ())
     axes = [axis for axis in config_axes(view) if axis in taken]
     return [axis for axis in axes if np.ptp(levels(view.grid.table.column(axis)))]
 

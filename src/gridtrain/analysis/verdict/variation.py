@@ -51,12 +51,12 @@ def explain_variation(view: RunView, configs: RankedConfigs) -> Variation | None
     values = values - values.mean()
 
     between = _explained(values, owners)
-    sampled = bool(view.info["options"].get("samples"))
+    sampled = bool(view.info["options"]["samples"])
     shares, lost, unmeasured = {}, {}, []
     for axis in config_axes(view):
         column, is_sampled = (
             view.grid.table.column(axis),
-            axis in (view.info.get("intervals") or {}),
+            axis in (view.info["intervals"]),
         )
         every = levels(column)
         measured = np.setdiff1d(every[known], ABSENT)
@@ -88,7 +88,7 @@ def _comparable(configs: RankedConfigs) -> tuple[str, np.ndarray]:
     Halving's survivors alone would hide what sank the rest.
     """
     progress, ranking = configs.progress, configs.ranking
-    if not (halved := progress.marked("halving")).any():
+    if not (halved := progress.stopped_by_search).any():
         return ranking.column, np.where(progress.finished, configs.value_of_member, np.nan)
     if ranking.column == STEPS_TO_TARGET:
         ranking = replace(ranking, column=ranking.metric)

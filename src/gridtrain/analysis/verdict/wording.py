@@ -10,7 +10,6 @@ import numpy as np
 from gridtrain.analysis.axes import config_axes, distinct
 from gridtrain.analysis.leaderboard import digits_of
 from gridtrain.analysis.shell import shell_command
-from gridtrain.analysis.text import count, describe, label, number, override_value, printable
 from gridtrain.analysis.verdict.edges import Edge
 from gridtrain.analysis.verdict.extension import Extension
 from gridtrain.analysis.verdict.interval import CONFIDENCE, Bounds
@@ -22,6 +21,7 @@ from gridtrain.search.direction import sign_by_name
 from gridtrain.search.ranked_configs import RankedConfig, RankedConfigs
 from gridtrain.search.ranking import STEPS_TO_TARGET, Ranking
 from gridtrain.store.view import RunView
+from gridtrain.text import count, describe, label, number, override_value, printable
 
 _MOST_NAMED = 3
 _MOST_EDGES = 8
@@ -97,7 +97,7 @@ class Wording:
             )
 
     def caveats(self) -> Iterator[Line]:
-        for sentence in self._view.info.get("caveats") or ():
+        for sentence in self._view.info["caveats"]:
             yield Line("Scores", printable(sentence))
 
     def incomparable(self) -> Iterator[Line]:
@@ -119,7 +119,7 @@ class Wording:
         text += f"{printable(other)} can be compared: set rank_by={printable(other)}"
         if not sign_by_name(other):
             yield Line("Not comparable", text + " and rank_direction.")
-        elif view.info.get("command") is None or view.info.get("out") is None:
+        elif view.info["command"] is None or view.info["out"] is None:
             yield Line("Not comparable", text + ".")
         else:
             keys = {
@@ -195,7 +195,7 @@ class Wording:
         if not extension:
             yield Line(topic, text)
             return
-        redrawn = self._view.info["options"].get("samples")
+        redrawn = self._view.info["options"]["samples"]
         text += " To draw new samples that reach further" if redrawn else " To extend the grid"
         if command is None:
             text += ", run again with the same out= and these axes"
@@ -205,7 +205,7 @@ class Wording:
     def trends(self, best: RankedConfig, trends: Sequence[Trend]) -> Iterator[Line]:
         if self._ranking.column == STEPS_TO_TARGET or not trends:
             return
-        stopping = "" if self._view.info.get("whole_runs") else ", or patience=3"
+        stopping = "" if self._view.info["whole_runs"] else ", or patience=3"
         at_last = not (self._ranking.at_best or self._ranking.at_mean)
         remedy = f" Try rank_at=best{stopping}." if at_last else ""
         kinds = {
@@ -262,7 +262,7 @@ class Wording:
             yield Line("Budget", some(texts) + ".")
 
     def halving(self) -> Iterator[Line]:
-        if not (stopped := self._view.grid.marked("halving")).any():
+        if not (stopped := self._view.grid.stopped_by_search).any():
             return
         schedules = distinct(self._view.grid.table.column("schedule"), stopped)
         decays = "cosine" in schedules or "linear" in schedules

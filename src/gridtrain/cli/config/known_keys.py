@@ -3,16 +3,17 @@
 import contextlib
 import difflib
 import functools
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
 from gridtrain.cli.config.sources import BUILT_IN
+from gridtrain.cli.config.values import WrittenAxis
 from gridtrain.cli.config.yaml_file import read_yaml
 from gridtrain.errors import InputError, suggest
-from gridtrain.grid.keys import MEMBER_KEYS, PARTS, YIELDING_KEYS
-from gridtrain.grid.options import ALL_RUN_KEYS, RUN_KEYS
+from gridtrain.grid.keys import KEYS, PARTS, RUN_KEYS, TASK_KEYS, clash
+from gridtrain.task.signatures import Types, declared_types
 
-_CLOSED = frozenset((*MEMBER_KEYS, *RUN_KEYS, *PARTS, "freeze"))
+_CLOSED = frozenset((*KEYS, *TASK_KEYS))
 _OPEN = tuple(f"{part}." for part in (*PARTS, "metrics"))
 ALIASES = {"learning_rate": "lr", "wd": "weight_decay", "metrics": "metrics.<name>"}
 
@@ -35,25 +36,9 @@ def looks_mistyped(key: str) -> bool:
 
 def unknown_key(key: str, present: Iterable[str], file: str | None = None) -> InputError:
     """The error for a key that is neither known nor added."""
-    choices = sorted({*_CLOSED, *YIELDING_KEYS, *ALL_RUN_KEYS, *present, "sweep"} - {key})
+    choices = sorted({*_CLOSED, *present, "sweep"} - {key})
     longer = (k for k in choices if k.endswith(f".{key}") or k.startswith(f"{key}."))
     meant = ALIASES.get(key) or next(longer, None)
-    if key == "task":
-        return InputError(
-            f"{file + ': ' if file else ''}task must be an import path, as in "
-            "task=my_module.train. To add a setting of your own by that name, write +task."
-        )
-    if key in ("sampler", "round"):
-        return InputError(
-            f"{file + ': ' if file else ''}{key} is for a search such as sampler=tpe samples=128. "
-            f"To add a setting of your own by that name, write +{key}."
-        )
-    if key in ALL_RUN_KEYS and key not in RUN_KEYS:
-        return InputError(
-            f"{file + ': ' if file else ''}{key} is a key of the run, and also an argument of one "
-            f"of your functions. For yours, write +{key}. For the run's, also set yours with its "
-            f"part, as in model.{key}."
-        )
     if key.endswith(".values"):
         name = key.removesuffix(".values")
         return InputError(f"unknown key {key!r}. An axis is a plain list, as in {name}: [1, 2].")
@@ -81,27 +66,69 @@ def takes_list(key: str, values: Mapping[str, Any]) -> bool:
     return catalog.takes_list(key.partition(".")[0], factory, argument)
 
 
-def declared_type(key: str, values: Mapping[str, Any]) -> str | None:
-    """The annotation of what a key sets: '' if there is none, and None if nothing takes the key."""
+def types_of(key: str, values: Mapping[str, Any]) -> Types | None:
+    """The types of a key's value: empty if nothing says, and None if nothing takes the key."""
     if key in _CLOSED or key.rpartition(".")[0] == "metrics":
-        return "Any"  # its rule takes a value as the command line gives it
+        return frozenset({object})  # its rule takes a value as the command line gives it
     owner, _, argument = key.rpartition(".")
-    # A bare key goes to any part that names it.
+    for _, function in _functions(owner, values):
+        found = declared_types(function, argument)
+        if found is not None:
+            return found
+    return frozenset() if owner else None
+
+
+def _functions(owner: str, values: Mapping[str, Any]) -> Iterator[tuple[str, Callable[..., Any]]]:
+    """The function of the part `owner` or, for "", every function that a bare key can go to."""
     for part in [owner] if owner else ("model", "data", "optimizer", "loss"):
         factory = values.get(f"{part}._target_") or values.get(part)
         if is_known(part) and isinstance(factory, str):
             from gridtrain.task.binding import catalog  # imports JAX
 
             with contextlib.suppress(InputError):  # planning names a factory that is not there
-                found = catalog.annotation(part.partition(".")[0], factory, argument)
-                if found is not None:
-                    return found
-    if not owner and key != "task" and is_import_path(path := values.get("task")):
+                yield part, catalog.resolve(part.partition(".")[0], factory)
+    if is_import_path(values.get("task")):
         from gridtrain.task.binding import named_tasks  # imports JAX
 
         with contextlib.suppress(InputError):
-            return named_tasks.annotation(str(path), key)
-    return "" if owner else None
+            functions = named_tasks.functions_of(values["task"])
+            yield from (each for each in functions.items() if owner in ("", each[0]))
+
+
+def check_clashes(values: Mapping[str, Any]) -> None:
+    """Refuses a key that is gridtrain's, if the user seems to mean a setting of their own by it.
+
+    A member's key that one of their functions takes is refused when the task is bound.
+    """
+    for key in values:
+        if key != "task" and not (key in KEYS and KEYS[key].may_clash):
+            continue
+        for reader, value in values.items():
+            if reader not in RUN_KEYS and f"${{{key}}}" in str(value):
+                raise InputError(
+                    f"{key} is one of gridtrain's keys, and {reader} reads it as a setting of your "
+                    f"own. Give yours another name, as in +my_{key.replace('.', '_')}."
+                )
+        if key == "task" or key in RUN_KEYS:
+            for part, function in _functions("", values):
+                if declared_types(function, key) is not None and f"{part}.{key}" not in values:
+                    raise clash(key, part, f"the {part}")
+
+
+def named_task(values: Mapping[str, Any]) -> str | None:
+    """The import path under `task`, if that is set."""
+    given = values.get("task")
+    if isinstance(given, list | WrittenAxis):
+        raise InputError(
+            "task applies to the whole run, so it cannot be an axis. Run each in turn. For a "
+            "setting of your own by that name, give its part, as in data.task."
+        )
+    if given is not None and not is_import_path(given):
+        raise InputError(
+            f"task={given}: this must be an import path, as in task=my_module.train. For a setting "
+            "of your own by that name, give its part, as in data.task."
+        )
+    return given
 
 
 @functools.cache

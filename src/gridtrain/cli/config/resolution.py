@@ -16,8 +16,7 @@ from gridtrain.cli.config.variants import Variant
 from gridtrain.errors import InputError
 from gridtrain.grid.axes import Interval, to_python
 from gridtrain.grid.blocks import Block, Match, Point
-from gridtrain.grid.keys import PARTS
-from gridtrain.grid.options import AXIS_LISTS
+from gridtrain.grid.keys import AXIS_LISTS, PARTS, RUN_KEYS
 
 _HYDRA_FOLDERS = {
     "run": "outputs/${now:%Y-%m-%d}/${now:%H-%M-%S}",
@@ -43,13 +42,14 @@ class ResolvedVariant:
 def resolve(variant: Variant) -> ResolvedVariant:
     """Sorts the variant's values into axes, constants, derived settings and run keys."""
     values = dict(variant.values)
-    if values.get("out") is None and (folder := _hydra_folder(variant)):
+    folder = _hydra_folder(variant)
+    if values.get("out") is None and folder:
         values["out"] = folder
     reader = TextReader(values, chdir=bool(variant.composed.hydra.job.chdir))
     values = {key: reader.read(key, value) for key, value in values.items()}
-    for key in variant.run_keys.intersection(AXIS_LISTS):
-        if isinstance(names := values[key], WrittenAxis):
-            values[key] = names.values
+    for key in values.keys() & AXIS_LISTS:
+        if isinstance(values[key], WrittenAxis):
+            values[key] = values[key].values
     axes = _axes(variant, values)
     block = Block({})
     for factor in variant.branch.factors(axes):
@@ -65,7 +65,7 @@ def resolve(variant: Variant) -> ResolvedVariant:
 
     resolved: dict[str, Any] = {}
     for key, value in values.items():
-        if key in variant.run_keys and (key in axes or key in derived):
+        if key in RUN_KEYS and (key in axes or key in derived):
             raise not_an_axis(key)
         if value == "???":
             raise InputError(f"{key} has no value. Give it one, as in {key}=...")
@@ -77,9 +77,7 @@ def resolve(variant: Variant) -> ResolvedVariant:
     settings = {
         key: block.settings[key] if key in axes else to_python(value)
         for key, value in _with_factories(resolved).items()
-        if key not in variant.run_keys
-        and key not in derived
-        and not (key == "task" and variant.task)
+        if key not in RUN_KEYS and key not in derived and key != "task"
     }
     # A group that is no part leaves no trace of its choice, which the table should show.
     for group, choice in variant.choices.items():
@@ -93,7 +91,7 @@ def resolve(variant: Variant) -> ResolvedVariant:
     )
     return ResolvedVariant(
         block,
-        {key: value for key, value in resolved.items() if key in variant.run_keys},
+        {key: value for key, value in resolved.items() if key in RUN_KEYS},
         resolved,
         settings | first | derive(added | first),
         set().union(*interpolator.reads.values()),
@@ -140,11 +138,7 @@ def _axes(variant: Variant, values: Mapping[str, Any]) -> dict[str, Any]:
         value = values.get(key)
         if isinstance(value, WrittenAxis):
             axes[key] = value.values
-        elif (
-            isinstance(value, list)
-            and key not in variant.run_keys
-            and _is_axis(variant, key, value)
-        ):
+        elif isinstance(value, list) and key not in RUN_KEYS and _is_axis(variant, key, value):
             axes[key] = value
     return axes
 

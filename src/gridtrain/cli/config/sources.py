@@ -5,11 +5,12 @@ from pathlib import Path
 
 from hydra.core.object_type import ObjectType
 from hydra.plugins.config_source import ConfigResult, ConfigSource
-from omegaconf import OmegaConf
+from omegaconf import DictConfig, OmegaConf
 
 from gridtrain.cli.config.yaml_file import parse_yaml, read_text
 from gridtrain.cli.hydra_internals import FileConfigSource, parse_header
 from gridtrain.errors import InputError
+from gridtrain.grid.keys import KEYS
 
 _PACKAGE = Path(__file__).resolve().parents[2]
 BUILT_IN = _PACKAGE / "conf" if (_PACKAGE / "conf").is_dir() else _PACKAGE.parents[1] / "conf"
@@ -47,7 +48,21 @@ class FolderSource(FileConfigSource):
                 f"{path} takes the place of any built-in config named {path.stem}, so its defaults "
                 "cannot list that one. Remove the item, or give the file another name."
             )
+        if path == BUILT_IN / "config.yaml":
+            config.merge_with(_default_keys())
         return ConfigResult(self.provider, self.full_path(), config, parse_header(text))
+
+
+def _default_keys() -> DictConfig:
+    """The registry's keys at their defaults.
+
+    Those that may clash with a user's own are absent until they are set, so that a clash shows.
+    """
+    config = OmegaConf.create()
+    for name, key in KEYS.items():
+        if not key.may_clash:
+            OmegaConf.update(config, "schedule.name" if name == "schedule" else name, key.default)
+    return config
 
 
 class LocalSweepSource(FolderSource):

@@ -6,14 +6,12 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-from gridtrain.cli.config.known_keys import declared_type
+from gridtrain.cli.config.known_keys import types_of
 from gridtrain.cli.config.values import WrittenAxis, parse_value
 from gridtrain.errors import InputError
+from gridtrain.task.signatures import allows
 
 _FILE_KEYS = ("data.path", "data.val_path", "data.test_path")
-_TEXT = re.compile(r"\b(str|Path|PathLike|Literal)\b")
-_NOT_TEXT = re.compile(r"\b(int|float|bool)\b")
-_OPTIONAL = re.compile(r"""(?<!['"])\b(None|NoneType|Optional)\b""")  # but not Literal["None"]
 _SWITCH = dict.fromkeys(("true", "yes", "on"), True) | dict.fromkeys(("false", "no", "off"), False)
 _NUMBER = re.compile(r"[-+]?[\d.]+(e[-+]?\d+)?", re.IGNORECASE)
 
@@ -23,7 +21,7 @@ class TextReader:
 
     def __init__(self, values: Mapping[str, Any], *, chdir: bool) -> None:
         self._values, self._chdir = values, chdir
-        self._type = functools.cache(lambda key: declared_type(key, values))
+        self._types = functools.cache(lambda key: types_of(key, values))
         self._text = functools.cache(self._read_text)
 
     def read(self, key: str, value: Any, *, interpolated: bool = False) -> Any:
@@ -37,25 +35,26 @@ class TextReader:
         return self._text(key, value, interpolated)
 
     def _read_text(self, key: str, text: str, interpolated: bool) -> Any:
-        if text.lower() in _SWITCH and self._takes_no_text(key, "bool"):
+        if text.lower() in _SWITCH and self._takes_no_text(key, {bool}):
             return _SWITCH[text.lower()]  # as text, "no" would be true
-        if _NUMBER.fullmatch(text) and self._takes_no_text(key, "int|float"):
+        if _NUMBER.fullmatch(text) and self._takes_no_text(key, {int, float}):
             return _one_value(key, text)
-        if (text == "None" or interpolated) and (declared := self._type(key)) is not None:
-            is_text = bool(_TEXT.search(declared))
+        types = self._types(key) if text == "None" or interpolated else None
+        if types is not None:
+            is_text = allows(types, str, os.PathLike)
             if text in ("None", "null"):
-                return text if is_text and not _OPTIONAL.search(declared) else None
+                return text if is_text and type(None) not in types else None
             # With no type to go by, only the environment's text is known not to be meant as text.
-            is_typed = bool(declared) or "oc.env" in str(self._values.get(key))
-            if is_typed and (not is_text or _NOT_TEXT.search(declared)):
+            is_typed = bool(types) or "oc.env" in str(self._values.get(key))
+            if is_typed and (not is_text or allows(types, int, float)):
                 parsed = _one_value(key, text)
                 if not isinstance(parsed, str | WrittenAxis | dict):
                     return parsed
         return self._from_launch_folder(text) if self._chdir and self._is_path(key, text) else text
 
-    def _takes_no_text(self, key: str, instead: str) -> bool:
-        declared = self._type(key) or ""
-        return bool(re.search(rf"\b({instead})\b", declared)) and not _TEXT.search(declared)
+    def _takes_no_text(self, key: str, instead: set[type]) -> bool:
+        types = self._types(key) or frozenset()
+        return bool(types & instead) and not allows(types, str, os.PathLike)
 
     def _is_path(self, key: str, text: str) -> bool:
         if key == "weights":  # which may be an import path

@@ -15,8 +15,7 @@ from hydra.errors import HydraException
 from gridtrain.cli.hydra_internals import unquote
 from gridtrain.errors import InputError
 from gridtrain.grid import axes
-from gridtrain.grid.keys import MEMBER_KEYS
-from gridtrain.grid.options import RUN_KEYS
+from gridtrain.grid.keys import MEMBER_KEYS, RUN_KEYS
 
 _PATH_KEYS = ("out", "data.path")
 

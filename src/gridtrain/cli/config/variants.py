@@ -1,7 +1,6 @@
 """Branches to variants: each has one composed config, with the user's settings laid over it."""
 
 import dataclasses
-import functools
 import itertools
 import math
 from collections.abc import Iterator, Sequence
@@ -24,16 +23,19 @@ from gridtrain.cli.config.branches import (
     without_name,
 )
 from gridtrain.cli.config.composer import Composer
-from gridtrain.cli.config.known_keys import is_import_path, is_known, unknown_key
+from gridtrain.cli.config.known_keys import (
+    check_clashes,
+    is_import_path,
+    is_known,
+    named_task,
+    unknown_key,
+)
 from gridtrain.cli.config.sources import BLANK, BUILT_IN, GROUPS
 from gridtrain.cli.config.sweep_file import SECTIONS, branches_of, read_sweeps
-from gridtrain.cli.config.task_key import named_task
 from gridtrain.cli.config.values import WrittenAxis, parse_yaml_value
-from gridtrain.cli.config.yielding_keys import yielding_run_keys
 from gridtrain.errors import InputError
 from gridtrain.grid.blocks import Block, rows
-from gridtrain.grid.keys import PARTS, YIELDING_KEYS, flatten
-from gridtrain.grid.options import ALL_RUN_KEYS, RUN_KEYS
+from gridtrain.grid.keys import PARTS, RUN_KEYS, flatten
 
 MAX_VARIANTS = 10_000
 
@@ -52,12 +54,6 @@ class Variant:
     """The values before the branch was laid over them."""
     task: str | None = None
     """The import path of what to train, in place of the task that the parts make up."""
-
-    @functools.cached_property
-    def run_keys(self) -> set[str]:
-        """The keys that apply to the whole run, less any that the user has their own use for."""
-        plain = {key for key, setting in self.branch.settings.items() if not setting.added}
-        return {*RUN_KEYS, *yielding_run_keys(self.values, plain - {*self.defaults, *self.choices})}
 
 
 def expand(composer: Composer) -> list[Variant]:
@@ -78,7 +74,8 @@ def expand(composer: Composer) -> list[Variant]:
 def _sweeps_in(composer: Composer, composed: DictConfig, *, with_file: bool) -> list[Branch]:
     """What a config asks for by itself, such as `hydra.sweeper.params`."""
     sections = _to_dict(OmegaConf.masked_copy(composed, list(SECTIONS)))
-    if params := OmegaConf.select(composed, "hydra.sweeper.params"):
+    params = OmegaConf.select(composed, "hydra.sweeper.params")
+    if params:
         sections["hydra.sweeper.params"] = _to_dict(params)
     branches = branches_of(sections, "the config")
     name = composed.hydra.runtime.choices.get("sweep") or _to_dict(composed.get("sweep"))
@@ -90,11 +87,8 @@ def _sweeps_in(composer: Composer, composed: DictConfig, *, with_file: bool) -> 
 def _split(composer: Composer, branches: Sequence[Branch]) -> Iterator[Branch]:
     """A branch for each value of the axes that change which other keys there are."""
     for branch in branches:
-        axes = {
-            key: axis
-            for key, setting in branch.settings.items()
-            if (axis := _axis(composer, key, setting.value)) is not None
-        }
+        found = {key: _axis(composer, key, one.value) for key, one in branch.settings.items()}
+        axes = {key: axis for key, axis in found.items() if axis is not None}
         factors = [
             factor
             for factor in branch.factors(axes)
@@ -137,7 +131,8 @@ def _axis(composer: Composer, key: str, value: Any) -> Any:
         raise InputError(f"{key} configures Hydra for the whole run, so it cannot be an axis.")
     if not isinstance(value.values, Glob):
         return value.values
-    if not (names := value.values.filter(composer.options(key))):
+    names = value.values.filter(composer.options(key))
+    if not names:
         raise InputError(f"{key}={value.call}: this matches no option of a config group.")
     return names
 
@@ -199,7 +194,9 @@ def _variant(composer: Composer, branch: Branch) -> Variant:
             defaults[part] = composed.hydra.runtime.choices.get(part) or default
 
     given = {k: one for k, one in branch.settings.items() if k not in choices and not is_hydra(k)}
-    if task := named_task(defaults | {key: setting.value for key, setting in given.items()}):
+    laid = {key: setting.value for key, setting in given.items()}
+    task = named_task({k: v for k, v in (defaults | laid).items() if v is not DELETED})
+    if task:
         # The task has its own model, data and defaults, and says which keys it takes.
         picked = {
             part
@@ -214,6 +211,7 @@ def _variant(composer: Composer, branch: Branch) -> Variant:
     for key, setting in given.items():
         if setting.value is not DELETED:
             _set(values, key, setting.value)
+    check_clashes(values)
     return Variant(values, branch, choices, composed, defaults, task)
 
 
@@ -222,11 +220,7 @@ def _clear(values: dict[str, Any], key: str, setting: Setting) -> None:
     hidden = [other for other in values if displaces(key, setting.value, other)]
     if key in NAMED and values.get(f"{key}._target_"):  # these are the old factory's arguments
         hidden += [other for other in values if other.startswith(f"{key}.")]
-    is_there = (
-        is_known(key)
-        or key in {*values, *YIELDING_KEYS, *ALL_RUN_KEYS}
-        or (setting.value is DELETED and hidden)
-    )
+    is_there = is_known(key) or key in values or (setting.value is DELETED and hidden)
     is_item = isinstance(values.get(key.rpartition(".")[0]), list)
     if not (is_there or is_item or setting.added or setting.file):
         raise unknown_key(key, values)

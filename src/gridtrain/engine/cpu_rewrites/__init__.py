@@ -4,8 +4,8 @@ Editing needs JAX's unstable internals. So the other modules here are imported o
 `rewrite`, whose caller runs the user's program as it is if anything fails.
 """
 
-from gridtrain.engine.placement import devices
-from gridtrain.engine.plan import GroupSpec
+from gridtrain.engine import devices
+from gridtrain.engine.group import GroupSpec
 from gridtrain.task.contract import Learner
 
 _SEEDED_BYTES = 32_000_000

@@ -19,9 +19,9 @@ import numpy as np
 from jax import lax
 from jax.extend import core
 
-from gridtrain.engine.cpu_rewrites import editing
-from gridtrain.engine.cpu_rewrites.editing import shape_of
-from gridtrain.task import jaxprs
+from gridtrain import jaxprs
+from gridtrain.jaxprs import editing
+from gridtrain.jaxprs.editing import shape_of
 from gridtrain.task.contract import Learner
 
 _MOST_TAPS = 49
@@ -30,14 +30,14 @@ _MOST_TAPS = 49
 
 def as_products(learner: Learner) -> Learner:
     """The learner with its model rewritten, if that has anything to rewrite."""
-    if learner.wrap_model and any(map(_replacement, jaxprs.equations(learner.step_jaxpr))):
-        return learner.wrap_model(rewritten)
+    if learner.transform_model and any(map(_replacement, jaxprs.equations(learner.step_jaxpr))):
+        return learner.transform_model(rewritten)
     return learner
 
 
 def rewritten(function: Callable[..., Any]) -> Callable[..., Any]:
     """`function`, with equal outputs and gradients up to rounding."""
-    return editing.rewritten(function, editing.replacing(_replacement))
+    return editing.replacing(function, _replacement)
 
 
 def _replacement(equation: core.JaxprEqn) -> Callable[..., jax.Array] | None:

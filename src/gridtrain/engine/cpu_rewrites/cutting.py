@@ -4,14 +4,14 @@ A *feature* is an array that follows from the batch and the frozen weights alone
 dropout or a trained weight is one.
 """
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from typing import Any, NamedTuple
 
 import jax
 from jax.extend import core
 
-from gridtrain.engine.cpu_rewrites import editing
-from gridtrain.task import jaxprs
+from gridtrain import jaxprs
+from gridtrain.jaxprs import editing
 from gridtrain.task.contract import HParams, Learner, Shared, State
 
 
@@ -40,13 +40,17 @@ class Trace:
         self._others, self._batch = jaxpr.invars[:first], jaxpr.invars[first:]
         self._weights = jaxpr.invars[states : states + weights]
         own_inputs = set(self._others) - set(self._weights)
-        varying = set(map(id, jaxprs.downstream(jaxpr, own_inputs).eqns))
-        fixed = jaxpr.replace(eqns=[e for e in jaxpr.eqns if id(e) not in varying])
-        of_batch = set(map(id, jaxprs.downstream(fixed, self._batch).eqns))
-        of_both = (e for e in jaxprs.downstream(fixed, self._weights).eqns if id(e) in of_batch)
-        is_pure = not (jaxpr.effects or jaxprs.calls_host(jaxpr))
-        self.features = [var for equation in of_both for var in equation.outvars] * is_pure
-        self._pure = [equation for equation in fixed.eqns if not equation.effects]
+
+        def reached_from(inputs: Iterable[Any]) -> set[int]:
+            return set(map(id, jaxprs.downstream(jaxpr, inputs)))
+
+        varying = reached_from(own_inputs)
+        fixed = [equation for equation in jaxpr.eqns if id(equation) not in varying]
+        self._pure = [equation for equation in fixed if not equation.effects]
+        self.features: list[Any] = []
+        if not (jaxpr.effects or jaxprs.calls_host(jaxpr)):
+            of_both = reached_from(self._batch) & reached_from(self._weights)
+            self.features = [var for each in fixed if id(each) in of_both for var in each.outvars]
 
     def before(self, outputs: Sequence[Any]) -> core.ClosedJaxpr:
         """From the frozen weights and the batch to these variables."""

@@ -13,7 +13,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax.extend import core
 
-from gridtrain.engine.cpu_rewrites import editing, threefry
+from gridtrain.engine.cpu_rewrites import threefry
+from gridtrain.jaxprs import editing
 from gridtrain.task.trees import is_key
 
 _hash = jax.jit(threefry.hash_words)  # so that it is traced once for each shape

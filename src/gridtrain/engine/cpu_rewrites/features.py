@@ -14,18 +14,19 @@ import jax.numpy as jnp
 import numpy as np
 from jax.extend import core
 
+from gridtrain import jaxprs
 from gridtrain.data import splits
+from gridtrain.engine import devices
 from gridtrain.engine.compiled import compile_for
 from gridtrain.engine.cost import cost, own_cost, seconds_for
-from gridtrain.engine.cpu_rewrites import editing
 from gridtrain.engine.cpu_rewrites.cutting import Cut, Trace
-from gridtrain.engine.placement import devices
-from gridtrain.engine.placement.layouts import Layout
-from gridtrain.engine.plan import GroupSpec
+from gridtrain.engine.group import GroupSpec
+from gridtrain.engine.layouts import Layout
+from gridtrain.engine.rewritten import Rewritten
 from gridtrain.jax_config import ThreadPool
-from gridtrain.task import jaxprs
+from gridtrain.jaxprs import editing
+from gridtrain.jaxprs.rows import FEW, MANY, Dependence, dependences, outline, row_axes
 from gridtrain.task.contract import EvalBatch, HParams, Learner, Shared, State
-from gridtrain.task.scores.dependence import FEW, MANY, Dependence, dependences, outline, row_axes
 
 _LEAST_GAIN_SECONDS = 1.0
 """About what the three more traces and the two more programs cost."""
@@ -69,7 +70,8 @@ def with_features(learner: Learner, as_written: Learner, spec: GroupSpec, room: 
         on_device = jax.device_put(weights)
 
         def fill(start: int) -> None:
-            block = slice(start := min(start, rows - size), start + size)
+            start = min(start, rows - size)
+            block = slice(start, start + size)
             found = run(on_device, splits.take_rows(data, (None, block)))
             for array, values in zip(arrays, found, strict=True):
                 array[block] = values
@@ -86,7 +88,7 @@ def with_features(learner: Learner, as_written: Learner, spec: GroupSpec, room: 
         ]
         return cut.finish(handed, state, hparams, shared, index)
 
-    return dataclasses.replace(
+    return Rewritten.of(
         _evaluated_on_features(learner),
         step=step,
         step_jaxpr=cut.after,
@@ -135,11 +137,12 @@ def _compiled(before: core.ClosedJaxpr, then: Callable[..., Any] = list) -> Call
 
 
 def _evaluated_on_features(learner: Learner) -> Learner:
-    """Its batches do repeat, so their features may depend on all of their rows."""
+    """An evaluation's batches do repeat, so their features may depend on all of their rows."""
     known: dict[Any, tuple[Cut, Callable[..., Any]]] = {}
 
     def on_features(each: EvalBatch, weights: Callable[[], Any]) -> EvalBatch:
-        if (key := splits.signature(each.batch)) not in known:
+        key = splits.signature(each.batch)
+        if key not in known:
             trace = Trace(learner, learner.evaluate, each.batch)
             cut = trace.cut(trace.features)
             known[key] = cut, _compiled(cut.before)
@@ -151,10 +154,10 @@ def _evaluated_on_features(learner: Learner) -> Learner:
 
     def eval_batches(most_bytes: int) -> list[EvalBatch]:
         weights = functools.cache(lambda: jax.device_put(learner.shared.weights))
-        return [on_features(each, weights) for each in learner.eval_batches(most_bytes)]
+        return [on_features(each, weights) for each in learner.evaluation.batches(most_bytes)]
 
     return dataclasses.replace(
         learner,
         evaluate=lambda state, hparams, shared, batch: batch(state, hparams, shared),
-        eval_batches=eval_batches,
+        evaluation=dataclasses.replace(learner.evaluation, batches=eval_batches),
     )

@@ -24,7 +24,7 @@ class Held(NamedTuple):
         return math.prod(self.lengths(self.axes))
 
     def lengths(self, axes: Sequence[int]) -> list[int]:
-        """Of these axes of the value."""
+        """The lengths of these axes of the value."""
         return [self.array.shape[self.axes.index(axis)] for axis in axes]
 
     def moves_for(self, axes: Sequence[int]) -> int:

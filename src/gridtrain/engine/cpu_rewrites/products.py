@@ -13,10 +13,10 @@ import jax
 from jax import lax
 from jax.extend import core
 
-from gridtrain.engine.cpu_rewrites import editing
-from gridtrain.engine.cpu_rewrites.editing import shape_of
+from gridtrain import jaxprs
 from gridtrain.engine.cpu_rewrites.held import Held
-from gridtrain.task import jaxprs
+from gridtrain.jaxprs import editing
+from gridtrain.jaxprs.editing import shape_of
 
 _MOST_MULTIPLICATIONS = 2**20
 _MOST_ROWS = 512
@@ -42,7 +42,7 @@ class _Operand(NamedTuple):
 
     @property
     def shape(self) -> list[int]:
-        """Its part of the result's."""
+        """The operand's part of the result's shape."""
         return self.held.lengths(self.free)
 
     def matrix(self, rows: list[int], columns: list[int]) -> jax.Array:
@@ -87,7 +87,7 @@ def _moves(left: _Operand, right: _Operand) -> int:
 
 
 def _summed_axes(equation: core.JaxprEqn) -> Any:
-    """Of both operands, if the equation multiplies two matrices once their axes are merged."""
+    """Each operand's summed axes, if this multiplies two matrices once their axes are merged."""
     if equation.primitive.name != "dot_general" or not editing.is_understood(equation):
         return None
     summed, (batch, _) = equation.params["dimension_numbers"]
@@ -112,6 +112,7 @@ def is_weight_gradient(equation: core.JaxprEqn) -> bool:
 
 
 def weight_shapes(step: core.ClosedJaxpr) -> set[tuple[int, ...]]:
-    """Of the matrices to hold transposed, which is how JAX computes their gradients."""
-    found = filter(is_weight_gradient, jaxprs.equations(step))
-    return {shape[::-1] for e in found if len(shape := shape_of(e.outvars[0]).shape) == 2}
+    """The shapes of the matrices to hold transposed, which is how JAX computes their gradients."""
+    gradients = filter(is_weight_gradient, jaxprs.equations(step))
+    shapes = (shape_of(equation.outvars[0]).shape for equation in gradients)
+    return {shape[::-1] for shape in shapes if len(shape) == 2}

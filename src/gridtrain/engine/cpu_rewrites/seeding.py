@@ -14,9 +14,10 @@ import jax
 import numpy as np
 from jax.extend import core
 
+from gridtrain import jaxprs
 from gridtrain.data.splits import count_bytes
-from gridtrain.engine.cpu_rewrites import draws, editing, threefry
-from gridtrain.task import jaxprs
+from gridtrain.engine.cpu_rewrites import draws, threefry
+from gridtrain.jaxprs import editing
 from gridtrain.task.contract import Learner
 from gridtrain.task.trees import is_key
 

@@ -4,7 +4,6 @@ A product leaves its result transposed. Whatever works on each element, or along
 as it lies, so that from the first layer to the optimizer's update next to nothing is transposed.
 """
 
-import dataclasses
 import functools
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -12,14 +11,14 @@ from typing import Any
 import jax
 from jax.extend import core, source_info_util
 
-from gridtrain.engine.cpu_rewrites import draws, editing, products
+from gridtrain import jaxprs
+from gridtrain.engine.cpu_rewrites import draws, products
 from gridtrain.engine.cpu_rewrites.held import Held
 from gridtrain.engine.packing import Arrays, Packing
-from gridtrain.task import jaxprs
+from gridtrain.engine.rewritten import Rewritten
+from gridtrain.jaxprs import editing
 from gridtrain.task.contract import Learner, Metrics
 
-_CALLS = {"jit", "closed_call", "custom_jvp_call", "custom_vjp_call"}
-"""A step has been differentiated already, so custom derivatives have done their work."""
 _ELEMENTWISE = {
     *("abs", "add", "add_any", "and", "convert_element_type", "copy", "cos", "div", "eq", "erf"),
     *("erfc", "exp", "expm1", "ge", "gt", "integer_pow", "is_finite", "le", "log", "log1p"),
@@ -44,7 +43,7 @@ def with_fast_steps(learner: Learner) -> Learner:
     def evaluate(arrays: Arrays, *rest: Any) -> Any:
         return learner.evaluate(packing.unpack(transpose(arrays)), *rest)
 
-    return dataclasses.replace(
+    return Rewritten.of(
         learner,
         init=lambda *arguments: transpose(packing.pack(learner.init(*arguments))),
         step=rewritten(step),
@@ -64,25 +63,29 @@ def _call(closed: core.ClosedJaxpr, *arrays: Any) -> list[Any]:
 
 
 def _run(closed: core.ClosedJaxpr, operands: Sequence[Held]) -> list[Held]:
-    jaxpr, constants = closed.jaxpr, map(Held.plain, closed.consts)
-    known = dict(zip([*jaxpr.constvars, *jaxpr.invars], [*constants, *operands], strict=True))
+    return jaxprs.interpret(
+        closed,
+        map(Held.plain, closed.consts),
+        operands,
+        rule=_apply_in_context,
+        literal=lambda atom: Held.plain(atom.val),
+        equations=jaxprs.live(closed),
+    )
 
-    def read(atom: Any) -> Held:
-        return Held.plain(atom.val) if isinstance(atom, core.Literal) else known[atom]
 
-    for equation in jaxprs.live(jaxpr):
-        source = equation.source_info  # so that errors and profiles name the user's lines
-        origin = source_info_util.user_context(source.traceback, name_stack=source.name_stack)
-        with origin, equation.ctx.manager:
-            results = _apply(equation, [*map(read, equation.invars)])
-        known.update(zip(equation.outvars, results, strict=True))
-    return [*map(read, jaxpr.outvars)]
+def _apply_in_context(equation: core.JaxprEqn, operands: Sequence[Held]) -> list[Held]:
+    source = equation.source_info  # so that errors and profiles name the user's lines
+    origin = source_info_util.user_context(source.traceback, name_stack=source.name_stack)
+    with origin, equation.ctx.manager:
+        return _apply(equation, operands)
 
 
 def _apply(equation: core.JaxprEqn, operands: Sequence[Held]) -> list[Held]:
-    name, params = equation.primitive.name, equation.params
-    if name in _CALLS:
-        return _run(params["jaxpr" if name == "jit" else "call_jaxpr"], operands)
+    name, params, body = equation.primitive.name, equation.params, jaxprs.called(equation)
+    # The step has been differentiated, so custom derivatives have done their work. A checkpoint
+    # has not: inlining it would let XLA keep what it should compute again.
+    if body is not None and name != "remat2":
+        return _run(body, operands)
     if name == "transpose":
         ((array, axes),) = operands
         return [Held(array, tuple(map(params["permutation"].index, axes)))]
@@ -95,12 +98,15 @@ def _apply(equation: core.JaxprEqn, operands: Sequence[Held]) -> list[Held]:
         (result,) = _bind(equation, [array], axes=tuple(sorted(map(axes.index, params["axes"]))))
         left = [axis for axis in axes if axis not in params["axes"]]
         return [Held(result, tuple(map(sorted(left).index, left)))]
-    if name == "dot_general" and (product := products.product(equation, *operands)):
+    product = products.product(equation, *operands) if name == "dot_general" else None
+    if product:
         return [product]
     arrays = [each.ordered() for each in operands]
-    if draw := draws.unrolled(equation):
+    draw = draws.unrolled(equation)
+    if draw:
         return [Held.plain(draw(*arrays))]
-    if name == "scan" and _would_gain(body := params["jaxpr"]):
+    if name == "scan" and _would_gain(params["jaxpr"]):
+        body = params["jaxpr"]
         body = jax.make_jaxpr(functools.partial(_call, body))(*body.in_avals)
         return [*map(Held.plain, _bind(equation, arrays, jaxpr=body))]
     return [*map(Held.plain, _bind(equation, arrays))]

@@ -8,17 +8,18 @@ from pathlib import Path
 import jax
 import psutil
 
+from gridtrain.engine import devices
 from gridtrain.engine.compiled import CompiledGroup
 from gridtrain.engine.cost import cost
-from gridtrain.engine.placement import devices
-from gridtrain.engine.placement.layouts import TILED
-from gridtrain.engine.plan import Group
+from gridtrain.engine.group import GroupSpec
+from gridtrain.engine.layouts import TILED
 from gridtrain.errors import InputError
 from gridtrain.grid.rules import format_size
+from gridtrain.task.contract import Learner
 
 _SHARE_OF_FREE = 0.7
 _COPIES = 5
-"""Of each state in a chunk: on the device, the last chunk's being saved, and Orbax's buffers."""
+"""Copies of each state in a chunk: on the device, in the last chunk's save, and in Orbax."""
 CHUNK_BYTES = 256_000_000
 _CHUNK_MEMBERS = 1024
 """Tiles gain nothing from a larger chunk than these, and a finished chunk is safe on disk."""
@@ -29,14 +30,16 @@ _SLIGHT_BYTES = 32_000_000
 def budget(max_memory: int | None) -> int:
     """The bytes that training may use, on all devices together."""
     free = [psutil.virtual_memory().available, *container_free()]
-    if cards := accelerators_free():
+    cards = accelerators_free()
+    if cards:
         free.append(min(cards) * len(cards))
     return min(max_memory, *free) if max_memory else int(_SHARE_OF_FREE * min(free))
 
 
 def on_devices(budget: int, count: int) -> int:
     """The part of a budget that a group can use if it spans only `count` devices."""
-    if count >= len(cards := accelerators_free()):
+    cards = accelerators_free()
+    if count >= len(cards):
         return budget
     return min(budget, int(_SHARE_OF_FREE * min(cards)) * count)
 
@@ -70,12 +73,12 @@ def container_free(root: Path = Path("/")) -> Iterator[int]:
                 yield max(0, left)
 
 
-def check_one_fits(group: Group, budget: int) -> None:
+def check_one_fits(learner: Learner, spec: GroupSpec, budget: int) -> None:
     """Refuses a group of which not even one member fits, from its trace alone."""
-    state, shared, _, peak, *_ = cost(group.learner)
-    budget = on_devices(budget, devices.shared_by(group.spec.settings))
+    state, shared, _, peak, *_ = cost(learner)
+    budget = on_devices(budget, devices.shared_by(spec.settings))
     if 2 * state + peak + shared > budget:
-        raise too_large(group.spec.label, state, peak, shared, budget)
+        raise too_large(spec.label, state, peak, shared, budget)
 
 
 def too_large(label: str, state: int, working: int, data: int, budget: int) -> InputError:

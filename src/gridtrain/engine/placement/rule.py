@@ -7,9 +7,9 @@ from typing import Any
 
 import jax
 
+from gridtrain.engine import devices
 from gridtrain.engine.cost import cost, own_cost, step_seconds
-from gridtrain.engine.placement import devices
-from gridtrain.engine.placement.layouts import TILED, Layout, MeshLayout, PmapLayout, model_axis
+from gridtrain.engine.layouts import TILED, Layout, MeshLayout, PmapLayout, model_axis
 from gridtrain.errors import InputError
 from gridtrain.task.contract import Learner
 from gridtrain.task.trees import named_leaves

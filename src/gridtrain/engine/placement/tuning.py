@@ -12,11 +12,12 @@ import jax
 import numpy as np
 
 from gridtrain.data.splits import signature
+from gridtrain.engine import devices
 from gridtrain.engine.chunk import Chunk
 from gridtrain.engine.compiled import CompiledGroup
 from gridtrain.engine.cost import cost, step_seconds
-from gridtrain.engine.placement import devices, memory
-from gridtrain.engine.plan import GroupSpec
+from gridtrain.engine.group import GroupSpec
+from gridtrain.engine.placement import memory
 from gridtrain.grid.ids import digest
 from gridtrain.task.contract import HParams, Learner
 
@@ -45,7 +46,9 @@ def might_repay(learner: Learner, spec: GroupSpec) -> bool:
     seconds = (1e-5 + seconds) / devices.cores() if devices.on_cpu() else seconds
     is_long = spec.member_steps * seconds > _SHORTEST_JOB_SECONDS
     is_auto = spec.settings.get("layout", "auto") == "auto"
-    return is_long and is_auto and spec.size > 1 and not (learner.streams or learner.curves)
+    return (
+        is_long and is_auto and spec.size > 1 and not (learner.streams or learner.evaluation.curves)
+    )
 
 
 def fastest(

@@ -16,13 +16,15 @@ from typing import TypeVar
 
 import jax
 
+from gridtrain.engine import devices
 from gridtrain.engine.compiled import TRACING, CompiledGroup
 from gridtrain.engine.cost import cost, step_seconds
 from gridtrain.engine.cpu_rewrites import rewrite
-from gridtrain.engine.placement import devices, memory, rule, tuning
-from gridtrain.engine.placement.layouts import TILED, Layout
+from gridtrain.engine.group import GroupSpec
+from gridtrain.engine.layouts import TILED, Layout
+from gridtrain.engine.placement import memory, rule, tuning
 from gridtrain.engine.placement.tuning import Candidate
-from gridtrain.engine.plan import GroupSpec
+from gridtrain.engine.rewritten import Rewritten
 from gridtrain.task.contract import Learner
 
 T = TypeVar("T")
@@ -71,7 +73,10 @@ class Placement:
 
     def fit(self) -> None:
         """Narrows the tiles until the compiled programs fit in the budget."""
-        while (needed := memory.needed(compiled := self.compiled, 1)) > self.budget:
+        while True:
+            compiled, needed = self.compiled, memory.needed(self.compiled, 1)
+            if needed <= self.budget:
+                return
             width = compiled.layout.width
             if width == compiled.layout.spread:
                 state, working = cost(compiled.learner).state_bytes, compiled.working_bytes()
@@ -99,7 +104,10 @@ class Placement:
         """The likeliest first."""
         layout = self.compiled.layout
         learner = self.compiled.learner
-        if learner.step_jaxpr is not self._as_written.step_jaxpr and not learner.load_data:
+        if (
+            learner.step_jaxpr is not self._as_written.step_jaxpr
+            and not Rewritten.of(learner).load_data
+        ):
             yield Candidate(layout.spread, scan=False, native_convolutions=True)
         if self._may_rewrite and not devices.on_cpu() and cost(self._as_written).convolves:
             with contextlib.suppress(Exception):  # the edit needs JAX's internals

@@ -7,13 +7,12 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from gridtrain.analysis.text import count
 from gridtrain.engine.cost import cost
-from gridtrain.engine.placement.layouts import Layout
+from gridtrain.engine.layouts import Layout
 from gridtrain.engine.placement.width import local_tiles
-from gridtrain.engine.plan import Plan
 from gridtrain.grid.table import MemberTable
 from gridtrain.jax_config import x64_if
+from gridtrain.plan.plan import Plan
 from gridtrain.runner.executors import gpu_jobs
 from gridtrain.runner.executors.messages import Fatal, JobPart
 from gridtrain.runner.executors.packed_task import PackedTask
@@ -24,6 +23,7 @@ from gridtrain.runner.resume import fingerprints
 from gridtrain.store.saves import Saves
 from gridtrain.store.view import Progress
 from gridtrain.task.binding.bindings import Bindings
+from gridtrain.text import count
 
 ATTEMPTS = 3
 """A part fails when this many attempts in a row end without a new checkpoint."""

@@ -8,10 +8,11 @@ from concurrent.futures import Future, wait
 
 import jax
 
+from gridtrain.engine import devices
 from gridtrain.engine.cost import cost
-from gridtrain.engine.placement import devices, memory, rule, tuning
-from gridtrain.engine.plan import Group
+from gridtrain.engine.placement import memory, rule, tuning
 from gridtrain.jax_config import ThreadPool
+from gridtrain.plan.group import Group
 from gridtrain.runner.jobs import Event, Job, Placed, RunSpec
 from gridtrain.runner.worker import Emit, Worker
 from gridtrain.store.saves import Saves

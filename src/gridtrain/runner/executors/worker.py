@@ -10,9 +10,9 @@ from typing import Any
 
 import psutil
 
-from gridtrain.engine import cache
-from gridtrain.engine.placement import devices, memory
-from gridtrain.engine.plan import GroupSpec
+from gridtrain.engine import cache, devices
+from gridtrain.engine.group import GroupSpec
+from gridtrain.engine.placement import memory
 from gridtrain.errors import InputError, RunError
 from gridtrain.runner.executors.messages import Done, Fatal, JobPart
 from gridtrain.runner.executors.packed_task import PackedTask

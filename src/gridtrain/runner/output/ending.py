@@ -1,27 +1,26 @@
 """The last lines of a run: what was done, or how to go on."""
 
-from typing import Any
-
 from gridtrain.analysis.shell import shell_command
-from gridtrain.analysis.text import count, override_value
 from gridtrain.grid.options import Options
 from gridtrain.runner.output.progress import Console, duration
+from gridtrain.store.info import RunInfo
+from gridtrain.text import count, override_value
 
 
-def sign_off(
-    console: Console, info: dict[str, Any], options: Options, *, is_old_kept: bool
-) -> None:
-    """`is_old_kept` says that `overwrite=true` has deleted nothing, and will not."""
+def sign_off(console: Console, info: RunInfo, options: Options, *, is_old_kept: bool) -> None:
+    """Prints the last lines. `is_old_kept` says that `overwrite=true` has deleted nothing."""
     if is_old_kept:
         console.say(f"nothing was trained, so the run in {options.out} was not overwritten.")
     elif not info["finished"]:
         console.say(_how_to_continue(options, info["command"]))
     else:
         console.note(_closing_line(info, options))
-        if names := ", ".join(info["unwritten"]):
+        if info["unwritten"]:
+            names = ", ".join(info["unwritten"])
+            but = " without overwrite" if options.overwrite else ""
             console.say(
                 f"warning: out of date in {options.out}: {names}. Every member is saved, so the "
-                f"same command{' without overwrite' * options.overwrite} only writes the tables."
+                f"same command{but} only writes the tables."
             )
 
 
@@ -38,7 +37,7 @@ def _how_to_continue(options: Options, command: list[str] | None) -> str:
     return f"interrupted, and saved. To continue:\n  {line}"
 
 
-def _closing_line(info: dict[str, Any], options: Options) -> str:
+def _closing_line(info: RunInfo, options: Options) -> str:
     where = f" Results are in {options.out}." if options.out else ""
     if not info["member_steps"]:
         return f"nothing was trained.{where}"

@@ -7,18 +7,21 @@ from pathlib import Path
 
 import numpy as np
 
-from gridtrain.analysis.text import count, printable
 from gridtrain.data.splits import count_bytes
 from gridtrain.engine.cost import cost
 from gridtrain.engine.placement import memory
 from gridtrain.engine.placement.width import Placement
-from gridtrain.engine.plan import Group, Plan
 from gridtrain.errors import InputError
 from gridtrain.grid.options import Options
 from gridtrain.grid.rules import format_size
 from gridtrain.jax_config import x64_if
+from gridtrain.plan.group import Group
+from gridtrain.plan.plan import Plan
+from gridtrain.search.base import Outlook
 from gridtrain.search.ranking import Ranking
+from gridtrain.store.saves import Saves
 from gridtrain.task.trees import named_leaves
+from gridtrain.text import count, printable
 
 PRUNE_BYTES = 256_000_000
 """Under `keep=best`, the losers' states are dropped each time this much more has been saved."""
@@ -27,10 +30,11 @@ _MOST_GROUPS_SHOWN = 20
 
 def plan_lines(plan: Plan, ranking: Ranking | None = None) -> Iterator[str]:
     """What will be trained, which axes share a program, and why the others do not."""
-    yield from dict.fromkeys(note for group in plan.groups for note in group.learner.notes)
+    yield from dict.fromkeys(note for group in plan.groups for note in group.info.notes)
     yield from (f"note: {caveat}" for caveat in plan.caveats)
     yield from plan.notes
-    if repeats := len(plan.order) - len(plan.members):
+    repeats = len(plan.order) - len(plan.members)
+    if repeats:
         yield f"note: the grid has {count(repeats, 'repeated member')}. Each trains once."
     configs = len(set(ranking.configs(plan.members) if ranking else plan.members.config))
     yield (
@@ -50,26 +54,27 @@ def plan_lines(plan: Plan, ranking: Ranking | None = None) -> Iterator[str]:
             yield f"    to trace it, {plan.remedies[axis]}"
 
 
-def disk_needed(plan: Plan, options: Options, is_stored: np.ndarray) -> int:
+def disk_needed(plan: Plan, options: Options, outlook: Outlook, is_stored: np.ndarray) -> int:
     """The bytes that the states still to be saved will take at their peak."""
     total = largest = 0
     unsaved = np.bincount(plan.members.group[~is_stored], minlength=len(plan.groups)).tolist()
+    sizes = np.bincount(plan.members.group).tolist()
     for group in plan.groups:
-        learner = group.learner
+        learner, size = group.learner, sizes[group.spec.key]
         state = count_bytes(learner.state_shape)
         if options.rank_at == "best":  # those weights are kept beside the last
             leaves = named_leaves(learner.state_shape).items()
             state += count_bytes(
-                [leaf for name, leaf in leaves if name.startswith(learner.weight_prefixes)]
+                [leaf for name, leaf in leaves if name.startswith(group.info.weight_prefixes)]
             )
-        total += state * (unsaved[group.spec.key] + round(group.spec.size * plan.to_come))
-        largest = max(largest, min(state * group.spec.size, max(state, memory.CHUNK_BYTES)))
+        total += state * (unsaved[group.spec.key] + round(size * outlook.to_come))
+        largest = max(largest, min(state * size, max(state, memory.CHUNK_BYTES)))
     learners = [group.learner for group in plan.groups if unsaved[group.spec.key]]
     arrays = {id(a): a for each in learners for a in (each.shared.weights or {}).values()}
     frozen = count_bytes(list(arrays.values()))
-    if options.search == "pbt":  # two rounds and their copies stay while the next is written
+    if outlook.copies:  # two rounds and their copies stay while the next is written
         return frozen + 4 * total
-    if options.keep == "all" or options.search != "grid" or not total:
+    if options.keep == "all" or outlook.rungs or not total:
         return frozen + total
     return frozen + min(total, 2 * largest + (PRUNE_BYTES if options.keep == "best" else 0))
 
@@ -80,7 +85,8 @@ def _free_disk(path: Path) -> int:
 
 def check_disk(needed: int, path: Path, options: Options, freed: int = 0) -> None:
     """Refuses a sweep whose states cannot be kept, even with `freed` more bytes."""
-    if needed > (free := _free_disk(path.absolute()) + freed):
+    free = _free_disk(path.absolute()) + freed
+    if needed > free:
         fix = "Set keep=best or keep=none, or" if options.keep == "all" else "Free some space, or"
         raise InputError(
             f"keep={options.keep}: the members' states need {format_size(needed)}, and the disk "
@@ -88,22 +94,28 @@ def check_disk(needed: int, path: Path, options: Options, freed: int = 0) -> Non
         )
 
 
-def dry_run(plan: Plan, options: Options, ranking: Ranking, is_stored: np.ndarray) -> None:
+def dry_run(plan: Plan, options: Options, ranking: Ranking, outlook: Outlook) -> None:
     """Prints the plan. Memory comes from the compiled programs, which are not cached."""
     budget = memory.budget(options.max_memory)
     lines = list(plan_lines(plan, ranking))
-    if stored := int(is_stored.sum()):
-        lines.append(f"  already in {options.out}: {count(stored, 'member')}")
+    is_stored = np.zeros(len(plan.members), bool)
+    if options.out and not options.overwrite:
+        is_stored = Saves(Path(options.out)).has_state(plan.members.id)
+    if is_stored.any():
+        lines.append(f"  already in {options.out}: {count(int(is_stored.sum()), 'member')}")
     lines += [
         _group_line(group, budget, options.rewrites) for group in plan.groups[:_MOST_GROUPS_SHOWN]
     ]
     if len(plan.groups) > _MOST_GROUPS_SHOWN:
         lines.append(f"and {len(plan.groups) - _MOST_GROUPS_SHOWN:,} more groups")
-    needed, path = disk_needed(plan, options, is_stored), Path(options.out or "outputs")
+    needed, path = disk_needed(plan, options, outlook, is_stored), Path(options.out or "outputs")
+    work = f"member-steps: {plan.members.steps.sum():,}"
+    if outlook.to_come:
+        work += " in the first round"
+    if outlook.rungs:
+        work += f" at most, as {options.search} stops members early"
     lines += [
-        f"member-steps: {plan.members.steps.sum():,}"
-        + " in the first round" * bool(plan.to_come)
-        + " at most, as halving stops members early" * (options.search == "halving"),
+        work,
         f"memory: {format_size(budget)} may be used",
         f"disk: {format_size(needed)} with keep={options.keep}, of "
         f"{format_size(_free_disk(path.absolute()))} free",
@@ -112,8 +124,9 @@ def dry_run(plan: Plan, options: Options, ranking: Ranking, is_stored: np.ndarra
 
 
 def _group_line(group: Group, budget: int, rewrites: bool) -> str:
+    spec = group.spec
     with x64_if(group.learner.x64):
-        placement = Placement(group.learner, spec := group.spec, budget, rewrites)
+        placement = Placement(group.learner, spec, budget, rewrites)
         placement.fit()
     compiled = placement.compiled
     size = min(spec.size, memory.chunk_size(compiled, placement.budget))

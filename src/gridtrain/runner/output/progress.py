@@ -6,7 +6,7 @@ import time
 from collections import deque
 from typing import Any
 
-from gridtrain.analysis.text import printable
+from gridtrain.text import printable
 
 _LINE_SECONDS = 10.0
 _RATE_SECONDS = 20.0

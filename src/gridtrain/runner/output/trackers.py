@@ -12,10 +12,10 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import quote
 
-from gridtrain.analysis.text import printable, spell
 from gridtrain.errors import InputError, suggest
 from gridtrain.runner.output.callbacks import Callback
 from gridtrain.store.view import MemberView, RunView
+from gridtrain.text import printable, spell
 
 _Evaluations = dict[int, dict[str, float]]
 """The metrics at each step."""

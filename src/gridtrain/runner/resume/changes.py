@@ -4,20 +4,20 @@ import math
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from gridtrain.data.files.tables.numerals import parse_number
 from gridtrain.runner.resume.digests import STEP, is_close
+from gridtrain.store.migrate import is_same_label
 
 Digests = Mapping[str, Any]
-"""One part's, by kind."""
+"""The digests of one part, by their kind."""
 
 _SPELLINGS = ("decimal", "day_first")
-"""Of a column: how its cells are written, and not what they mean."""
+"""These say how a column's cells are written, and not what they mean."""
 
 
 def changed_parts(
     old: Mapping[str, Digests], new: Mapping[str, Digests], same_versions: bool
 ) -> Iterator[str]:
-    """Each as the end of "... was trained"."""
+    """The changes, each as the end of the sentence "The folder was trained ..."."""
     changed = [p for p in old if p in new and _differs(p, old[p], new[p], same_versions)]
     if (old.keys() - {STEP}).isdisjoint(new):
         yield "with other code"
@@ -43,8 +43,7 @@ def _differs(part: str, old: Digests, new: Digests, same_versions: bool) -> bool
     both = old.keys() & new.keys()
     if "constants" in both and old["constants"] != new["constants"]:
         return True
-    # gridtrain 0.1.0 put its `constants` after the trace's 16 digits.
-    is_same_trace = "trace" in both and old["trace"][:16] == new["trace"]
+    is_same_trace = "trace" in both and old["trace"] == new["trace"]
     # Another JAX may trace the same code differently, so then the source text must differ too.
     is_edited = same_versions or old.get("source") != new.get("source")
     if "trace" in both and not is_same_trace and is_edited:
@@ -61,11 +60,13 @@ def changed_encoding(old: Mapping[str, Any] | None, new: Mapping[str, Any] | Non
     before, after = old.get("features", []), new.get("features", [])
     if [each["name"] for each in before] != [each["name"] for each in after]:
         yield "on other data (its columns have other names)"
-    elif names := [
+        return
+    names = [
         was["name"]
         for was, now in zip(before, after, strict=True)
         if not all(_same(was[k], now.get(k), was.get("scale")) for k in was if k not in _SPELLINGS)
-    ]:
+    ]
+    if names:
         yield f"on other data (the column {names[0]!r} has changed)"
     elif not _same_labels(old.get("labels"), new.get("labels")):
         yield "on other data (its classes have other labels)"
@@ -90,11 +91,7 @@ def _same(old: Any, new: Any, spread: float | None = None) -> bool:
 
 
 def _same_labels(old: list[Any] | None, new: list[Any] | None) -> bool:
-    """None stands for the indices. gridtrain 0.1.0 stored labels such as 007 and 3G as numbers."""
+    """None stands for labels that are the classes' indices."""
     indices = list(range(len(old or new or ())))
     old, new = old or indices, new or indices
-    return len(old) == len(new) and all(
-        any((parse_number(now, mark) or [None])[0] == was for mark in ".,")
-        for was, now in zip(old, new, strict=True)
-        if was != now
-    )
+    return len(old) == len(new) and all(map(is_same_label, old, new))

@@ -5,10 +5,9 @@ One that does not stays stored, and a member with the same settings and another 
 
 import contextlib
 import dataclasses
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from fractions import Fraction
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -16,19 +15,19 @@ from gridtrain.errors import InputError
 from gridtrain.grid.options import Options
 from gridtrain.grid.table import MemberTable
 from gridtrain.runner.jobs import RunSpec
-from gridtrain.search.decision import steps_until
+from gridtrain.search.base import steps_until
 from gridtrain.search.ranking import STEPS_TO_TARGET
 from gridtrain.search.stopping import stop_steps
-from gridtrain.store.directory import read_info
+from gridtrain.store.info import RunInfo, read_info
 from gridtrain.store.reader import read_members
 from gridtrain.store.view import Progress
 
 _DECIDING = ("rank_", "target.", "search", "patience", "aggregate", "compare", "replicates")
 
 
-def decides_alike(previous: Mapping[str, Any], options: Options) -> bool:
+def decides_alike(previous: RunInfo, options: Options) -> bool:
     """Whether the command whose run.json is `previous` ranked and stopped by the same keys."""
-    before = Options().to_keys() | previous.get("options", {})
+    before = previous["options"]
     deciding = (*_DECIDING, f"{options.search}.")
     return all(before[k] == v for k, v in options.to_keys().items() if k.startswith(deciding))
 
@@ -43,7 +42,7 @@ def is_off_course(stored: Progress, run_spec: RunSpec, rungs: Sequence[Fraction]
     """[members]: on which this command would decide otherwise than on one that it had trained."""
     cuts = [steps_until(stored.table.steps, rung) for rung in rungs]
     is_off = _misleads(stored, run_spec, cuts)
-    if is_off.any():  # gridtrain 0.1.0 let these pass, and a finished command trains nothing again
+    if is_off.any():  # a finished command trains nothing again, however it came to its members
         is_off &= ~_were_listed(run_spec.run, stored.table, run_spec.options)
     return np.any([is_off, *(_lacks_evaluation(stored, cut) for cut in cuts)], axis=0)
 
@@ -84,7 +83,7 @@ def _misleads(stored: Progress, run_spec: RunSpec, cuts: list[np.ndarray]) -> np
 def _were_listed(run: Path, table: MemberTable, options: Options) -> np.ndarray:
     """[members]: which the previous command finished with, as long and under the same keys."""
     previous, listed = read_info(run), set()
-    if previous.get("finished") and decides_alike(previous, options):
+    if previous and previous["finished"] and decides_alike(previous, options):
         with contextlib.suppress(InputError):
             listed = set(_lengths(read_members(run)[0]))
     return np.array([each in listed for each in _lengths(table)])

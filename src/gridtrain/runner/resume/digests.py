@@ -10,9 +10,10 @@ from typing import Any
 import jax
 import numpy as np
 
+from gridtrain import jaxprs
 from gridtrain.jax_config import x64_if
-from gridtrain.task import jaxprs
-from gridtrain.task.contract import Learner, Part
+from gridtrain.task.contract import Learner
+from gridtrain.task.info import Part, TaskInfo
 from gridtrain.task.trees import is_key
 
 STEP = "gradient or training step"
@@ -26,10 +27,12 @@ _ROUNDING = 1e-4
 """Arrays are the same if they differ by no more than about this share of their norm."""
 
 
-def digest_parts(learner: Learner, seeds: Collection[int]) -> dict[str, dict[str, Any]]:
+def digest_parts(
+    learner: Learner, info: TaskInfo, seeds: Collection[int]
+) -> dict[str, dict[str, Any]]:
     """For each part, those of the digests in docs/format.md that it has."""
     with x64_if(learner.x64):
-        parts = {name: _digests(part) for name, part in learner.parts(seeds).items()}
+        parts = {name: _digests(part) for name, part in info.parts(seeds).items()}
     return parts | {STEP: {"trace": jaxprs.digest(learner.step_jaxpr)}}
 
 

@@ -10,14 +10,14 @@ from typing import Any, NamedTuple
 import jax
 
 import gridtrain
-from gridtrain.engine.plan import Group
 from gridtrain.errors import InputError
 from gridtrain.grid.ids import digest, id_text, is_json, to_hashable, to_json
 from gridtrain.grid.keys import UNSTORED
+from gridtrain.plan.group import Group
 from gridtrain.runner.resume.changes import changed_encoding, changed_parts
 from gridtrain.runner.resume.digests import digest_parts
 from gridtrain.store import shared
-from gridtrain.store.directory import raise_format, read_program, write_program
+from gridtrain.store.directory import read_program, write_program
 from gridtrain.store.files import writing
 from gridtrain.task.binding.bindings import Bindings
 from gridtrain.task.blame import blaming
@@ -35,7 +35,7 @@ class Checked(NamedTuple):
 
 @functools.cache
 def versions() -> dict[str, str]:
-    """Of the libraries that decide what a function traces to."""
+    """The versions of the libraries that decide what a function traces to."""
     # Not by importing Flax and Optax, which a Program may have no use for.
     others = {name: importlib.metadata.version(name) for name in ("flax", "optax")}
     return {"gridtrain": gridtrain.__version__, "jax": jax.__version__} | others
@@ -52,8 +52,8 @@ def take(group: Group, weights: shared.Listing | None = None) -> tuple[str, Fing
             key: to_json(binding.defaults[key]) for key in binding.routed & {*binding.defaults}
         },
         "objects": [key for key, value in spec.settings.items() if not is_json(value)],
-        "parts": digest_parts(group.learner, spec.seeds),
-        "manifest": group.learner.manifest,
+        "parts": digest_parts(group.learner, group.info, spec.seeds),
+        "manifest": group.info.manifest,
     } | ({"shared": weights} if weights else {})
     return digest(json.dumps(fingerprint, sort_keys=True, default=str)), fingerprint
 
@@ -62,7 +62,6 @@ def store(run: Path, group: Group) -> str:
     """Writes the group's fingerprint and shared weights to the run, and returns the former's id."""
     weights = group.learner.shared.weights
     with writing(run):
-        raise_format(run, group.learner.format_version)
         listing = shared.write(run, weights) if weights else None
     id_, fingerprint = take(group, listing)
     with writing(run):
@@ -109,17 +108,19 @@ def check(
             if old["traced"].keys() == set(group.spec.traced):
                 values = {}
             parts = current(tuple(sorted(old["traced"])), tuple(values.items()))
-            known, encoder = old.get("checked", old), group.learner.manifest.get("encoder")
+            known, encoder = old.get("checked", old), group.info.manifest.get("encoder")
             changes = [
                 *_changed_defaults(old, group),
                 *changed_parts(known["parts"], parts, known["versions"] == versions()),
             ]
-            if changes := changes or [*changed_encoding(old["manifest"].get("encoder"), encoder)]:
+            changes = changes or list(changed_encoding(old["manifest"].get("encoder"), encoder))
+            if changes:
                 raise InputError(
                     f"{shown} was trained {' and '.join(changes)}. Choose a new out=, or add "
                     "overwrite=true."
                 )
-            if (new := _renewed(old, parts, encoder)) != old:
+            new = _renewed(old, parts, encoder)
+            if new != old:
                 renewed[id_] = new
             if old["versions"] != versions():
                 before = ", ".join(
@@ -133,7 +134,7 @@ def check(
 
 
 def _renewed(old: Fingerprint, parts: dict[str, Any], encoder: Any) -> Fingerprint:
-    """With traces by today's versions, so that the next check is strict, and today's spellings."""
+    """The fingerprint with today's traces, so that the next check is strict, and spellings."""
     new, known = dict(old), old.get("checked", old)
     if known["versions"] != versions():
         kept = {name: part for name, part in known["parts"].items() if "trace" not in part}
@@ -150,17 +151,17 @@ def _spelled_items(settings: Mapping[str, Any]) -> set[tuple[str, str]]:
 def _parts(
     group: Group, bindings: Bindings, traced: tuple[str, ...], values: tuple[tuple[str, Any], ...]
 ) -> dict[str, Any]:
-    learner = group.learner
+    learner, info = group.learner, group.info
     if traced != group.spec.traced:
         settings = {k: v for k, v in group.spec.settings.items() if k not in group.spec.traced}
         try:
             with blaming("the task"):
                 binding = bindings(settings | dict(values))
                 settings = binding.filled | settings | dict(values)
-                learner = binding.learner(settings, traced)
+                learner, info = binding.trace(settings, traced)
         except InputError:
             return {"code": {"content": "cannot be built as it was"}}
-    return digest_parts(learner, group.spec.seeds)
+    return digest_parts(learner, info, group.spec.seeds)
 
 
 def _changed_defaults(old: Fingerprint, group: Group) -> Iterator[str]:

@@ -1,1 +1,1 @@
-"""Which setting goes to which of the user's functions."""
+"""What each of a grid's keys means to a task, for each way in."""

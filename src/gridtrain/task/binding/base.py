@@ -7,47 +7,80 @@ from typing import Any
 
 import jax.numpy as jnp
 
+from gridtrain.data.prepared import Prepared
 from gridtrain.errors import InputError, suggest
 from gridtrain.grid import rules
-from gridtrain.grid.keys import MEMBER_KEYS
-from gridtrain.grid.options import RUN_KEYS
+from gridtrain.grid.keys import MEMBER_KEYS, RUN_KEYS, clash
 from gridtrain.grid.table import MemberTable
-from gridtrain.task.binding.functions import BoundFunction
+from gridtrain.jax_config import x64_if
+from gridtrain.task.binder import BoundFunction
+from gridtrain.task.binding.datasets import DataBinding, check_batch_axis
 from gridtrain.task.contract import Learner
+from gridtrain.task.info import TaskInfo
+from gridtrain.task.member import MemberSettings
+from gridtrain.task.program import BoundProgram, to_learner
 
 
-class TaskBinding(ABC):
-    """Says what each setting means to a task, and builds a learner for each group."""
+class Binding(ABC):
+    """Says what each setting means to a task, and traces the task for each group."""
 
-    factories: list[BoundFunction]
+    functions: list[BoundFunction]
+    """All of the task's functions that can take settings."""
+    on_host: Collection[BoundFunction] = ()
+    """The functions that run outside any trace, so that their settings are never traced."""
+    load_data: DataBinding | None = None
     filled: dict[str, Any]
     """Values for the keys that the grid does not set."""
     own_keys: Collection[str]
     """The keys that gridtrain acts on itself."""
     always_traced: tuple[str, ...] = ()
     """Traced even when they have one value, so that the next sweep finds its program cached."""
-
     pinned: tuple[str, ...] = ()
     """Keys such as `steps` that are part of an id here, as they are the user's own settings."""
 
     @abstractmethod
-    def learner(self, settings: Mapping[str, Any], traced: tuple[str, ...]) -> Learner:
-        """Traces one group. `settings` are those of any of its members, with `steps` resolved."""
+    def program(self, settings: MemberSettings) -> BoundProgram:
+        """The task as a program, for the members that have these static settings."""
 
-    @abstractmethod
-    def can_trace(self, key: str) -> bool:
-        """Whether it is worth trying this float as a tracer."""
+    def trace(self, settings: Mapping[str, Any], traced: Iterable[str]) -> tuple[Learner, TaskInfo]:
+        """Traces one group.
+
+        Args:
+            settings: The settings of any of its members, with `steps` resolved.
+            traced: The keys in which its members may differ, besides the seed.
+        """
+        with x64_if(self.own(settings)["precision"] == "float64"):
+            program = self.program(MemberSettings.shapes(settings, traced))
+            return to_learner(program), program.describe()
+
+    def own(self, settings: Mapping[str, Any]) -> dict[str, Any]:
+        """The value of each of gridtrain's keys: the member's if it acts on it, or the default."""
+        defaults = {name: key.default for name, key in MEMBER_KEYS.items()}
+        return defaults | {key: value for key, value in settings.items() if key in self.own_keys}
+
+    def data(self, settings: Mapping[str, Any]) -> Prepared:
+        """A member's splits, which are loaded once for all members that share them."""
+        assert self.load_data
+        with x64_if(self.own(settings)["precision"] == "float64"):
+            return self.load_data(settings)
 
     def steps_in(self, settings: Mapping[str, Any]) -> int:
         """The steps that `epochs` stands for, where that is one of `own_keys`."""
-        raise NotImplementedError
+        own = self.own(settings)
+        return self.data(settings).steps_in(own["epochs"], own["batch_size"], own["accumulate"])
 
-    def check_axis(self, key: str, settings: Mapping[str, Any]) -> None:  # noqa: B027
+    def can_trace(self, key: str) -> bool:
+        """Whether it is worth trying this float as a tracer."""
+        return key in self.routed and not self.is_read_on_host(key)
+
+    def is_read_on_host(self, key: str) -> bool:
+        """Whether a function that runs outside any trace takes the setting."""
+        return any(function.takes(key) for function in self.on_host)
+
+    def check_axis(self, key: str, settings: Mapping[str, Any]) -> None:
         """Refuses an axis that the data, once loaded, leaves without effect."""
-
-    def defining_keys(self, metric: str) -> Collection[str]:
-        """The settings that change how a metric is computed, such as a weight in the loss."""
-        return ()
+        if self.load_data and key not in self.routed:
+            check_batch_axis(key, functools.partial(self.data, settings))
 
     def notes(self, members: MemberTable) -> Iterable[str]:
         """What the user should be told of these members' settings, taken together."""
@@ -60,33 +93,47 @@ class TaskBinding(ABC):
     @functools.cached_property
     def routed(self) -> set[str]:
         """The keys that some function takes."""
-        return {key for factory in self.factories for key in factory.routes.values()}
+        return {key for function in self.functions for key in function.routes.values()}
 
     @functools.cached_property
     def defaults(self) -> dict[str, Any]:
         """A setting at its default is left out of ids, so a new key orphans no stored member."""
         found: dict[str, Any] = {}
         for key in self.routed:
-            takers = [f.defaults() for f in self.factories if key in f.routes.values()]
+            takers = [function.defaults() for function in self.functions if function.takes(key)]
             if all(key in taker and taker[key] is takers[0][key] for taker in takers):
                 found[key] = takers[0][key]
-        own = {key: default for key, (default, _) in MEMBER_KEYS.items() if key in self.own_keys}
-        return found | own
+        return found | {k: key.default for k, key in MEMBER_KEYS.items() if k in self.own_keys}
+
+    @functools.cached_property
+    def _number_types(self) -> dict[str, set[type | None]]:
+        return {key: {each.number_type(key) for each in self.functions} for key in self.routed}
 
     def check(self, key: str, value: Any) -> Any:
         """The value in its one spelling."""
         if key in MEMBER_KEYS and (key in self.own_keys or key in ("lr", "weight_decay")):
-            default, rule = MEMBER_KEYS[key]
-            value = value if value is None and default is None else rule(key, value)
+            default = MEMBER_KEYS[key].default
+            if value is None and (default is None or default is False):
+                return default
+            value = MEMBER_KEYS[key].rule(key, value)
             largest = float(jnp.finfo(jnp.result_type(float)).max)
             if isinstance(value, float) and abs(value) > largest:
                 raise rules.refuse(key, value, "this must be a finite number in float32")
             return value
-        kinds = {factory.number_type(key) for factory in self.factories}
+        kinds = self._number_types.get(key, ())
         if isinstance(value, float):
             value = rules.number()(key, value) if value != value else value  # NaN equals no id
             return int(value) if int in kinds and value.is_integer() else value
         return float(value) if float in kinds and type(value) is int else value
+
+    def check_functions(self) -> None:
+        """Refuses a key that could be gridtrain's or the user's, and an argument that is unset."""
+        for function in self.functions:
+            for key in function.routes.values():
+                if key in self.own_keys and key in MEMBER_KEYS and MEMBER_KEYS[key].may_clash:
+                    raise clash(key, function.part, function.name)
+        for function in self.functions:
+            function.check_complete()
 
     def takes(self, key: str) -> bool:
         """Whether the setting has any effect."""
@@ -96,8 +143,8 @@ class TaskBinding(ABC):
         """The error for a setting that nothing takes."""
         arguments = {
             name
-            for factory in self.factories
-            for name in factory.parameters.keys() - set(factory.supplied)
+            for function in self.functions
+            for name in function.parameters.keys() - set(function.supplied)
         }
         close = suggest(key, arguments | {*self.own_keys, *RUN_KEYS} - {key})
         fix = close if "Did you mean" in close else f"Add an argument named {key} where it is used."

@@ -5,25 +5,23 @@ from typing import Any
 
 from gridtrain.data.prepared import Prepared
 from gridtrain.errors import InputError
-from gridtrain.grid.options import Options
-from gridtrain.task.binding.base import TaskBinding
-from gridtrain.task.binding.keyed import KeyedBinding
-from gridtrain.task.binding.program import ProgramBinding
-from gridtrain.task.binding.whole_run import WholeRunBinding, refuse_stopping
+from gridtrain.task.binding.base import Binding
+from gridtrain.task.binding.of_function import WholeRunBinding
+from gridtrain.task.binding.of_program import ProgramBinding
+from gridtrain.task.binding.own_code import OwnCodeBinding
 from gridtrain.task.task import AnyTask, Program, Task
 
 
 class Bindings:
     """Makes the binding for each set of keys and parts in a grid. They share loaded data."""
 
-    def __init__(self, task: AnyTask, labels: Collection[str] = ()) -> None:
-        """`labels` are the keys that the user's config has its own use for."""
+    def __init__(self, task: AnyTask) -> None:
         if not is_task(task):
             raise InputError(
                 f"the task is a {type(task).__name__}. Pass a gt.Task, a gt.Program, or a "
                 "function from a key and settings to a dict of results."
             )
-        self._task, self._labels = task, labels
+        self._task = task
         self._loaded: dict[Any, Prepared] = {}
 
     def __getstate__(self) -> dict[str, Any]:
@@ -31,17 +29,13 @@ class Bindings:
         arrays = {key: data for key, data in self._loaded.items() if not data.streams}
         return vars(self) | {"_loaded": arrays}
 
-    def check(self, options: Options) -> None:
-        """Refuses the run keys that this kind of task cannot follow."""
-        if callable(self._task):
-            refuse_stopping(options)
-
-    def __call__(self, settings: Mapping[str, Any]) -> TaskBinding:
+    def __call__(self, settings: Mapping[str, Any]) -> Binding:
+        """The binding for members that have the same keys and parts as this one."""
         if not isinstance(self._task, Task):
-            return keyed_binding(self._task, settings.keys(), self._loaded)
-        from gridtrain.task.binding.supervised import SupervisedBinding  # imports Flax and Optax
+            return own_code_binding(self._task, settings.keys(), self._loaded)
+        from gridtrain.task.binding.of_task import TaskBinding  # imports Flax and Optax
 
-        return SupervisedBinding(self._task, settings, self._loaded, self._labels)
+        return TaskBinding(self._task, settings, self._loaded)
 
 
 def is_task(value: Any) -> bool:
@@ -50,9 +44,9 @@ def is_task(value: Any) -> bool:
     return isinstance(value, Task | Program) or (callable(value) and not is_model)
 
 
-def keyed_binding(
+def own_code_binding(
     task: Program | Callable[..., Any], keys: Collection[str], loaded: dict[Any, Prepared]
-) -> KeyedBinding:
+) -> OwnCodeBinding:
     """The binding of training code that the user wrote."""
     if isinstance(task, Program):
         return ProgramBinding(task, keys, loaded)

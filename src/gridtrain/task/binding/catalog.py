@@ -1,8 +1,7 @@
 """From a name or an import path to the function that it stands for."""
 
 import os
-import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from gridtrain.errors import InputError, suggest
@@ -10,13 +9,14 @@ from gridtrain.grid import rules
 from gridtrain.presets.data import DATA
 from gridtrain.presets.models import ACTIVATIONS, MODELS
 from gridtrain.task import metrics
-from gridtrain.task.binding import optax_names
-from gridtrain.task.binding.functions import annotation_of, locate, parameters
-from gridtrain.task.binding.optax_names import is_from_optax
 from gridtrain.task.blame import blaming
+from gridtrain.task.import_paths import locate
 from gridtrain.task.models.frameworks import is_module
 from gridtrain.task.models.weights import read_weights
+from gridtrain.task.optimization import optax_names
+from gridtrain.task.optimization.optax_names import is_from_optax
 from gridtrain.task.scores.named import NAMED
+from gridtrain.task.signatures import allows, annotated_types, parameters
 
 _OBJECTIVES = {"cross_entropy": metrics.cross_entropy, "mse": metrics.mse, "mae": metrics.mae}
 _WEIGHT_FILES = (".npz", ".msgpack")
@@ -60,21 +60,12 @@ def takes_list(part: str, factory_name: str, argument: str) -> bool:
     function = resolve(part, factory_name)
     for parameter in parameters(function):
         if parameter.name == argument:
-            note = str(parameter.annotation)
-            if isinstance(parameter.default, list | tuple) or re.search(
-                "Seq|[lL]ist|[tT]uple", note
-            ):
+            found = annotated_types(function, parameter) | {type(parameter.default)}
+            if allows(found - {str, bytes}, Sequence):
                 return True
-            if isinstance(parameter.default, int | float | str) or re.search(
-                "int|float|str|bool", note
-            ):
+            if allows(found, int, float, str):
                 return False
     return "." in factory_name and not is_from_optax(function)
-
-
-def annotation(part: str, factory_name: str, argument: str) -> str | None:
-    """`annotation_of` an argument of a part's factory."""
-    return annotation_of(resolve(part, factory_name), argument)
 
 
 def _widths(key: str, value: Any) -> tuple[int, ...]:

@@ -14,24 +14,12 @@ from gridtrain.data.dataset import Dataset
 from gridtrain.data.prepared import Prepared
 from gridtrain.errors import InputError
 from gridtrain.grid.ids import to_json
-from gridtrain.task.binding.functions import BoundFunction
+from gridtrain.task.binder import BoundFunction
 from gridtrain.task.blame import blaming
 from gridtrain.task.task import Task
+from gridtrain.task.trees import ByIdentity
 
 _SPLITS = ("train", "val", "test")
-
-
-class _Same:
-    """An object as a key, by identity. Unlike its `id`, this survives a trip to a worker."""
-
-    def __init__(self, value: Any) -> None:
-        self.value = value
-
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, _Same) and other.value is self.value
-
-    def __hash__(self) -> int:
-        return id(self.value)
 
 
 class DataBinding:
@@ -47,7 +35,8 @@ class DataBinding:
     ) -> None:
         """`loaded` is shared by the loaders of one run. With `whole`, a batch is any pytree."""
         self._whole = whole
-        self._loaded, self._identity = loaded, choice if isinstance(choice, str) else _Same(choice)
+        self._loaded = loaded
+        self._identity = choice if isinstance(choice, str) else ByIdentity(choice)
         given = {name: getattr(task, name) for name in _SPLITS if getattr(task, name) is not None}
         if choice is not None and given:
             raise InputError(f"the task has both data and {next(iter(given))}. Keep one of them.")
@@ -59,17 +48,18 @@ class DataBinding:
             for name in self.splitter.parameters.keys() - self._load.parameters.keys()
         } & set(keys)
         self.splitter.route(self._split_keys)
-        self._makers = {
-            name: BoundFunction(name, split, skip=int(is_sampler), shares=("batch_size",))
-            for name, split in given.items()
-            if (is_sampler := splits.form(split, name, whole) == "sampler")
-            or inspect.isgeneratorfunction(split)
-        }
-        self.factories = [self._load, *self._makers.values()]
-        """Those that are still to be routed."""
+        self._makers: dict[str, BoundFunction] = {}
+        """The splits that are functions: of a key, or generators of batches."""
+        for name, split in given.items():
+            takes_key = splits.form(split, name, whole) == "sampler"
+            if takes_key or inspect.isgeneratorfunction(split):
+                skip = 1 if takes_key else 0
+                self._makers[name] = BoundFunction(name, split, skip=skip, shares=("batch_size",))
+        self.functions = [self._load, *self._makers.values()]
+        """The functions that the binding still has to route. The splitter is routed already."""
 
     def __call__(self, settings: Mapping[str, Any]) -> Prepared:
-        keys = [key for f in (*self.factories, self.splitter) for key in f.routes.values()]
+        keys = [key for f in (*self.functions, self.splitter) for key in f.routes.values()]
         identity = (
             self._identity,
             jax.enable_x64.value,

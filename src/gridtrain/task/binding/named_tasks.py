@@ -1,9 +1,12 @@
 """A task that is given by its import path."""
 
+from collections.abc import Callable
+from typing import Any
+
 from gridtrain.errors import InputError
 from gridtrain.task.binding.bindings import is_task
-from gridtrain.task.binding.functions import annotation_of, locate
 from gridtrain.task.blame import blaming
+from gridtrain.task.import_paths import locate
 from gridtrain.task.task import AnyTask
 
 
@@ -19,9 +22,9 @@ def load_task(path: str) -> AnyTask:
     return task
 
 
-def annotation(path: str, argument: str) -> str | None:
-    """`annotation_of` the argument, in the first of the task's functions that has it."""
+def functions_of(path: str) -> dict[str, Callable[..., Any]]:
+    """The functions of the task at this path, by the part that each is."""
     task = load_task(path)
-    functions = [task] if callable(task) else filter(callable, vars(task).values())
-    found = (annotation_of(function, argument) for function in functions)
-    return next((each for each in found if each is not None), None)
+    if callable(task):
+        return {"function": task}
+    return {part: each for part, each in vars(task).items() if callable(each)}

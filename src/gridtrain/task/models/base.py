@@ -8,7 +8,8 @@ from typing import Any
 
 import jax
 
-from gridtrain.task.binding.functions import BoundFunction, parameters
+from gridtrain.task.binder import BoundFunction
+from gridtrain.task.signatures import parameters
 
 _TRUE_IN_TRAINING = ("train", "training", "is_training", "is_train")
 _FALSE_IN_TRAINING = ("deterministic", "use_running_average", "inference", "eval")
@@ -50,11 +51,9 @@ class Model(ABC):
         self.partitions: dict[str, tuple[Any, ...]] = {}
         """Partitioning annotations by parameter path, known once `init` has been traced."""
         self.kind: type | None = None
-        """The class of the module, likewise."""
+        """The class of the module, known once it has been built."""
         self.notes: set[str] = set()
         """What the user should know of it, gathered as it is traced."""
-        self.was_misread = False
-        """Whether it has something that gridtrain 0.1.0 left out of its training, likewise."""
 
     def build(self, settings: Settings, train: bool = True, **supplied: Any) -> Any:
         """Calls the factory. The data's sizes go to arguments that have no other value."""
@@ -111,7 +110,6 @@ class Model(ABC):
     def note_sown(self, collection: str, name: str) -> None:
         """Says what becomes of a sown value, unless it is plainly only there to be looked at."""
         if is_loss_collection(collection):
-            self.was_misread = True
             fate = "It is added to the training loss, and is no part of the reported one."
         elif "loss" in name.lower() or not collection.lower().startswith("intermediate"):
             fate = "It is not used. To add it to the training loss, sow it in 'losses'."

@@ -103,7 +103,9 @@ class Calls:
 
     def record(self, state: Any, changed: Collection[str], losses: Any = ()) -> None:
         """Takes a call's new state, the names of the arrays that changed, and its losses."""
-        produced = {*changed, *[LOSSES] * bool(jax.tree.leaves(losses))}
+        produced = set(changed)
+        if jax.tree.leaves(losses):
+            produced.add(LOSSES)
         if self.are_nested:
             self._lost |= produced
         else:
@@ -112,7 +114,8 @@ class Calls:
 
     def check(self) -> None:
         """Refuses code under which some state would never be updated, or a loss never added."""
-        if self._train and (lost := self._lost - self._kept):
+        lost = self._lost - self._kept
+        if self._train and lost:
             what = "adds a loss" if LOSSES in lost else f"updates {min(lost)}"
             raise InputError(
                 f"{self._name} {what}, but only inside a JAX transformation such as jax.vmap or "

@@ -11,7 +11,7 @@ import jax.numpy as jnp
 from flax.traverse_util import unflatten_dict
 
 from gridtrain.errors import InputError
-from gridtrain.task.binding.functions import BoundFunction, parameters
+from gridtrain.task.binder import BoundFunction
 from gridtrain.task.models.base import (
     Applied,
     Model,
@@ -23,6 +23,7 @@ from gridtrain.task.models.base import (
     mode_flags,
 )
 from gridtrain.task.models.bound import Access, Bound, Calls, changed_names
+from gridtrain.task.signatures import parameters
 from gridtrain.task.trees import is_key, named_leaves, path_name
 
 _Pair = tuple[Any, eqx.nn.State]

@@ -7,7 +7,7 @@ from typing import Any
 import jax
 
 from gridtrain.errors import InputError
-from gridtrain.task.binding.functions import BoundFunction
+from gridtrain.task.binder import BoundFunction
 from gridtrain.task.models.base import Model, Settings
 from gridtrain.task.models.linen_model import LinenModel
 

@@ -12,15 +12,9 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-_CALLS = {
-    "jit",
-    "pjit",
-    "closed_call",
-    "checkpoint",
-    "remat2",
-    "custom_jvp_call",
-    "custom_vjp_call",
-}
+from gridtrain import jaxprs
+from gridtrain.task.metrics import is_single
+
 _MOVES = {
     *("broadcast_in_dim", "convert_element_type", "copy", "dynamic_slice", "gather", "name"),
     *("reshape", "rev", "sharding_constraint", "slice", "squeeze", "stop_gradient", "transpose"),
@@ -51,11 +45,6 @@ class Head(enum.Enum):
         if self is Head.SOFTMAX and not is_single(outputs):
             return logs
         return logs - jnp.log1p(-jnp.minimum(outputs, 1 - limits.epsneg))
-
-
-def is_single(outputs: Any) -> bool:
-    """Whether outputs of this shape are one number for each example, and not one for each class."""
-    return outputs.ndim == 1 or outputs.shape[-1] == 1
 
 
 @dataclass(eq=False, repr=False, slots=True)
@@ -89,38 +78,36 @@ def reads_logits(jaxpr: Any) -> bool:
     return False
 
 
-def _results(jaxpr: Any, operands: Sequence[_Value]) -> list[_Value]:
-    jaxpr = getattr(jaxpr, "jaxpr", jaxpr)
-    values = dict(zip(jaxpr.invars, operands, strict=False))
+def _results(jaxpr: Any, first: Sequence[_Value]) -> list[_Value]:
+    """A jaxpr's results as expressions. Its inputs are `first`, and then unknown arrays."""
+    jaxpr = jaxprs.opened(jaxpr)
+    consts = [_Value() for _ in jaxpr.constvars]
+    inputs = [*first, *(_Value() for _ in jaxpr.invars[len(first) :])]
+    return jaxprs.interpret(jaxpr, consts, inputs, rule=_expression, literal=_literal)
 
-    def read(atom: Any) -> _Value:
-        if not hasattr(atom, "val"):
-            return values.get(atom, _Value())
-        is_number = not atom.aval.shape and jnp.isdtype(
-            atom.aval.dtype, ("integral", "real floating")
-        )
-        return _Value("constant", number=float(atom.val)) if is_number else _Value()
 
-    for equation in jaxpr.eqns:
-        name, params, inputs = (
-            equation.primitive.name,
-            equation.params,
-            [*map(read, equation.invars)],
-        )
-        inner = params.get("jaxpr", params.get("call_jaxpr"))
-        if name in _CALLS and params.get("name") == "log_sigmoid":
-            results = [_Value("log_sigmoid", inputs)]
-        elif name in _CALLS or name == "scan":
-            results = _results(inner, [] if name == "scan" else inputs)
-        elif name in _MOVES:
-            results = inputs[:1]
-        elif name == "reduce_sum":
-            count = math.prod(equation.invars[0].aval.shape[axis] for axis in params["axes"])
-            results = [_Value(name, inputs, count)]
-        else:
-            results = [_Value(name, inputs)]
-        values.update(zip(equation.outvars, results, strict=False))
-    return [*map(read, jaxpr.outvars)]
+def _literal(atom: Any) -> _Value:
+    if atom.aval.shape or not jnp.isdtype(atom.aval.dtype, ("integral", "real floating")):
+        return _Value()
+    return _Value("constant", number=float(atom.val))
+
+
+def _expression(equation: Any, operands: list[_Value]) -> list[_Value]:
+    name, params, body = equation.primitive.name, equation.params, jaxprs.called(equation)
+    if body is not None and params.get("name") != "log_sigmoid":
+        return _results(body, operands)
+    if name == "scan":
+        return _results(params["jaxpr"], [])
+    if body is not None:
+        first = _Value("log_sigmoid", operands)
+    elif name in _MOVES:
+        first = operands[0]
+    elif name == "reduce_sum":
+        count = math.prod(equation.invars[0].aval.shape[axis] for axis in params["axes"])
+        first = _Value(name, operands, count)
+    else:
+        first = _Value(name, operands)
+    return [_Value() if index else first for index in range(len(equation.outvars))]
 
 
 def _unmasked(value: _Value) -> _Value:
@@ -139,7 +126,8 @@ def _is_log_of_summed_exponentials(value: _Value) -> bool:
         value = value.operands[0]
     found: list[str] = []
     while value.operands and len(found) < 3:
-        found += [value.operation] * (value.operation != "abs")
+        if value.operation != "abs":
+            found.append(value.operation)
         value = _unmasked(value.operands[0])
     return found == ["log", "reduce_sum", "exp"]
 
@@ -150,6 +138,10 @@ def _scaled_head(value: _Value, depth: int = 0) -> tuple[Head, float]:
 
     def of(operand: Any) -> tuple[Head, float]:
         return _scaled_head(operand, depth + 1) if depth < 64 else none
+
+    def times(operand: Any, factor: float) -> tuple[Head, float]:
+        head, scale = of(operand)
+        return head, scale * factor
 
     value = _unmasked(value)
     operands: list[Any] = [*map(_unmasked, value.operands)]
@@ -165,22 +157,24 @@ def _scaled_head(value: _Value, depth: int = 0) -> tuple[Head, float]:
         case "exp", _Value("sub", [_, norm]) if _is_log_of_summed_exponentials(norm):
             return Head.SOFTMAX, 1
         case "div", top, _Value("constant", _, number) if number:
-            return (found := of(top))[0], found[1] / number
-        case ("mul", _Value("constant", _, number), other) | (
-            "mul",
-            other,
-            _Value("constant", _, number),
-        ):
-            return (found := of(other))[0], found[1] * number
+            return times(top, 1 / number)
+        case "mul", _Value("constant", _, number), other:
+            return times(other, number)
+        case "mul", other, _Value("constant", _, number):
+            return times(other, number)
         case "reduce_sum", _Value("mul", [left, right]) if (
             of(left) == of(right) == (Head.SOFTMAX, 1)
         ):
             return Head.SOFTMAX, 1  # a mixture, weighted by a gate
         case "reduce_sum", each:
-            return (found := of(each))[0], found[1] * value.number
-        case "add", left, right if (found := of(left))[0] is not Head.LOGITS:
-            head, scale = of(right)
-            return (head, scale + found[1]) if head is found[0] else none
-        case "concatenate" | "stack", first, *rest if (found := of(first))[0] is not Head.LOGITS:
-            return found if all(of(each) == found for each in rest) else none
+            return times(each, value.number)
+        case "add", left, right:
+            head, scale = of(left)
+            if head is not Head.LOGITS:
+                other_head, other_scale = of(right)
+                return (head, scale + other_scale) if other_head is head else none
+        case "concatenate" | "stack", first, *rest:
+            found = of(first)
+            if found[0] is not Head.LOGITS and all(of(each) == found for each in rest):
+                return found
     return none

@@ -12,7 +12,7 @@ import keras
 import numpy as np
 
 from gridtrain.errors import InputError
-from gridtrain.task.binding.functions import BoundFunction
+from gridtrain.task.binder import BoundFunction
 from gridtrain.task.models.base import (
     Applied,
     Model,
@@ -49,9 +49,6 @@ class KerasModel(Model):
         """The calls that give weights to the layers that the factory leaves without."""
         self._model = self._build(0)
         self._note_what_is_ignored()
-        self.was_misread = settings.get("precision") in _POLICIES or any(
-            each.constraint or _UNNAMED.fullmatch(each.name) for each in self._model.variables
-        )
 
     def _build(self, seed: int) -> keras.Model:
         generators, policy = (random.getstate(), np.random.get_state()), keras.config.dtype_policy()

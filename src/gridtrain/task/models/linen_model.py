@@ -9,7 +9,7 @@ import jax
 from flax.traverse_util import flatten_dict, unflatten_dict
 
 from gridtrain.errors import InputError
-from gridtrain.task.binding.functions import BoundFunction, parameters
+from gridtrain.task.binder import BoundFunction
 from gridtrain.task.models.base import (
     LOSS_COLLECTIONS,
     Applied,
@@ -22,6 +22,7 @@ from gridtrain.task.models.base import (
     mode_flags,
 )
 from gridtrain.task.models.bound import Access, Bound, Calls, changed_names, host_zeros, total
+from gridtrain.task.signatures import parameters
 from gridtrain.task.trees import named_leaves, path_name
 
 _SPLITTING = ("scan(", "vmap(", "while_loop(")
@@ -141,11 +142,9 @@ class LinenModel(Model):
         def make_rng(name: str = "params") -> jax.Array:
             if any(part.startswith(_SPLITTING) for part in module.scope.debug_path):
                 self._streams.add(name)  # `params` is seldom split there
-                self.was_misread |= name not in ("params", "dropout")
             return type(module).make_rng(module, name)
 
         def has_rng(name: str) -> bool:
-            self.was_misread |= name != "params"
             return train or name == "params"  # a model that asks makes its noise optional
 
         def sow(col: str, name: str, *args: Any, **kwargs: Any) -> bool:

@@ -10,8 +10,7 @@ from gridtrain.data.prepared import Prepared
 from gridtrain.data.splits import Batch
 from gridtrain.errors import InputError
 from gridtrain.task import metrics
-from gridtrain.task.binding.functions import BoundFunction
-from gridtrain.task.models.heads import is_single
+from gridtrain.task.binder import BoundFunction
 
 
 def model_sizes(data: Prepared) -> dict[str, int]:
@@ -36,7 +35,11 @@ def check_labels(outputs: Any, loss: BoundFunction, batch: Batch, name: str) -> 
     """Refuses labels past the model's outputs, which JAX would clamp or ignore in silence."""
     if len({jax.tree.structure(outputs), jax.tree.structure(batch[1])}) > 1:
         return  # only the loss knows which output a target belongs to
-    if loss.function is metrics.cross_entropy and hasattr(outputs, "shape") and is_single(outputs):
+    if (
+        loss.function is metrics.cross_entropy
+        and hasattr(outputs, "shape")
+        and metrics.is_single(outputs)
+    ):
         _check_binary(batch[1], name)
     # The user's own loss may read a negative label as "ignore", and one output as a binary logit.
     strict = (getattr(loss.function, "__module__", None) or "").startswith(("gridtrain.", "optax."))

@@ -9,7 +9,7 @@ import numpy as np
 
 from gridtrain.errors import InputError
 from gridtrain.grid.blocks import same
-from gridtrain.task.binding.functions import BoundFunction
+from gridtrain.task.binder import BoundFunction
 from gridtrain.task.blame import blaming
 from gridtrain.task.models.base import Model, Variables
 from gridtrain.task.models.weights import match

@@ -37,8 +37,9 @@ def for_evaluation(state: State) -> State:
 
 
 def evaluation_weights(arrays: Mapping[str, Any]) -> dict[str, Any]:
-    """Those of a state's `params/...` that are evaluated at other values, with these values."""
-    if found := _as_params(arrays, _EMA):
+    """The values to evaluate at, for each of a state's `params/...` that has other ones."""
+    found = _as_params(arrays, _EMA)
+    if found:
         return found
     for stem in _schedule_free(arrays):
         state = SimpleNamespace(b1=arrays[f"{stem}b1"], z=_as_params(arrays, f"{stem}z/"))
@@ -52,7 +53,7 @@ def evaluation_weights(arrays: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def weight_prefixes(names: Collection[str]) -> tuple[str, ...]:
-    """Of the arrays that are needed to use a member whose state has these names."""
+    """How the names start of the arrays that are needed to use a member with this state."""
     if any(name.startswith(_EMA) for name in names):
         return "params/", "state/", _EMA
     return (

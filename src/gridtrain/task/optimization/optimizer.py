@@ -10,9 +10,9 @@ import optax
 from jax.tree_util import GetAttrKey
 
 from gridtrain.errors import InputError
-from gridtrain.task.binding.functions import BoundFunction
-from gridtrain.task.binding.optax_names import RATE_ARGUMENTS, UNSUPPORTED
+from gridtrain.task.binder import BoundFunction
 from gridtrain.task.optimization import schedules
+from gridtrain.task.optimization.optax_names import RATE_ARGUMENTS, UNSUPPORTED
 from gridtrain.task.trees import named_leaves
 
 

@@ -14,7 +14,8 @@ FLOOR = "schedule.floor"
 def unit_schedules(own_keys: Mapping[str, Any], steps: int) -> dict[str, optax.Schedule]:
     """What `height` needs at each step, by name. Nothing if the height would stay at 1."""
     name, warmup_steps = own_keys["schedule"], own_keys["schedule.warmup_steps"]
-    if (unit := _unit_schedule(name, warmup_steps, steps)) is None:
+    unit = _unit_schedule(name, warmup_steps, steps)
+    if unit is None:
         return {}
     found = {"schedule": unit}
     if own_keys[FLOOR] is not None:

@@ -17,19 +17,6 @@ LossOf = Callable[[Any, Any, Any, Any], tuple[jax.Array, Any]]
 """`(params, model state, batch, the batch's index in the step)` to the loss and the new state."""
 
 
-def cast(tree: Any, dtype: Any) -> Any:
-    """The floats of a pytree in another precision."""
-
-    def convert(leaf: Any) -> Any:
-        return (
-            jnp.asarray(leaf, dtype)
-            if jnp.issubdtype(jnp.result_type(leaf), jnp.floating)
-            else leaf
-        )
-
-    return jax.tree.map(convert, tree)
-
-
 class Update:
     """One optimizer update of one member."""
 
@@ -43,6 +30,7 @@ class Update:
     ) -> None:
         """
         Args:
+            optimizer: The group's optimizer.
             own_keys: Tell which stages are on. Their values come with each member's settings.
             frozen: A pytree of flags like the parameters, or None.
             l2: Whether weight decay is to be added to the gradient.
@@ -52,7 +40,7 @@ class Update:
         self._scaled, self._constrain = own_keys["precision"] == "float16", constrain
 
     def init(self, params: Any, settings: Mapping[str, Any]) -> State:
-        """Its share of a member's state."""
+        """The optimizer's state, and any loss scale and average, by their keys in the state."""
         state = {"optimizer": self._optimizer.init(self._trained(params), settings)}
         if self._scaled:
             state["scale"] = DynamicScale(fin_steps=jnp.int32(0), scale=jnp.float32(2**16))

@@ -1,1 +1,1 @@
-"""Learners whose training the user wrote: a `Program`, or a whole run as one function."""
+"""Training code that the user wrote, as a program: a `gt.Program`, or a whole run as a function."""

@@ -1,7 +1,7 @@
 """A `Program`'s state: the user's own types outside, and named arrays for the engine."""
 
 import sys
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
 import jax
@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from gridtrain.errors import InputError
-from gridtrain.task.contract import HParams
+from gridtrain.task.member import MemberSettings
 from gridtrain.task.trees import is_key, is_number, leaves_by_name, named_leaves
 
 Arrays = dict[str, Any]
@@ -26,15 +26,15 @@ class ProgramState:
     arrays that it makes go unused, and are never compiled.
     """
 
-    def __init__(self, init: Callable[[HParams], Any], hparams: HParams) -> None:
+    def __init__(self, init: Callable[[MemberSettings], Any], settings: MemberSettings) -> None:
         self._init = init
         self._leaves = jax.jit(self._first_leaves, inline=True)
-        found = self._leaves.eval_shape(hparams)
+        found = self._leaves.eval_shape(settings)
         self._weak = {name for name, leaf in found.items() if leaf.weak_type}
         self.numbers = {name: jax.ShapeDtypeStruct(s.shape, s.dtype) for name, s in found.items()}
 
-    def _first_leaves(self, hparams: HParams) -> Arrays:
-        state = self._init(hparams)
+    def _first_leaves(self, settings: MemberSettings) -> Arrays:
+        state = self._init(settings)
         leaves, self._structure = jax.tree.flatten(state)
         self._names = [*leaves_by_name(state)]
         pairs = zip(self._names, leaves, _in_equinox_module(state), strict=True)
@@ -55,15 +55,17 @@ class ProgramState:
 
     @property
     def shapes(self) -> Arrays:
-        """Of the arrays that the engine carries."""
+        """The shapes of the arrays that the engine carries."""
         return self.numbers | {_EXEMPT: jax.ShapeDtypeStruct((len(self._floats),), bool)}
 
-    def first(self, hparams: HParams) -> Arrays:
-        arrays = {name: self._cast(name, leaf) for name, leaf in self._leaves(hparams).items()}
+    def first(self, settings: MemberSettings) -> Arrays:
+        """The arrays of the state that `init` returns."""
+        arrays = {name: self._cast(name, leaf) for name, leaf in self._leaves(settings).items()}
         return arrays | {_EXEMPT: ~jnp.isfinite(self._largest(arrays))}
 
     def _cast(self, name: str, leaf: Any) -> jax.Array:
-        return leaf if is_key(shape := self.numbers[name]) else jnp.asarray(leaf, shape.dtype)
+        shape = self.numbers[name]
+        return leaf if is_key(shape) else jnp.asarray(leaf, shape.dtype)
 
     def _largest(self, arrays: Arrays) -> jax.Array:
         """[floats]: each one's largest magnitude, which is NaN if it holds one."""
@@ -80,20 +82,20 @@ class ProgramState:
         is_lost = jnp.array(lost or [False]).all()
         return jnp.isnan(largest).any() | (is_blank & (jnp.isinf(largest).any() | is_lost))
 
-    def unpack(self, arrays: Arrays, hparams: HParams) -> Any:
+    def unpack(self, arrays: Arrays, settings: MemberSettings) -> Any:
         """The state as the user's functions take it, with weak types where `init` gave them."""
         weak = {name: _weakened(arrays[name]) for name in self._weak}
-        return self._filled(arrays | weak, hparams, self._python)
+        return self._filled(arrays | weak, settings, self._python)
 
-    def restore(self, arrays: Arrays, hparams: HParams) -> Any:
-        """The same from a checkpoint, whose types may be wider than the first state's."""
-        fresh = self._named(self._init(hparams)) if self._python else {}
-        return self._filled(arrays, hparams, {n for n in self._python if arrays[n] == fresh[n]})
+    def restore(self, arrays: Arrays, settings: MemberSettings) -> Any:
+        """As `unpack`, from a checkpoint, whose types may be wider than the first state's."""
+        fresh = self._named(self._init(settings)) if self._python else {}
+        return self._filled(arrays, settings, {n for n in self._python if arrays[n] == fresh[n]})
 
-    def _filled(self, arrays: Arrays, hparams: HParams, kept: Collection[str]) -> Any:
+    def _filled(self, arrays: Arrays, settings: MemberSettings, kept: Collection[str]) -> Any:
         if self.is_plain:
             return jax.tree.unflatten(self._structure, [arrays[name] for name in self._names])
-        fresh = self._init(hparams)
+        fresh = self._init(settings)
         leaves = [
             arrays[name] if name in self.numbers and name not in kept else leaf
             for name, leaf in self._named(fresh).items()
@@ -134,6 +136,11 @@ class Widened(Exception):
     """The state's types have changed as `lax.scan` would change them, so trace the step again."""
 
 
+def looks_like_state_and_metrics(value: Any) -> bool:
+    """Whether a step that returned this would be taken to report metrics beside its state."""
+    return type(value) is tuple and len(value) == 2 and isinstance(value[1], Mapping | None)
+
+
 def _changed(name: str, old: Any, new: Any) -> str:
     """The message for a step that returns another kind of state."""
 
@@ -148,6 +155,12 @@ def _changed(name: str, old: Any, new: Any) -> str:
 
 
 def _restructured(old: Any, new: Any) -> str:
+    """The message for a step that returns a state of another structure."""
+    if looks_like_state_and_metrics(old) and jax.tree.structure(new) == jax.tree.structure(old[0]):  # type: ignore[operator]
+        return (
+            "the Program's state is a pair that ends in a dict, so a step that returns it alone "
+            "seems to return (state, metrics). Write `return state, {}`."
+        )
     before, after = named_leaves(old), named_leaves(new)
     for name in [*before, *after]:
         if (name in before) != (name in after):
@@ -174,7 +187,7 @@ def _is_builtin(structure: Any) -> bool:
 
 
 def _in_equinox_module(state: Any) -> list[bool]:
-    """A flag for each leaf."""
+    """For each leaf of a state, whether it is a field of an Equinox module."""
     module = getattr(sys.modules.get("equinox"), "Module", ())
     nodes = jax.tree.leaves(state, is_leaf=lambda node: isinstance(node, module))
     return [isinstance(node, module) for node in nodes for _ in jax.tree.leaves(node)]

@@ -8,7 +8,6 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 
 from gridtrain.data.prepared import Prepared
 from gridtrain.errors import InputError
-from gridtrain.task.contract import Learner
 
 LARGEST_ARRAY = 2**28
 """A function of the outputs sees a whole split if none of its arrays then has more bytes."""
@@ -24,7 +23,8 @@ def rows_together(
     """For each split, the rows in one batch, or 0 for a loader's own batches.
 
     Args:
-        asked: `eval_batch_size`.
+        data: The splits to score.
+        asked: The value of `eval_batch_size`.
         fits: Whether the scores can take this many rows of a split. None if the model must run on
             the same rows at once, so that no limit in bytes could be the same for all members.
     """
@@ -32,7 +32,8 @@ def rows_together(
     def size(name: str) -> int:
         if fits is None and data.is_streamed(name):
             return asked or 0
-        if (rows := data.scored_rows(name)) is None:
+        rows = data.scored_rows(name)
+        if rows is None:
             return asked or 0
         if asked:
             return min(asked, rows)
@@ -61,12 +62,13 @@ def caveats(data: Prepared, together: Mapping[str, int], columns: Sequence[str])
             )
 
 
-def check_alike(learners: Iterable[Learner]) -> None:
-    """Refuses groups that would be scored on the same rows in different batches."""
+def check_alike(groups: Iterable[Mapping[object, int]]) -> None:
+    """Refuses groups whose `TaskInfo.rows_together` would score the same rows in other batches."""
     seen: dict[object, int] = {}
-    for learner in learners:
-        for split, size in learner.rows_together.items():
-            if (other := seen.setdefault(split, size)) != size:
+    for sizes in groups:
+        for split, size in sizes.items():
+            other = seen.setdefault(split, size)
+            if other != size:
                 small, large = sorted([size, other])
                 raise InputError(
                     f"some members would be scored on {large:,} rows at a time and others on "

@@ -9,10 +9,11 @@ import jax.numpy as jnp
 
 from gridtrain.errors import InputError
 from gridtrain.task import metrics
-from gridtrain.task.binding.functions import BoundFunction, parameters
+from gridtrain.task.binder import BoundFunction
 from gridtrain.task.blame import definition_line, user_line
 from gridtrain.task.scores import libraries, named
 from gridtrain.task.scores.values import OnHost, Value, as_value, loss_and_terms
+from gridtrain.task.signatures import parameters
 
 Reads = Literal["outputs", "classes", "amounts"]
 """Outputs and targets as they are, as `named.Classes`, or as columns in the targets' own units."""
@@ -52,17 +53,14 @@ class ScoreFunction(BoundFunction):
             supplied=() if self.on_host else ("params",),
             shares=("weight_decay",),
         )
-        is_optax = (getattr(libraries.unwrapped(function), "__module__", "") or "").startswith(
-            "optax."
-        )
+        module = getattr(libraries.unwrapped(function), "__module__", None) or ""
+        is_optax = module.startswith("optax.")
         self.takes_logits = function is metrics.cross_entropy or (
             is_optax and leading[:1] == ["logits"]
         )
         """Whether it is known to apply a softmax or a sigmoid of its own."""
         self.terms: set[str] = set()
         """The columns that a loss has returned, once it has been traced."""
-        self.takes_targets_first = False
-        """Known once it has been called, as it may be a factory."""
         self.open &= not libraries.is_keras_metric(function)
         if part == "loss" and self.on_host:
             raise InputError(
@@ -101,14 +99,14 @@ class ScoreFunction(BoundFunction):
         function = self.function
         if self._is_factory:
             function, arguments = function(**arguments), {}
-        self.takes_targets_first = libraries.takes_targets_first(function)
         return libraries.call_in_order(function, *read, **arguments)
 
     def values(self, settings: Mapping[str, Any], params: Any, *read: Any) -> dict[str, Value]:
         """Its result by column. A loss may return more terms."""
         result = self.result(settings, params, *read)
         if self.part == "loss":
-            self.terms |= (found := loss_and_terms(result, self.name)).keys()
+            found = loss_and_terms(result, self.name)
+            self.terms |= found.keys()
             return found
         if isinstance(result, tuple | Mapping) or result is None:
             raise InputError(

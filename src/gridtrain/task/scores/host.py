@@ -12,30 +12,31 @@ import numpy as np
 
 from gridtrain.errors import InputError
 from gridtrain.task.blame import blaming
-from gridtrain.task.contract import HParams, Part
+from gridtrain.task.contract import HParams
+from gridtrain.task.info import Part
 from gridtrain.task.scores import libraries
 from gridtrain.task.scores.function import ScoreFunction
 from gridtrain.task.scores.named import Classes
 
 Gathered = tuple[Mapping[str, Any], np.ndarray]
-"""Of one batch and member: its rows in each form that a score reads, and each row's split."""
+"""One member's batch in each form that a score reads, and each row's split."""
 
 
 @dataclass(frozen=True)
 class HostScores:
-    """Those of one group."""
+    """The metrics of one group that run on the host."""
 
     scores: Sequence[ScoreFunction]
     settings: Mapping[str, Any]
     row_bytes: int
-    """About how much is gathered of each row."""
+    """About how many bytes of each row are sent to the host."""
 
     def sums(self, splits: Sequence[str], hparams: HParams, batches: Sequence[Gathered]) -> Any:
         """[scores, splits]: one member's scores times the split's rows, or 0 if it is not here."""
         settings = {**self.settings, **{key: float(x) for key, x in hparams.values.items()}}
         sums = np.zeros((len(self.scores), len(splits)))
         for index, split in enumerate(splits):
-            parts = [(forms, own) for forms, owner in batches if (own := owner == index).any()]
+            parts = [(forms, owners == index) for forms, owners in batches if index in owners]
             rows = sum(own.sum() for _, own in parts)
             joined = functools.cache(functools.partial(_joined, parts))
             for at, score in enumerate(self.scores if parts else ()):
@@ -88,11 +89,9 @@ def rehearse(
 
 
 def describe(score: ScoreFunction) -> Part:
-    """It has no trace, so it is known by its name, its text and the plain values that it uses."""
-    function, known = (
-        libraries.unwrapped(score.function),
-        {**getattr(score.function, "keywords", {})},
-    )
+    """A metric on the host has no trace. It is known by its name, text and plain values."""
+    function = libraries.unwrapped(score.function)
+    known = dict(getattr(score.function, "keywords", {}))
     if libraries.is_keras_metric(function) and not inspect.isclass(function):
         known |= function.get_config() | {"name": None}  # which Keras numbers
     elif inspect.isfunction(function) and score.reads == "outputs":

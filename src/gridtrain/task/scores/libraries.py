@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 import scipy.special
 
-from gridtrain.task.binding.functions import parameters
 from gridtrain.task.scores.named import Classes
+from gridtrain.task.signatures import parameters
 
 _PROBABILITIES = ("y_score", "y_proba", "y_prob", "log_loss", "d2_log_loss_score")
 """The second arguments and the functions that take probabilities, and not predicted labels."""

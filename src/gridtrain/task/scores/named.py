@@ -73,7 +73,7 @@ def _exponential(means: np.ndarray) -> np.ndarray:
 
 
 def f1(classes: Classes, /) -> Tally:
-    """That of class 1 if there are two, and otherwise the mean over the classes that occur."""
+    """The F1 score of class 1 if there are two, or else its mean over the classes that occur."""
     rows, _, heads, count = classes.logits.shape
     scored = jnp.arange(int(count == 2), count)[:, None, None, None]
     chosen, labels = (jnp.moveaxis(x, 2, 0) for x in (classes.logits.argmax(-1), classes.labels))
@@ -92,12 +92,12 @@ def auc(classes: Classes, /) -> float:
     """The area under the ROC curve. Past two classes, the mean of each against the rest."""
     logits, count = classes.logits, classes.logits.shape[-1]
     scores = logits - logits[..., :1] if count == 2 else scipy.special.log_softmax(logits, -1)
-    areas = [
-        _area(scores[is_true, head, label], scores[~is_true, head, label])
-        for head in range(logits.shape[1])
-        for label in range(int(count == 2), count)
-        if 0 < (is_true := classes.labels[:, head] == label).sum() < len(logits)
-    ]
+    areas = []
+    for head in range(logits.shape[1]):
+        for label in range(int(count == 2), count):
+            is_true = classes.labels[:, head] == label
+            if is_true.any() and not is_true.all():
+                areas.append(_area(scores[is_true, head, label], scores[~is_true, head, label]))
     return float(np.mean(areas)) if areas else np.nan
 
 

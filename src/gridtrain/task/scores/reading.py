@@ -25,7 +25,9 @@ class Reading:
     def __init__(self, data: Prepared, outputs: Any, head: Head, *, strict: bool) -> None:
         """
         Args:
-            outputs: The shapes of the model's, for two rows.
+            data: The splits, whose targets show what kind they are.
+            outputs: The shapes of the model's outputs, for two rows.
+            head: What the model ends in.
             strict: Whether the loss is known to count every label, so that none is padding.
         """
         self._data, self._outputs, self._strict = data, outputs, strict
@@ -77,13 +79,6 @@ class Reading:
             (each.sum(-1) > 1.01).any() or (each.ndim == 2 and (each.sum(-1) < 0.99).any())
             for each in targets
         )
-
-    @property
-    def may_skip_labels(self) -> bool:
-        """Whether the largest output of every row and position may be the wrong thing to count."""
-        is_negative = any(split[1].min() < 0 for split in self._data.pairs.values())
-        may_pad = is_negative or self._data.streams or len(self._outputs.shape) > 2
-        return self._is_multilabel or (may_pad and not self._strict)
 
     @property
     def may_hide_padding(self) -> bool:

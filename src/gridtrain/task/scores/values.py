@@ -16,7 +16,7 @@ from gridtrain.errors import InputError
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
 class Weighted:
-    """From `weighted`. Both arrays have one shape."""
+    """What `weighted` returns. The two arrays have the same shape."""
 
     values: jax.Array
     weights: jax.Array
@@ -42,7 +42,7 @@ Value = jax.Array | Weighted | Tally
 
 @dataclass(frozen=True)
 class OnHost:
-    """From `on_host`."""
+    """What `on_host` returns: a function that is marked to run outside any trace."""
 
     function: Callable[..., Any]
 
@@ -55,13 +55,39 @@ def weighted(values: ArrayLike, weights: ArrayLike) -> Weighted:
 
     Training takes it over a batch, and evaluation over the whole split, at any size. The weights
     are broadcast to the values' shape. A value of weight 0 is left out, even if it is NaN.
+
+    Args:
+        values: A value for each example, or for each position of each example.
+        weights: Their weights, such as a mask that is 0 on padding.
+
+    Returns:
+        Both arrays, in a form that gridtrain averages exactly.
+
+    Example:
+        >>> def loss(outputs, targets):
+        ...     return weighted((outputs - targets) ** 2, targets >= 0)
+        >>> loss(jnp.array([1.0, 5.0]), jnp.array([3.0, -1.0])).products.tolist()
+        [4.0, 0.0]
     """
     values = jnp.asarray(values, float)
     return Weighted(values, jnp.broadcast_to(jnp.asarray(weights, float), values.shape))
 
 
 def on_host(function: Callable[..., Any]) -> OnHost:
-    """A metric that JAX does not trace: it gets NumPy's `(outputs, targets)` of a whole split."""
+    """Marks a metric that JAX must not trace.
+
+    Args:
+        function: Gets `(outputs, targets)` of a whole split as NumPy arrays, and returns one
+            number or a value for each example.
+
+    Returns:
+        The function, ready for a `Task`'s `metrics`.
+
+    Example:
+        >>> median_error = on_host(lambda outputs, targets: np.median(abs(outputs - targets)))
+        >>> float(median_error(np.array([1.0, 2.0, 9.0]), np.zeros(3)))
+        2.0
+    """
     if not callable(function):
         raise InputError(f"gt.on_host({function!r}): this must be a function.")
     return OnHost(function)

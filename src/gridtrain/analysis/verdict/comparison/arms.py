@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 
 from gridtrain.analysis.axes import combined, config_axes, distinct, levels, numbers
-from gridtrain.analysis.text import describe, label, printable
 from gridtrain.analysis.verdict.comparison.gaps import least_leads
 from gridtrain.analysis.verdict.comparison.rates import Optimum, find_optimum, rate_axis
 from gridtrain.analysis.verdict.comparison.samples import Samples, student
@@ -20,6 +19,7 @@ from gridtrain.analysis.verdict.ties import comparison_of
 from gridtrain.grid.table import rows_by
 from gridtrain.search.ranked_configs import RankedConfig, RankedConfigs
 from gridtrain.store.view import RunView
+from gridtrain.text import describe, label, printable
 
 _MOST_TESTED = 256  # of an arm's configs. The rest count as contenders as the last of these do
 
@@ -245,7 +245,7 @@ class _ArmReader:
 
     def _stopped(self, ranks: np.ndarray, own: RankedConfigs) -> tuple[np.ndarray, int]:
         """The stopped configs that were contenders at halving's first cut, and how many more."""
-        if not (halved := own.progress.marked("halving")).any():
+        if not (halved := own.progress.stopped_by_search).any():
             return ranks[:0], 0
         cut = int(own.progress.step[halved].min())
         if cut not in self._early:
@@ -270,7 +270,7 @@ class _ArmReader:
             return None
         rates = np.where(alike & (own.status != "failed"), numbers(own.column(self.rate)), np.nan)
         scores = np.where(own.complete, self._ranking.column_sign * own.score, np.inf)
-        scattered = bool(self._view.info["options"].get("samples")) and len(tuned) > 1
+        scattered = bool(self._view.info["options"]["samples"]) and len(tuned) > 1
         return find_optimum(rates, scores, near if own.seeds[0] > 1 else None, scattered=scattered)
 
     def _with_interval(self, arm: Arm, found: Estimate) -> Arm:

@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from gridtrain.analysis.axes import is_number
-from gridtrain.analysis.text import describe, spell
 from gridtrain.analysis.verdict.comparison.rates import power_law
+from gridtrain.text import describe, spell
 
 if TYPE_CHECKING:
     from gridtrain.analysis.verdict.comparison.arms import Arm

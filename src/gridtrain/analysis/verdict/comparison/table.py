@@ -8,11 +8,11 @@ import numpy as np
 
 from gridtrain.analysis.leaderboard import Leaderboard, digits_of
 from gridtrain.analysis.tables import Columns, renamed, write_csv
-from gridtrain.analysis.text import count, label, number, printable
 from gridtrain.analysis.verdict.comparison.arms import Arm, Comparison, compare_arms
 from gridtrain.grid.table import ABSENT, Column, columns_of
 from gridtrain.search.ranked_configs import RankedConfigs
 from gridtrain.store.view import RunView
+from gridtrain.text import count, label, number, printable
 
 
 def comparison_columns(view: RunView, comparison: Comparison) -> Columns:

@@ -7,7 +7,6 @@ from collections.abc import Iterator
 import numpy as np
 
 from gridtrain.analysis.leaderboard import digits_of
-from gridtrain.analysis.text import count, describe, number, printable, spell
 from gridtrain.analysis.verdict.comparison.arms import Arm, Comparison, Gap
 from gridtrain.analysis.verdict.comparison.scaling import Scaling
 from gridtrain.analysis.verdict.comparison.table import optimum_text
@@ -15,6 +14,7 @@ from gridtrain.analysis.verdict.interval import CONFIDENCE, FEWEST_TO_RESAMPLE
 from gridtrain.analysis.verdict.wording import FEW_SEEDS, Line, draw_noun, score_name, some
 from gridtrain.search.ranked_configs import RankedConfig, RankedConfigs
 from gridtrain.store.view import RunView
+from gridtrain.text import count, describe, number, printable, spell
 
 _MOST_LINES = 8
 _UNEVEN = 1.25  # samples fall unevenly by chance: a smaller ratio between budgets is not remarked
@@ -159,7 +159,7 @@ class ComparisonWording:
     def _budgets(self) -> Iterator[Line]:
         arms = sorted(self._arms, key=lambda arm: len(arm.ranks))
         least, most = arms[0], arms[-1]
-        allowed = _UNEVEN if self._view.info["options"].get("samples") else 1
+        allowed = _UNEVEN if self._view.info["options"]["samples"] else 1
         if len(most.ranks) <= allowed * len(least.ranks):
             return
         text = f"{most.name} had {len(most.ranks):,} configs, and {least.name} only "

@@ -1,0 +1,45 @@
+"""A group as the engine sees it: the members that share one compiled program."""
+
+import dataclasses
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from gridtrain.grid.ids import Settings
+from gridtrain.grid.table import MemberTable
+from gridtrain.task.contract import HParams, Learner
+
+
+@dataclass(frozen=True)
+class GroupSpec:
+    """Enough for another process to build the group's program."""
+
+    key: int
+    """Its index in the plan, and its members' `group` in the table."""
+    label: str
+    """The axis values that its members share, for messages."""
+    settings: Settings
+    """The settings of its first member, with `steps` resolved."""
+    traced: tuple[str, ...]
+    """The keys whose values are arguments of the program."""
+    seeds: Mapping[int, int]
+    """How many members each seed has."""
+    member_steps: int
+    derived: tuple[str, ...] = ()
+    """The state's arrays to make again when it is restored, as its values may have changed."""
+
+    @property
+    def size(self) -> int:
+        return sum(self.seeds.values())
+
+    def sized_for(self, members: MemberTable) -> "GroupSpec":
+        """The group as if it had only these members."""
+        seeds = Counter(members.seed.tolist())
+        return dataclasses.replace(self, seeds=seeds, member_steps=int(members.steps.sum()))
+
+
+def hparams_of(members: MemberTable, learner: Learner) -> HParams:
+    """The members' seeds and traced settings, as arrays of shape [members]."""
+    shapes = learner.hparams_shape.values.items()
+    values = {key: members.column(key).map(float, 0, shape.dtype) for key, shape in shapes}
+    return HParams(members.seed, values)

@@ -1,0 +1,30 @@
+"""Questions about a traced function: what it computes, from what, and at what cost.
+
+Every pass that follows values through a jaxpr runs on `interpret`. Jaxprs are recognised by their
+attributes, because their classes move between JAX's versions.
+"""
+
+from gridtrain.jaxprs.dependence import Sources, downstream, live, needed, pruned, sources
+from gridtrain.jaxprs.digests import digest
+from gridtrain.jaxprs.interpreter import called, interpret, is_literal, opened
+from gridtrain.jaxprs.operations import array_sizes, calls_host, equations, flops, loops, uses
+
+__all__ = [
+    "Sources",
+    "array_sizes",
+    "called",
+    "calls_host",
+    "digest",
+    "downstream",
+    "equations",
+    "flops",
+    "interpret",
+    "is_literal",
+    "live",
+    "loops",
+    "needed",
+    "opened",
+    "pruned",
+    "sources",
+    "uses",
+]

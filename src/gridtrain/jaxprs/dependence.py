@@ -1,0 +1,116 @@
+"""Which inputs of a traced function each of its results depends on, and through which equations."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple
+
+from gridtrain.jaxprs.interpreter import called, interpret, opened
+
+_COPYING = {"broadcast_in_dim", "convert_element_type", "copy", "reshape", "squeeze"}
+
+
+class Sources(NamedTuple):
+    """What one array is computed from."""
+
+    inputs: frozenset[Any] = frozenset()
+    """The labels of the inputs that flow into it."""
+    is_copy: bool = True
+    """Whether nothing happens to them on the way but casts, reshapes and broadcasts."""
+
+
+def sources(jaxpr: Any, labels: Sequence[Any]) -> list[Sources]:
+    """The sources of each result. The flow is followed into calls, scans and conds.
+
+    Args:
+        jaxpr: An open or a closed jaxpr.
+        labels: A label for each of its first inputs. Labels may repeat, and any further inputs
+            are labelled None.
+
+    Example:
+        >>> jaxpr = jax.make_jaxpr(lambda x, y: (x, x * y))(1.0, 2.0)
+        >>> [(sorted(each.inputs), each.is_copy) for each in sources(jaxpr, ["x", "y"])]
+        [(['x'], True), (['x', 'y'], False)]
+    """
+    unlabelled = [None] * (len(opened(jaxpr).invars) - len(labels))
+    return _follow(jaxpr, [Sources(frozenset([label])) for label in [*labels, *unlabelled]])
+
+
+def _follow(jaxpr: Any, inputs: Sequence[Sources]) -> list[Sources]:
+    consts = [Sources()] * len(opened(jaxpr).constvars)
+    return interpret(jaxpr, consts, inputs, rule=_flow, literal=lambda atom: Sources())
+
+
+def _flow(equation: Any, operands: list[Sources]) -> list[Sources]:
+    name, body = equation.primitive.name, called(equation)
+    if body is not None:
+        return _follow(body, operands)
+    if name == "scan":
+        return _through_scan(equation, operands)
+    if name == "cond":
+        index = operands[0]._replace(is_copy=False)
+        branches = [_follow(branch, operands[1:]) for branch in equation.params["branches"]]
+        return [_merged([index, *results]) for results in zip(*branches, strict=True)]
+    result = _merged([*operands, Sources(is_copy=name in _COPYING)])
+    return [result] * len(equation.outvars)
+
+
+def _through_scan(equation: Any, operands: list[Sources]) -> list[Sources]:
+    """Runs the body until its carry has gathered everything that can reach it."""
+    body = opened(equation.params["jaxpr"])
+    # The parameters that count the carry differ between JAX's versions. Shapes tell it in all of
+    # them: the operands are (consts, carry, xs), the results (carry, ys), and xs and ys are stacks.
+    end, count = (
+        _unstacked(equation.invars, body.invars),
+        _unstacked(equation.outvars, body.outvars),
+    )
+    consts, carry, xs = operands[: end - count], operands[end - count : end], operands[end:]
+    while True:
+        results = _follow(body, [*consts, *carry, *xs])
+        grown = [_merged(pair) for pair in zip(carry, results[:count], strict=True)]
+        if grown == carry:
+            return [*carry, *results[count:]]
+        carry = grown
+
+
+def _unstacked(outer: Sequence[Any], inner: Sequence[Any]) -> int:
+    """How many of a scan's operands, or of its results, have the shape that they have inside."""
+    shapes = ([getattr(atom.aval, "shape", ()) for atom in atoms] for atoms in (outer, inner))
+    return sum(outside == inside for outside, inside in zip(*shapes, strict=True))
+
+
+def _merged(parts: Sequence[Sources]) -> Sources:
+    inputs = frozenset().union(*(part.inputs for part in parts))
+    return Sources(inputs, all(part.is_copy for part in parts))
+
+
+def downstream(jaxpr: Any, inputs: Iterable[Any]) -> list[Any]:
+    """The equations that depend on these input variables. A call counts as one equation."""
+    jaxpr, wanted, found = opened(jaxpr), set(inputs), []
+
+    def rule(equation: Any, are_reached: list[bool]) -> list[bool]:
+        if any(are_reached):
+            found.append(equation)
+        return [any(are_reached)] * len(equation.outvars)
+
+    consts, flags = [False] * len(jaxpr.constvars), [var in wanted for var in jaxpr.invars]
+    interpret(jaxpr, consts, flags, rule=rule, literal=lambda atom: False)
+    return found
+
+
+def needed(equations: Sequence[Any], outputs: Iterable[Any]) -> list[Any]:
+    """The equations that these variables depend on, and all that have effects."""
+    wanted, kept = set(map(id, outputs)), []
+    for equation in reversed(equations):
+        if equation.effects or not wanted.isdisjoint(map(id, equation.outvars)):
+            wanted.update(map(id, equation.invars))
+            kept.append(equation)
+    return kept[::-1]
+
+
+def live(jaxpr: Any) -> list[Any]:
+    """The equations that are `needed` for a jaxpr's own outputs."""
+    return needed(jaxpr.eqns, opened(jaxpr).outvars)
+
+
+def pruned(closed: Any) -> Any:
+    """A closed jaxpr with only its `live` equations."""
+    return closed.replace(jaxpr=closed.jaxpr.replace(eqns=live(closed)))

@@ -1,0 +1,259 @@
+"""The one loop that takes a chunk from its step to its stop, in rounds of about a second.
+
+Between rounds it records evaluations, saves, and notices signals. A round takes all the members
+some steps further or, where one call is a whole run, takes some of the members to their end.
+"""
+
+import contextlib
+import threading
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from gridtrain.engine.chunk import Chunk, host_arrays
+from gridtrain.engine.compiled import CompiledGroup
+from gridtrain.engine.frequent import evaluations_per_call
+from gridtrain.engine.group import hparams_of
+from gridtrain.engine.vectorize import HEALTHY
+from gridtrain.plan.group import Group
+from gridtrain.runner import curves
+from gridtrain.runner.between_jobs import BetweenJobs
+from gridtrain.runner.divergence import Divergence
+from gridtrain.runner.jobs import Advanced, Event, Notice, RunSpec, Saved
+from gridtrain.store.history import History
+from gridtrain.store.records import BEST, BEST_STEP
+from gridtrain.store.save import Save
+from gridtrain.store.saves import Saves
+from gridtrain.store.view import Progress
+
+_ROUND_SECONDS = 1.0
+_FIRST_STEPS = 4
+"""The steps in a first round, whose time sets the length of the next."""
+
+
+@dataclass(frozen=True)
+class ChunkContext:
+    """What all the chunks of one job have in common."""
+
+    group: Group
+    fingerprint: str
+    """The id of the group's stored fingerprint."""
+    run_spec: RunSpec
+    saves: Saves
+    emit: Callable[[Event], None]
+    kept: BetweenJobs
+    interrupted: threading.Event
+
+
+class ChunkLoop:
+    """The members are known by their row in the chunk, and sets of them by masks."""
+
+    def __init__(self, context: ChunkContext, compiled: CompiledGroup, start: Progress) -> None:
+        """Initialises or restores the members, which all `start` at one step."""
+        self._context, self._compiled, self._table = context, compiled, start.table
+        self._options, learner = context.run_spec.options, compiled.learner
+        self._every, self._is_whole = (
+            int(start.table.eval_every[0]),
+            bool(learner.evaluation.curves),
+        )
+        size, step = len(start), int(start.step[0])
+        self._step, self._diverged = start.step.copy(), start.diverged.copy()
+        self._histories, self._stopping = [start.history], context.run_spec.stopping(start)
+        self._divergence = Divergence(learner, start.history)
+        self._active = np.ones(size, bool)
+        """The members that are still on the devices."""
+        self._left = host_arrays(compiled, size)
+        """The states of the other members, which have diverged, stopped or run to their end."""
+        self._best = self._room_for_best_weights()
+        self._saved: list[Save] = []
+        self._has_unsaved = False
+
+        stored = host_arrays(compiled, size) if step else None
+        if stored is not None:
+            context.saves.read_into(self._table.id, stored | self._best)
+        self._chunk = Chunk(
+            compiled,
+            hparams_of(self._table, learner),
+            step,
+            stored,
+            derived=context.group.spec.derived,
+            reader=context.kept.take(compiled, step) if learner.streams else None,
+        )
+
+    def _room_for_best_weights(self) -> dict[str, np.ndarray]:
+        is_wanted = self._context.run_spec.ranking.at_best and self._options.keep != "none"
+        if not is_wanted or self._is_whole:
+            return {}
+        size, prefixes = len(self._table), self._context.group.info.weight_prefixes
+        arrays = host_arrays(self._compiled, size).items()
+        best = {BEST + name: array for name, array in arrays if name.startswith(prefixes)}
+        return best | {BEST_STEP: np.zeros(size, np.int32)}
+
+    def run(self, stop: int, fewest: int = 0) -> None:
+        """Trains and saves. It ends early if interrupted, or if an evaluation leaves `fewest`."""
+        chunk, kept, interval = self._chunk, self._context.kept, self._options.checkpoint_every
+        self._seconds = max(0.01, min(_ROUND_SECONDS, interval))
+        pace = self._compiled, len(self._active)
+        self._allowed = 1 if self._is_whole else kept.paces.get(pace, _FIRST_STEPS)
+        saved_at = time.monotonic()
+        with contextlib.closing(chunk):
+            self._at_once = self._evaluations_per_call()
+            while self._active.any() and chunk.step < stop:
+                if self._context.interrupted.is_set():
+                    break
+                is_due = self._has_unsaved and time.monotonic() - saved_at >= interval
+                # Saves that came faster than the disk takes them would only queue up.
+                if is_due and all(save.written for save in self._saved):
+                    self._save(final=False)
+                    saved_at = time.monotonic()
+                if self._is_whole:
+                    self._round_of_whole_runs()
+                elif self._round_of_steps(stop) and self._active.sum() <= fewest:
+                    break
+            if self._has_unsaved:
+                self._save(final=not self._active.any() or chunk.step == stop)
+            is_leg = self._context.run_spec.outlook.copies and stop < self._table.steps[0]
+            if is_leg and chunk.step == stop:  # the same members will be back at once
+                if self._active.all():
+                    kept.paces[pace] = self._allowed
+                if self._compiled.learner.streams:
+                    kept.keep(self._compiled, stop, chunk.take_reader())
+
+    def _evaluations_per_call(self) -> int:
+        """0 if any evaluation may stop a member or be its best, as its state is then needed."""
+        if self._is_whole or self._best or self._options.patience or self._options.target_stop:
+            return 0
+        return evaluations_per_call(self._compiled, int(self._table.steps[0]), self._every)
+
+    @contextlib.contextmanager
+    def _pacing(self, done: int) -> Iterator[None]:
+        """Times a round of this many steps or turns, to set how many the next may have."""
+        started = time.monotonic()
+        yield
+        seconds = max(time.monotonic() - started, 1e-6)
+        self._allowed = max(1, int(done * self._seconds / seconds))
+
+    def _round_of_steps(self, stop: int) -> bool:
+        """Takes every active member some steps further. Returns whether they were evaluated."""
+        chunk, every, stride = self._chunk, self._every, self._at_once * self._every
+        # In step with the run's start, so that a resumed run makes the same calls.
+        if stride and chunk.step % stride == 0 and chunk.step + stride <= stop:
+            diverged_at, values = chunk.advance_and_evaluate(self._at_once, every)
+            self._note_steps(diverged_at, values)
+            is_evaluated = True
+        else:
+            to_evaluation = min(stop, (chunk.step // every + 1) * every) - chunk.step
+            count = min(to_evaluation, self._allowed, chunk.longest_round)
+            is_evaluated = count == to_evaluation
+            with self._pacing(count):
+                self._note_steps(*chunk.advance(count, is_evaluated))
+        source = self._compiled.learner.source
+        if source.clock.is_slow(has_ended=chunk.step == stop):
+            self._context.emit(Notice(source.if_slow))
+        return is_evaluated
+
+    def _note_steps(self, diverged_at: np.ndarray, values: np.ndarray | None) -> None:
+        """`values` are [members, evaluations, metrics], with the last at the round's end."""
+        chunk, active = self._chunk, self._active
+        new = History.empty(len(active), self._compiled.learner.metrics)
+        if values is not None:
+            is_bad, values = self._divergence.update(values)
+            steps = chunk.step - self._every * np.arange(values.shape[1])[::-1]
+            diverged_at = np.minimum(diverged_at, np.where(is_bad, steps, HEALTHY).min(1))
+            rows = np.flatnonzero(active)
+            new = self._history(rows, diverged_at[rows], steps, values[rows])
+            if len(steps) == 1:
+                self._keep_best(self._stopping.update(new))
+        self._record(active, chunk.step, diverged_at, new)
+        has_stopped = (new.lengths > 0) & (self._stopping.marks > 0)
+        leaving = active & ((diverged_at < HEALTHY) | has_stopped)
+        if leaving.any():
+            chunk.fetch(leaving, self._left)
+            self._active = active & ~leaving
+            chunk.retain(self._active)
+
+    def _round_of_whole_runs(self) -> None:
+        """Takes some members to their end. Those that are done are saved even if one raises."""
+        try:
+            with self._pacing(self._allowed):
+                rows = np.sort(self._chunk.run_whole(self._allowed, self._left))
+        except Exception:
+            if self._has_unsaved:
+                self._save(final=True)
+            raise
+        names, length = self._compiled.learner.evaluation.curves, int(self._table.steps[0])
+        returned = {name: self._left[name][rows].reshape(len(rows), -1) for name in names}
+        own_diverged_at, steps, values = curves.as_evaluations(returned, length, self._every)
+        ran, diverged_at = np.zeros_like(self._active), np.full(len(self._active), HEALTHY)
+        ran[rows], diverged_at[rows] = True, own_diverged_at
+        self._record(ran, length, diverged_at, self._history(rows, own_diverged_at, steps, values))
+        self._active = self._active & ~ran
+
+    def _history(
+        self, rows: np.ndarray, diverged_at: np.ndarray, steps: np.ndarray, values: np.ndarray
+    ) -> History:
+        """The evaluations of the members in `rows`, up to any divergence, for the whole chunk."""
+        is_kept, lengths = steps < diverged_at[:, None], np.zeros(len(self._active), np.int64)
+        lengths[rows] = is_kept.sum(1)
+        metrics = self._compiled.learner.metrics
+        return History(metrics, lengths, steps[is_kept.nonzero()[1]], values[is_kept])
+
+    def _record(self, moved: np.ndarray, step: int, diverged_at: np.ndarray, new: History) -> None:
+        """Notes that the members in the mask have reached `step`, or diverged on the way."""
+        before, diverging = self._step, moved & (diverged_at < HEALTHY)
+        self._step = np.where(moved, np.minimum(diverged_at, step), before)
+        self._diverged |= diverging
+        self._has_unsaved = True
+        if len(new.steps):
+            self._histories.append(new)
+        changed = diverging | (new.lengths > 0)
+        self._context.emit(
+            Advanced(
+                member_steps=int((self._step - before).sum()),
+                rows=self._table.row[changed],
+                step=self._step[changed],
+                diverged=diverging[changed],
+                evaluations=new.take(changed),
+            )
+        )
+
+    def _keep_best(self, improved: np.ndarray) -> None:
+        if self._best:
+            self._chunk.fetch(np.isin(np.arange(len(self._active)), improved), self._best, BEST)
+            self._best[BEST_STEP][improved] = self._chunk.step
+
+    def _progress(self) -> Progress:
+        history, *later = self._histories
+        if later:
+            new = History.join(later)
+            history = history.extended(new.owners % len(self._active), new.steps, new.values)
+            self._histories = [history]
+        return Progress(
+            self._table, self._step, self._diverged.copy(), self._stopping.marks, history
+        )
+
+    def _save(self, *, final: bool) -> None:
+        """Saves every member that has begun to train."""
+        progress, arrays = self._progress(), {}
+        has_begun = progress.step > 0
+        training = self._active & has_begun
+        is_finished = not training.any() or self._chunk.step >= self._table.steps[0]
+        if not (is_finished and self._options.keep == "none"):
+            arrays = host_arrays(self._compiled, len(training))
+            self._chunk.fetch(training, arrays)
+            for name, array in arrays.items():
+                array[~self._active] = self._left[name][~self._active]
+            arrays |= {name: array if final else array.copy() for name, array in self._best.items()}
+        if not has_begun.all():
+            progress = progress.take(has_begun)
+            arrays = {name: array[has_begun] for name, array in arrays.items()}
+        # Until the chunk ends, the save before this one stays, in case this one is damaged.
+        cut = len(self._saved) if final else max(0, len(self._saved) - 1)
+        replaced, self._saved = self._saved[:cut], self._saved[cut:]
+        context = self._context
+        self._saved.append(context.saves.write(progress, context.fingerprint, arrays, replaced))
+        self._has_unsaved = False
+        if final:
+            context.emit(Saved(sum(array.nbytes for array in arrays.values())))

@@ -1,0 +1,81 @@
+"""What run.json says of a command when it starts."""
+
+import platform
+import uuid
+from dataclasses import dataclass, field
+from typing import Any
+
+from gridtrain.grid.grid import Grid
+from gridtrain.grid.ids import Settings
+from gridtrain.plan.plan import Plan
+from gridtrain.runner.jobs import RunSpec
+from gridtrain.runner.resume import fingerprints, keep
+from gridtrain.store.directory import FORMAT_VERSION
+from gridtrain.store.info import RunInfo, read_info
+from gridtrain.store.saves import Saves
+
+
+@dataclass(frozen=True)
+class Origin:
+    """How a run was asked for."""
+
+    command: list[str] | None = None
+    """The arguments after the program's name. None from Python."""
+    config: dict[str, Any] = field(default_factory=dict)
+    cwd: str | None = None
+    """The folder that the command was run in."""
+
+
+def first_info(plan: Plan, grid: Grid, run_spec: RunSpec, saves: Saves, origin: Origin) -> RunInfo:
+    """The run's info before any training. Some of it follows from the previous command's."""
+    options, previous = run_spec.options, read_info(run_spec.run)
+    info = RunInfo(
+        format_version=FORMAT_VERSION,
+        finished=False,
+        members=len(plan.members),
+        member_steps=0,
+        command=origin.command,
+        cwd=origin.cwd,
+        out=options.out,
+        options=options.to_keys(),
+        intervals=grid.intervals,
+        config=origin.config or _config(plan),
+        groups=0,
+        traced=[],
+        static={},
+        whole_runs=plan.has_whole_runs,
+        has_lineage=run_spec.outlook.copies,
+        incomparable={},
+        caveats=[],
+        corrected=previous["corrected"] if previous else [],
+        layouts=[],
+        tiles=[],
+        devices=[],
+        versions={**fingerprints.versions(), "python": platform.python_version()},
+        seconds={"plan": 0.0, "compile": 0.0, "train": 0.0, "save": 0.0, "total": 0.0},
+        unwritten=[],
+        run_id=previous["run_id"] if previous else uuid.uuid4().hex,
+        trackers_used=sorted({*(previous["trackers_used"] if previous else ()), *options.trackers}),
+        spared=keep.spared(run_spec, saves, previous),
+    )
+    note_groups(info, plan)
+    return info
+
+
+def note_groups(info: RunInfo, plan: Plan) -> None:
+    """Brings what the info says of the groups up to date, as a search may have added some."""
+    defining = {metric: plan.defining_axes(metric) for metric in plan.metrics}
+    info["groups"], info["static"] = len(plan.groups), plan.static
+    info["traced"] = [a for a in plan.axes if any(a in g.spec.traced for g in plan.groups)]
+    info["incomparable"] = {metric: axes for metric, axes in defining.items() if axes}
+    info["caveats"] = list(dict.fromkeys([*info["caveats"], *plan.caveats]))
+
+
+def _config(plan: Plan) -> Settings:
+    """A Python run's constants, and each axis's values."""
+    config = plan.members.settings_of(0)
+    for axis in plan.axes:
+        column = plan.members.column(axis)
+        values = (column.values[code] for code in dict.fromkeys(column.codes.tolist()) if code >= 0)
+        config[axis] = list({repr(value): value for value in values}.values())
+    return config

@@ -1,0 +1,1 @@
+"""`search=pbt`: populations whose worst members take the states of their best."""

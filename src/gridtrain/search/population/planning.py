@@ -1,0 +1,190 @@
+"""A plan's members as populations, and the refusal of whatever a population cannot do."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from gridtrain.errors import InputError, suggest
+from gridtrain.grid.expansion import varies
+from gridtrain.grid.grid import Grid
+from gridtrain.grid.ids import describe, digest, id_text, to_json
+from gridtrain.grid.keys import LENGTH, REPLICATES
+from gridtrain.grid.options import Options
+from gridtrain.grid.table import MemberTable, rows_by
+from gridtrain.search.population.ranges import Range, range_of
+from gridtrain.search.ranking import Ranking
+from gridtrain.store.lineage import Changes, Lineage
+from gridtrain.text import count
+
+if TYPE_CHECKING:
+    from gridtrain.plan.group import Group
+    from gridtrain.plan.plan import Plan
+
+_ROUNDS = 20
+_SWEEP_ONE = "Sweep a float that training reads at every step, as in lr=1e-3,3e-3,1e-2,3e-2."
+
+
+@dataclass(frozen=True)
+class Population:
+    """The members of one group, seed and fold."""
+
+    rows: np.ndarray
+    """In order of id, so that the order of the grid decides nothing."""
+    ranges: Mapping[str, Range]
+    """How each perturbed setting may move."""
+
+
+def check_keys(options: Options) -> None:
+    """Refuses the run keys that do not go with a population. It needs no plan."""
+    stops = "a population replaces its worst members, and stops none"
+    refused = {
+        "sampler": (options.sampler != "sobol", "samples=N alone draws the starting values"),
+        "patience": (options.patience, stops),
+        "target.stop": (options.target_stop, stops),
+        "rank_at": (options.rank_at != "last", "members are judged as they stand after a round"),
+        "compare": (options.compare, "the verdict compares each static axis's populations anyway"),
+        "replicates": (options.replicates, "only seeds and folds repeat a population"),
+    }
+    for key, (is_set, why) in refused.items():
+        if is_set:
+            raise InputError(f"{key} does not combine with search=pbt: {why}. Drop {key}.")
+
+
+def plan_populations(
+    plan: "Plan", grid: Grid, options: Options, ranking: Ranking, every: int | None
+) -> tuple[list[Population], Lineage]:
+    """The populations, and their lineage before any copy. It adds to the plan's notes.
+
+    `every` is the length of a round, or None for the default.
+    """
+    table = plan.members
+    steps, every = _rounds(table, every)
+    if ranking.column != ranking.metric:
+        raise InputError(
+            f"rank_by={ranking.column} does not combine with search=pbt: members are judged as "
+            f"they stand after a round. Set rank_by={ranking.metric}."
+        )
+    parts = [rows[np.argsort(table.id[rows])] for rows in rows_by(table.group, table.seed)]
+    tables = [*map(table.take, parts)]
+    _check_sizes(plan, tables)
+    carried, perturbed = {}, {}
+    for own in rows_by(np.array([each.group[0] for each in tables])):
+        group = plan.groups[tables[own[0]].group[0]]
+        varying = [key for key in group.spec.traced if any(varies(tables[i], key) for i in own)]
+        carried[group.spec.key], perturbed[group.spec.key] = _keys(
+            plan, group, varying, options.pbt_perturb, ranking.metric
+        )
+    keys, moved = (tuple(sorted(set[str]().union(*each.values()))) for each in (carried, perturbed))
+    for key in options.pbt_perturb:
+        if key not in moved:
+            raise InputError(f"pbt.perturb={key}: {_why_not_traced(plan, key)}")
+
+    populations, numbers = [], np.zeros(len(table), np.int64)
+    for number, (rows, members) in enumerate(zip(parts, tables, strict=True)):
+        group, numbers[rows] = plan.groups[members.group[0]], number
+        own_keys = sorted(perturbed[group.spec.key])
+        ranges = {key: range_of(key, members, grid, group.binding.check) for key in own_keys}
+        for key in options.pbt_perturb:
+            if key in ranges and not ranges[key].starts.any():
+                raise InputError(
+                    f"pbt.perturb={key}: it is 0 for every member, and no factor changes that. "
+                    "Give it other starting values."
+                )
+        populations.append(Population(rows, ranges))
+    plan.notes.append(
+        f"search=pbt: {count(len(parts), 'population')}, with {', '.join(moved)} perturbed every "
+        f"{count(every, 'step')}:"
+    )
+    rules = {
+        "pbt.every": every,
+        "pbt.share": options.pbt_share,
+        "pbt.factor": options.pbt_factor,
+        "pbt.perturb": [*moved],
+        "rank_by": ranking.metric,
+        "rank_direction": "min" if ranking.sign > 0 else "max",
+    }
+    setups = np.array([*map(_setup, plan.groups)], object)[table.group]
+    lineage = Lineage(rules, steps, keys, table.id, numbers, setups, Changes.none(len(keys)))
+    return populations, lineage
+
+
+def _rounds(table: MemberTable, every: int | None) -> tuple[int, int]:
+    """The steps of the run, and of a round."""
+    steps = int(table.steps.max())
+    if table.steps.min() < steps or len(np.unique(table.eval_every)) > 1:
+        raise InputError(
+            "search=pbt: members are compared at the same steps, and these differ in steps or "
+            "eval_every. Set one value of steps, in place of any epochs, and of eval_every."
+        )
+    every = every or max(1, steps // _ROUNDS)
+    if every >= steps:
+        shorter = f"{max(1, steps // _ROUNDS)}, or " if steps > 1 else ""
+        raise InputError(
+            f"pbt.every={every}: the first round must end before the last step, {steps}. "
+            f"Try {shorter}more steps."
+        )
+    return steps, every
+
+
+def _check_sizes(plan: "Plan", populations: Sequence[MemberTable]) -> None:
+    members = min(populations, key=len)
+    if len(members) < 2:
+        static = "; ".join(f"{axis} is static ({why})" for axis, why in plan.static.items())
+        raise InputError(
+            f"search=pbt: a population needs at least 2 members, and the one with "
+            f"{describe(members.settings_of(0), (*plan.static, 'seed'))} has 1, so there is "
+            "nothing to perturb or to copy. Each seed is a population of its own, and states are "
+            f"copied only within a group{static and ': '}{static}. {_SWEEP_ONE}"
+        )
+
+
+def _keys(
+    plan: "Plan", group: "Group", varying: list[str], named: Sequence[str], metric: str
+) -> tuple[list[str], list[str]]:
+    """The settings that a copy takes along in this group, and those of them that are perturbed."""
+    asked = [key for key in named if key in group.spec.traced] if named else varying
+    carried = [*dict.fromkeys([*varying, *asked])]
+    for key in carried:
+        if key in group.info.defining_keys.get(metric, ()):
+            raise InputError(
+                f"search=pbt: the function behind {metric} takes {key}, so members could win by "
+                f"changing how they are scored. Set rank_by to a metric that is free of {key}."
+            )
+    for key in varying:
+        if key not in (*plan.axes, *named):
+            raise InputError(
+                f"search=pbt: {key} is computed from an axis, and would not follow a perturbation. "
+                f"Sweep {key} itself, or name it in pbt.perturb to have it perturbed on its own."
+            )
+    inert = plan.let_change(group, carried)
+    reasons = [f"{key} cannot be perturbed: {inert[key]}" for key in asked if key in inert]
+    perturbed = [key for key in asked if key not in inert]
+    if not perturbed or (named and reasons):
+        where = f" in the group with {group.spec.label}" if group.spec.label else ""
+        if named and not asked:
+            raise InputError(f"pbt.perturb={named[0]}: {_why_not_traced(plan, named[0], where)}")
+        problem = "; ".join(reasons) or "no traced setting differs between the members"
+        raise InputError(
+            f"search=pbt has {'a setting that it cannot' if perturbed else 'nothing to'} perturb"
+            f"{where}: {problem}. {_SWEEP_ONE} A Program's step can take it as an argument."
+        )
+    notes = [f"note: {reason}. A copy takes its parent's." for reason in reasons]
+    plan.notes += [note for note in notes if note not in plan.notes]
+    return carried, perturbed
+
+
+def _why_not_traced(plan: "Plan", key: str, where: str = "") -> str:
+    traced = sorted({key for group in plan.groups for key in group.spec.traced})
+    if key not in plan.members.settings:
+        return f"the run has no such setting. {suggest(key, traced) if traced else _SWEEP_ONE}"
+    why = f" ({plan.static[key]})" if key in plan.static else ""
+    return f"only a traced float can be perturbed, and {key} is none{where}{why}. {_SWEEP_ONE}"
+
+
+def _setup(group: "Group") -> str:
+    spec = group.spec
+    static = sorted(spec.settings.keys() - {*spec.traced, *REPLICATES, *LENGTH})
+    texts = (id_text(k, to_json(spec.settings[k])) for k in static if group.binding.takes(k))
+    return digest("".join([*texts, *spec.traced]))

@@ -1,0 +1,1 @@
+"""`sampler=`: rounds of configs that Optuna proposes, each trained by another search."""

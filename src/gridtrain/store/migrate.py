@@ -1,0 +1,108 @@
+"""All that is known of earlier versions: how to read what they stored, and what they got wrong.
+
+Nothing here writes. A folder takes today's form when the next command writes to it.
+"""
+
+import contextlib
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from gridtrain.grid.keys import MEMBER_KEYS, TASK_KEYS
+from gridtrain.grid.options import Options
+from gridtrain.store.files import read_json
+
+
+class Correction(NamedTuple):
+    """A rule of an earlier version that has since been corrected."""
+
+    applies_to: Callable[[Mapping[str, Any]], bool]
+    """Whether members with this stored fingerprint can have come under the rule."""
+    mistakes: str
+    """What went wrong, as the end of the sentence "gridtrain X ..."."""
+
+
+CORRECTIONS = {
+    "0.1.0": Correction(
+        applies_to=lambda fingerprint: bool(fingerprint["manifest"]),  # a Task's members
+        mistakes=(
+            "could get wrong a score that is no mean over examples, an accuracy with padding and "
+            "the scores of a schedule-free optimizer. In training it could misread a loss of "
+            "(y_true, y_pred) or a model that ends in a softmax, and it ignored sown losses, extra "
+            "random streams and Keras's constraints"
+        ),
+    ),
+}
+"""By the version that had the rule. runner/resume/corrections.py deals with those members."""
+
+
+def corrected_version(fingerprint: Mapping[str, Any]) -> str | None:
+    """The key in `CORRECTIONS` that the members of a stored fingerprint come under, if any."""
+    version = fingerprint["versions"]["gridtrain"]
+    correction = CORRECTIONS.get(version)
+    return version if correction and correction.applies_to(fingerprint) else None
+
+
+def info(run: Path, stored: dict[str, Any]) -> dict[str, Any]:
+    """A stored run.json, with each key that it lacks at the value that means what happened."""
+    options = Options().to_keys() | stored["options"]
+    defaults = {
+        "cwd": None,
+        "run_id": None,
+        "whole_runs": False,
+        "has_lineage": options["search"] == "pbt",
+        "corrected": ["0.1.0"] if "rescored" in stored else [],
+        **{key: [] for key in ("caveats", "tiles", "unwritten", "trackers_used", "spared")},
+    }
+    if "incomparable" not in stored:
+        defaults |= _assumed_incomparable(run)
+    return defaults | stored | {"options": options}
+
+
+def _assumed_incomparable(run: Path) -> dict[str, Any]:
+    """Version 0.1.0 did not record which axes change how a metric is computed.
+
+    An axis such as `loss.smoothing` names its function. One of the user's own, such as `beta`,
+    does not, and counts against every metric but the accuracy unless the model took it.
+    """
+    # The keys that may clash came later, so those names were the user's own.
+    known = {*TASK_KEYS, *(name for name, key in MEMBER_KEYS.items() if not key.may_clash)}
+    axes, metrics = [], []
+    with contextlib.suppress(OSError, ValueError, KeyError):
+        grid = read_json(run / "store" / "grid.json")
+        axes, metrics = grid["axes"], grid["metrics"]
+    for path in (run / "store" / "programs").glob("*.json"):
+        with contextlib.suppress(OSError, ValueError, KeyError):
+            known.update(read_json(path)["manifest"]["routes"].values())
+    unknown = [axis for axis in axes if axis not in known and "." not in axis]
+
+    def defining(metric: str) -> list[str]:
+        name = metric.partition("_")[2]
+        part = name if name == "loss" else f"metrics.{name}"
+        named = [axis for axis in axes if f"{axis}.".startswith(f"{part}.")]
+        return named if name == "accuracy" else named + unknown
+
+    caveat = (
+        f"gridtrain 0.1.0 did not record whether the loss or a metric takes {', '.join(unknown)}, "
+        "so they are assumed to. Repeat the run to settle that."
+    )
+    incomparable = {metric: defining(metric) for metric in metrics}
+    return {"incomparable": incomparable, "caveats": [caveat] if unknown else []}
+
+
+def fingerprint(stored: dict[str, Any]) -> dict[str, Any]:
+    """A stored fingerprint in today's form. Version 0.1.0 put more text after a trace's digest."""
+    parts = {
+        name: part | {"trace": part["trace"][:16]} if "trace" in part else part
+        for name, part in stored["parts"].items()
+    }
+    return stored | {"parts": parts}
+
+
+def is_same_label(stored: Any, label: Any) -> bool:
+    """Whether a stored class label is this one. Version 0.1.0 stored 007 and 3G as numbers."""
+    if stored == label:
+        return True
+    from gridtrain.data.files.tables.numerals import parse_number  # late: it is seldom needed
+
+    return any((parse_number(label, mark) or [None])[0] == stored for mark in ".,")

@@ -1,0 +1,180 @@
+"""The one binder: which setting goes to which argument of the user's functions.
+
+A setting reaches an argument by its name, or as `<part>.<name>`, as in `model.hidden`. Dotted
+names below that fill a nested config, and the config's top level is the function's keywords.
+"""
+
+import functools
+from collections.abc import Callable, Collection, Iterable, Mapping
+from typing import Any
+
+from gridtrain.errors import InputError, suggest
+from gridtrain.grid.keys import MEMBER_KEYS, PARTS, TASK_KEYS
+from gridtrain.task.import_paths import locate
+from gridtrain.task.signatures import NAMED, annotated_types, parameters
+
+_RESERVED = {*TASK_KEYS, *(name for name, key in MEMBER_KEYS.items() if not key.may_clash)}
+"""gridtrain's keys that a function gets only if it `shares` them. The other keys of gridtrain's
+are routed like any name, so that a binding can see them clash."""
+
+
+class BoundFunction:
+    """A function of the user's, and the settings that fill its arguments.
+
+    Example:
+        >>> def model(width, dropout=0.0):
+        ...     return width, dropout
+        >>> bound = BoundFunction("model", model)
+        >>> bound.route(["lr", "model.width"])
+        >>> bound({"lr": 0.1, "model.width": 8})
+        (8, 0.0)
+    """
+
+    def __init__(
+        self,
+        part: str,
+        function: Callable[..., Any],
+        *,
+        skip: int = 0,
+        supplied: Collection[str] = (),
+        shares: Collection[str] = (),
+    ) -> None:
+        """
+        Args:
+            part: What the function is to the task, such as `model`.
+            function: The function, or a class.
+            skip: How many leading arguments the caller fills.
+            supplied: Names that the caller can fill, such as `rngs`.
+            shares: Which of gridtrain's own keys it may take, such as `lr`.
+        """
+        self.part, self.function, self.supplied, self._shares = part, function, supplied, shares
+        every = parameters(function)
+        self.open = any(p.kind is p.VAR_KEYWORD for p in every)
+        """Whether it takes `**kwargs`."""
+        self.parameters = {p.name: p for p in every[skip:] if p.kind in NAMED}
+        if hasattr(function, "apply") and hasattr(function, "init"):
+            for added_by_linen in ("parent", "name"):
+                self.parameters.pop(added_by_linen, None)
+        self.routes: dict[str, str] = {}
+        """By argument, the key of the setting that fills it."""
+
+    @property
+    def name(self) -> str:
+        """What to call it in a message, such as `the model (MLP)`."""
+        name = getattr(getattr(self.function, "func", self.function), "__name__", "<lambda>")
+        return f"the {self.part}" + ("" if name == "<lambda>" else f" ({name})")
+
+    def route(self, keys: Iterable[str]) -> None:
+        """Takes the keys that name its arguments. A dotted key wins over a bare one."""
+        for key in sorted(keys, key=lambda key: key.startswith(f"{self.part}.")):
+            argument = key.removeprefix(f"{self.part}.")
+            known = argument.partition(".")[0] in self.parameters
+            if argument == key:
+                if known and (key not in _RESERVED or key in self._shares):
+                    self.routes[key] = key
+            elif known or self.open:
+                self.routes[argument] = key
+            else:
+                choices = self.parameters.keys() - {*self.supplied, "learning_rate", "weight_decay"}
+                raise InputError(
+                    f"{key}: {self.name} has no argument {argument!r}. {suggest(argument, choices)}"
+                )
+
+    def takes(self, key: str) -> bool:
+        """Whether this setting fills one of its arguments."""
+        return key in self.routes.values()
+
+    def requires(self, argument: str) -> bool:
+        """Whether the argument exists and has no default."""
+        parameter = self.parameters.get(argument)
+        return parameter is not None and parameter.default is parameter.empty
+
+    def check_complete(self) -> None:
+        """Refuses a required argument that nothing fills."""
+        filled = {argument.partition(".")[0] for argument in self.routes} | set(self.supplied)
+        for argument in self.parameters:
+            if self.requires(argument) and argument not in filled:
+                raise InputError(
+                    f"{self.name} needs the argument {argument!r}. {self._how_to_fill(argument)}"
+                )
+
+    def _how_to_fill(self, argument: str) -> str:
+        needs_part = self.part in PARTS or argument in MEMBER_KEYS
+        return f"Set {self.part}.{argument}." if needs_part else f"Set {argument}."
+
+    def defaults(self) -> dict[str, Any]:
+        """The default of each setting that it takes and that has one."""
+        return {
+            key: self.parameters[argument].default
+            for argument, key in self.routes.items()
+            if argument in self.parameters and not self.requires(argument)
+        }
+
+    def number_type(self, key: str) -> type | None:
+        """`int` or `float`, where the signature says which one a setting should be."""
+        for argument, parameter in self.parameters.items():
+            if self.routes.get(argument) == key:
+                found = annotated_types(self.function, parameter) - {type(None)}
+                if found == {int}:
+                    return int
+                if found == {float} or isinstance(parameter.default, float):
+                    return float
+        return None
+
+    def __call__(self, settings: Mapping[str, Any], *leading: Any, **supplied: Any) -> Any:
+        """Calls the function with `leading` by position, and with its `arguments` by name."""
+        return self.function(*leading, **self.arguments(settings, **supplied))
+
+    def arguments(self, settings: Mapping[str, Any], **supplied: Any) -> dict[str, Any]:
+        """Its keyword arguments: its `config`, and what it names of `supplied`."""
+        named = {name: value for name, value in supplied.items() if name in self.parameters}
+        return named | {name: _instantiated(node) for name, node in self.config(settings).items()}
+
+    def config(self, settings: Mapping[str, Any]) -> dict[str, Any]:
+        """The values of the settings that it takes, nested by their dots."""
+        config: dict[str, Any] = {}
+        for argument, key in self.routes.items():
+            *path, last = argument.split(".")
+            node = config
+            for name in path:
+                node = node.setdefault(name, _Node())
+            node[last] = settings[key]
+        return config
+
+
+class _Node(dict[str, Any]):
+    """A level of a config that dotted settings made, as opposed to a dict that is one value."""
+
+
+def _instantiated(value: Any) -> Any:
+    """Follows Hydra's `_target_` and `_partial_` in a nested argument."""
+    if not isinstance(value, _Node):
+        return value
+    arguments = {key: _instantiated(item) for key, item in value.items()}
+    if "_target_" not in arguments:
+        return arguments
+    function, leading = locate(arguments.pop("_target_"), "_target_"), arguments.pop("_args_", ())
+    if arguments.pop("_partial_", False):
+        return functools.partial(function, *leading, **arguments)
+    return function(*leading, **arguments)
+
+
+def route_all(
+    functions: Collection[BoundFunction],
+    keys: Collection[str],
+    reserved: Collection[str] = _RESERVED,
+) -> None:
+    """Routes keys to functions. `**kwargs` gets the bare keys that no function names.
+
+    Args:
+        functions: All the functions of one task.
+        keys: The keys of its settings.
+        reserved: The keys that never go to `**kwargs`.
+    """
+    for function in functions:
+        function.route(keys)
+    named = {key for function in functions for key in function.routes.values()}
+    spare = {key: key for key in keys if key not in (*named, *reserved) and "." not in key}
+    for function in functions:
+        if function.open:
+            function.routes = spare | function.routes

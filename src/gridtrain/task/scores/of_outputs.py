@@ -1,0 +1,316 @@
+"""Scores a model's outputs with a loss and metrics, each in the cheapest way that is exact.
+
+If every score takes its rows one by one, all splits share padded batches of any size. Otherwise a
+batch is the rows that the scores see together, and the model works through it in pieces.
+"""
+
+import functools
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from gridtrain import jaxprs
+from gridtrain.data import splits
+from gridtrain.data.prepared import Prepared
+from gridtrain.jaxprs.rows import (
+    FEW,
+    MANY,
+    Dependence,
+    by_column,
+    dependences,
+    follows_batches,
+    resized,
+)
+from gridtrain.task import metrics
+from gridtrain.task.blame import blaming
+from gridtrain.task.contract import Transform
+from gridtrain.task.info import Part
+from gridtrain.task.member import Member
+from gridtrain.task.models.heads import Head, head_of, reads_logits
+from gridtrain.task.scores import batching, host, named
+from gridtrain.task.scores.evaluator import Rows, Scorer, joined_columns
+from gridtrain.task.scores.function import ScoreFunction
+from gridtrain.task.scores.reading import Reading
+from gridtrain.task.scores.values import Tally, Value, batch_loss, first, tally
+
+_PIECE_BYTES = 64_000_000
+"""About what the model may use at once, inside a batch whose size the scores have set."""
+_REHEARSED_BYTES = 16_000_000
+
+Forward = Callable[[Member, Any], Any]
+"""Maps a member and some inputs to the model's outputs, in evaluation mode."""
+
+
+class OutputScorer(Scorer):
+    """The loss and the metrics of one group. Making it traces the model, and `study` the scores."""
+
+    def __init__(
+        self,
+        scores: Mapping[str, ScoreFunction],
+        data: Prepared,
+        forward: Forward,
+        member: Member,
+        *,
+        keeps_rows_apart: bool,
+    ) -> None:
+        """
+        Args:
+            scores: The loss, unless the task has an objective, and then the metrics.
+            data: The splits to score.
+            forward: Runs the model.
+            member: The shapes to trace with. Its state is the model's variables.
+            keeps_rows_apart: Whether the model is known to treat each row by itself.
+        """
+        self._scores, self._data, self._forward, self._member = dict(scores), data, forward, member
+        self._trace = functools.cache(self._trace_model)
+        jaxpr, self.outputs = self._trace("train", FEW)
+        strict = "loss" in scores and scores["loss"].is_built_in
+        self._reading = Reading(data, self.outputs, head_of(jaxpr), strict=strict)
+        leaves = [Dependence("rows")] * len(jax.tree.leaves(self.outputs))
+        if not keeps_rows_apart:
+            leaves = dependences(jaxpr, self._trace("train", MANY)[0])
+        self._model_mixes = any(
+            each.kind in ("sum", "mixed") or each.power != 0 or "random_bits" in each.doubts
+            for each in leaves
+        )
+        self._has_rows = [each.kind == "rows" for each in leaves]
+        """Whether each output has an axis over the rows. A learned temperature has none."""
+        self.needs_fixed_batches = self._model_mixes or not all(self._has_rows)
+        self.fits = None if self._model_mixes else self._fits
+        self.tallies = {}
+        self.dependent: list[str] = []
+        self.notes: list[str] = []
+        self._totals: set[str] = set()
+        self._row_by_row: set[ScoreFunction] = set()
+
+    def _trace_model(
+        self, split: str, rows: int, transform: Transform | None = None
+    ) -> tuple[Any, Any]:
+        inputs = resized(self._data.pairs[split][0], rows)
+        member = self._member.replace(transform=transform)
+        return jax.make_jaxpr(self._forward, return_shape=True)(member, inputs)
+
+    def forward_jaxpr(self, transform: Transform | None) -> Any:
+        if transform is None:
+            return self._trace("train", FEW)[0]
+        return self._trace_model("train", FEW, transform)[0]
+
+    def _shapes(self, split: str, rows: int) -> tuple[Any, Any]:
+        """The shapes of the outputs and of the targets, for this many rows of a split."""
+        arrays = self._data.pairs[split]
+        if not all(self._has_rows):
+            return self._trace(split, rows)[1], resized(arrays[1], rows)
+        is_alike = splits.signature(arrays, 1) == splits.signature(self._data.pairs["train"], 1)
+        return resized((self.outputs if is_alike else self._trace(split, FEW)[1], arrays[1]), rows)
+
+    def study(self) -> None:
+        """Traces the scores, and rehearses those that run on the host."""
+        for score in list(self._scores.values()):
+            self._add(score)
+        if "loss" in self._scores and self._is_classifier() and "accuracy" not in self.tallies:
+            self._add(ScoreFunction("metrics.accuracy", named.accuracy, ()))
+        if self._model_mixes:
+            self.dependent = list(self.tallies)
+        on_host = [score for score in self._scores.values() if score.on_host]
+        if on_host:
+            row_bytes = splits.count_bytes(self._shapes("train", FEW)) // FEW
+            self.on_host = host.HostScores(on_host, self._member.settings.static, row_bytes)
+        self.caveats = self._padding_caveats()
+
+    def _padding_caveats(self) -> list[str]:
+        """Without a loss to show which positions of a sequence are padding, all may be counted."""
+        columns = [column for column, score in self._scores.items() if score.reads == "classes"]
+        if "loss" in self._scores or not columns or not self._reading.may_hide_padding:
+            return []
+        return [
+            f"{', '.join(columns)}: every position of a sequence is counted, even one that the "
+            "objective masks. If some are padding, give them a negative label, or return the score "
+            "from the objective as gt.weighted(values, mask)."
+        ]
+
+    def _is_classifier(self) -> bool:
+        if not self._data.has_labels or not hasattr(self.outputs, "shape"):
+            return False
+        logits, labels = self.outputs.shape, self._data.example[1].shape
+        if logits[:-1] == labels and logits[-1] > 1:
+            return True
+        # Only the loss can tell a binary logit, or a column of labels, from a count.
+        is_column = labels == (*logits[:-1], 1) or metrics.is_single(self.outputs)
+        return is_column and self._scores["loss"].function is metrics.cross_entropy
+
+    def _note_second_head(self, score: ScoreFunction, pair: Any) -> None:
+        def values(pair: Any, member: Any) -> Any:
+            return self._values(score, member, *pair)
+
+        head = self._reading.head
+        if head is not Head.LOGITS and reads_logits(jax.make_jaxpr(values)(pair, self._member)):
+            self.notes.append(
+                f"note: the model ends in a {head.value}, and {score.name} takes its outputs for "
+                f"logits. Remove the {head.value} from the model, or use cross_entropy."
+            )
+
+    def _add(self, score: ScoreFunction) -> None:
+        self._scores[score.column] = score
+        with blaming(score.name):
+            if score.on_host:
+                self._rehearse(score)
+                found = {score.column: _unknown(FEW)}
+            else:
+                found = self._study(score)
+        self.tallies = joined_columns(self.tallies, found)
+
+    def _study(self, score: ScoreFunction) -> dict[str, Tally]:
+        """Notes how each of the function's columns depends on the batch."""
+        values, pair = functools.partial(self._values, score), self._shapes("train", FEW)
+        if not score.is_built_in:
+            score.check_shapes(lambda *pair: values(self._blank(), *pair), *pair)
+            self._note_second_head(score, pair)
+            few, shapes = jax.make_jaxpr(values, return_shape=True)(self._member, *pair)
+            more = self._shapes("train", MANY)
+            many, grown = jax.make_jaxpr(values, return_shape=True)(self._member, *more)
+            for column, parts in by_column(few, many, shapes).items():
+                small, large = (jax.tree.leaves(each[column])[0].shape for each in (shapes, grown))
+                self._note(score, column, small, large, parts)
+        found: dict[str, Tally] = {}
+
+        def trace(*arguments: Any) -> Any:
+            found.update(self._tallies_of(score, *arguments))  # a traced dict comes back sorted
+            return found
+
+        shapes = jax.eval_shape(trace, self._member, *pair)
+        return {column: shapes[column] for column in found}
+
+    def _note(
+        self, score: ScoreFunction, column: str, shape: Any, grown: Any, parts: list[Dependence]
+    ) -> None:
+        """`shape` and `grown` are the result's in the two traces. A weighted one has two parts."""
+        is_weighted, has_rows = len(parts) > 1, shape[:1] != grown[:1]
+        if shape and shape == grown and not is_weighted:
+            raise score.misfit(f"gave shape {shape} for 2 examples", self._shapes("train", FEW))
+        is_number = not shape and not is_weighted
+        follows = follows_batches(*parts)
+        if follows or not (has_rows or is_number) or not all(each.is_separable for each in parts):
+            self.needs_fixed_batches = True
+            if follows or not is_weighted:
+                self.dependent.append(column)
+        if is_number:
+            self._row_by_row.add(score)
+        if is_number and parts[0].is_total:
+            self._totals.add(column)
+
+    def _blank(self) -> Member:
+        """A member whose arrays are all zeros."""
+        return jax.tree.map(lambda shape: jnp.zeros(shape.shape, shape.dtype), self._member)
+
+    def _rehearse(self, score: ScoreFunction) -> None:
+        split = "val" if "val" in self._data.names else "train"
+        arrays, row_bytes = self._data.pairs[split], splits.count_bytes(self.outputs)
+        rows = min(splits.count_rows(arrays), max(FEW, _REHEARSED_BYTES // row_bytes))
+        targets = splits.take_rows(arrays[1], slice(rows))
+
+        @jax.jit
+        def read(outputs: Any, targets: Any) -> Any:
+            return self._read(score, self._blank(), outputs, targets)
+
+        outputs, settings = self._shapes(split, rows)[0], self._member.settings.static
+        host.rehearse(score, settings, lambda outputs: read(outputs, targets), outputs)
+
+    def _fits(self, split: str, rows: int) -> bool:
+        pair = self._shapes(split, rows)
+        sizes = [splits.count_bytes(leaf) for leaf in jax.tree.leaves(pair)]
+        for score in self._scores.values():
+            if not score.is_built_in and not score.on_host:
+                with blaming(f"{score.name} on {rows:,} rows"):
+                    values = functools.partial(self._values, score)
+                    sizes += jaxprs.array_sizes(jax.make_jaxpr(values)(self._member, *pair))
+        return max(sizes) <= batching.LARGEST_ARRAY
+
+    def loss(self, member: Member, outputs: Any, targets: Any) -> jax.Array:
+        """The loss of a training batch."""
+        loss = self._scores["loss"]
+        pair = self._reading.pair(loss, outputs, targets)
+        return batch_loss(loss.values(member.settings, member.state["params"], *pair)["loss"])
+
+    def _read(self, score: ScoreFunction, member: Member, outputs: Any, targets: Any) -> Any:
+        loss = functools.partial(self.loss, member) if "loss" in self._scores else None
+        return self._reading(score, outputs, targets, loss)
+
+    def _values(
+        self, score: ScoreFunction, member: Member, outputs: Any, targets: Any
+    ) -> dict[str, Value]:
+        read = self._read(score, member, outputs, targets)
+        return score.values(member.settings, member.state["params"], *read)
+
+    def _tallies_of(
+        self, score: ScoreFunction, member: Member, outputs: Any, targets: Any
+    ) -> dict[str, Tally]:
+        values = functools.partial(self._values, score, member)
+        rows = splits.count_rows(targets)
+        if score not in self._row_by_row or self.needs_fixed_batches:
+            found = values(outputs, targets).items()
+            return {c: tally(value, rows, is_total=c in self._totals) for c, value in found}
+
+        # A mean or a sum. Scoring each row alone keeps padding and other splits out of it.
+        def alone(*pair: Any) -> list[Value]:
+            columns.update(values(*jax.tree.map(lambda leaf: leaf[None], pair)))
+            return [*columns.values()]
+
+        columns: dict[str, Value] = {}
+        each = jax.vmap(alone)(outputs, targets)
+        return {column: tally(value, rows) for column, value in zip(columns, each, strict=True)}
+
+    def score(self, member: Member, rows: Rows) -> tuple[dict[str, Tally], dict[str, Any]]:
+        # Beside an objective, the batch is in whatever form that takes.
+        inputs, targets = rows.batch if "loss" in self._scores else self._data.as_pair(rows.batch)
+        model = functools.partial(self._forward, member)
+        if self.needs_fixed_batches and not self._model_mixes:
+            outputs = _in_pieces(model, inputs, rows.rows_in(_PIECE_BYTES), self._has_rows)
+        else:
+            outputs = model(inputs)
+        tallies: dict[str, Tally] = {}
+        gathered: dict[str, Any] = {}
+        for score in self._scores.values():
+            if score.on_host:
+                gathered[score.reads] = self._read(score, member, outputs, targets)
+                tallies[score.column] = Tally(jnp.zeros(len(rows.split)), first)
+            else:
+                tallies |= self._tallies_of(score, member, outputs, targets)
+        return tallies, gathered
+
+    def parts(self) -> dict[str, Part]:
+        """The loss and each metric, as parts of the fingerprint."""
+        found = {}
+        for column, score in self._scores.items():
+            function = functools.partial(self._values, score)
+            arguments = (self._member, *self._shapes("train", FEW))
+            found["loss" if column == "loss" else f"metric {column}"] = (
+                host.describe(score)
+                if score.on_host
+                else Part(function=function, arguments=arguments, written_as=[score.function])
+            )
+        return found
+
+
+def _unknown(rows: int) -> Tally:
+    return Tally(jax.ShapeDtypeStruct((rows,), np.float32), first)  # type: ignore[arg-type]
+
+
+def _in_pieces(
+    model: Callable[[Any], Any], inputs: Any, most_rows: int, has_rows: list[bool]
+) -> Any:
+    """The outputs of all rows, with only one piece's activations in memory at a time."""
+    rows = splits.count_rows(inputs)
+    if rows <= most_rows:
+        return model(inputs)
+    count = -(-rows // most_rows)
+    picks = jnp.minimum(jnp.arange(count * -(-rows // count)), rows - 1).reshape(count, -1)
+    pieces = jax.lax.map(lambda own: model(splits.take_rows(inputs, own)), picks)
+    leaves, structure = jax.tree.flatten(pieces)
+    joined = [
+        leaf.reshape(-1, *leaf.shape[2:])[:rows] if own else leaf[0]
+        for leaf, own in zip(leaves, has_rows, strict=True)
+    ]
+    return jax.tree.unflatten(structure, joined)

@@ -1,0 +1,96 @@
+"""A `Task`'s model as its objective calls it: with the member's settings, in its precision."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from gridtrain.jax_config import seed_key
+from gridtrain.task.member import Member
+from gridtrain.task.models.base import Applied, Model
+from gridtrain.task.trees import cast
+
+
+class Network:
+    """Computes in `dtype`. Parameters, state and results stay in float32 or wider."""
+
+    def __init__(self, model: Model, dtype: Any) -> None:
+        self.model, self.dtype = model, jnp.dtype(dtype)
+
+    def apply(self, member: Member, inputs: Any, count: Any, *, train: bool) -> Applied:
+        """Calls the model on the run's batch number `count`, which decides its noise."""
+        settings, variables = member.settings, member.state
+
+        def apply(params: Any, state: Any, inputs: Any) -> Applied:
+            key = jax.random.fold_in(seed_key(settings["seed"]), count)
+            own = {"params": params, "state": state}
+            return self.model.apply(settings, own, inputs, key, train)
+
+        run = member.transform(apply) if member.transform else apply
+        if self.dtype == jnp.float32:
+            return run(variables["params"], variables["state"], inputs)
+        params, inputs = cast((variables["params"], inputs), self.dtype)
+        outputs, state, penalty = run(params, variables["state"], inputs)
+        wide = jnp.promote_types(self.dtype, jnp.float32)
+        return cast(outputs, wide), _typed_like(state, variables["state"]), cast(penalty, wide)
+
+    def outputs(self, member: Member, inputs: Any) -> Any:
+        """The model's outputs in evaluation mode."""
+        return self.apply(member, inputs, np.int32(0), train=False)[0]
+
+    def run(
+        self,
+        member: Member,
+        function: Callable[..., Mapping[str, Any]],
+        key: jax.Array,
+        *arguments: Any,
+        train: bool,
+    ) -> Applied:
+        """Calls `function(model, params, *arguments)`, which may call the model as it likes."""
+        is_low = jnp.finfo(self.dtype).bits < 32
+
+        def run(params: Any, state: Any, key: jax.Array, *arguments: Any) -> Applied:
+            def use(model: Any, _: Any) -> Any:
+                model = _Casting(model, self.dtype) if is_low else model
+                return function(model, params, *arguments)
+
+            own = {"params": cast(params, self.dtype) if is_low else params, "state": state}
+            return self.model.run(member.settings, own, use, key, train)
+
+        transformed = member.transform(run) if member.transform else run
+        old = member.state["state"]
+        result, state, penalty = transformed(member.state["params"], old, key, *arguments)
+        return result, _typed_like(state, old) if is_low else state, jnp.asarray(penalty, float)
+
+
+def _typed_like(new: Any, old: Any) -> Any:
+    return jax.tree.map(lambda leaf, like: leaf.astype(like.dtype), new, old)
+
+
+class _Casting:
+    """A model, or a part of one, that computes in low precision and answers in float32.
+
+    So the noise, the targets and the loss around it keep their precision.
+    """
+
+    def __init__(self, target: Any, dtype: Any) -> None:
+        self.__target, self.__dtype = target, dtype
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        args, kwargs = _cast_arrays((args, kwargs), self.__dtype)
+        return _cast_arrays(self.__target(*args, **kwargs), jnp.float32)
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith(("__", "_Casting")):  # JAX and functools probe functions for these
+            raise AttributeError(name)
+        part = getattr(self.__target, name)
+        return jax.tree.map(self.__part_of_it, part, is_leaf=callable)
+
+    def __part_of_it(self, part: Any) -> Any:
+        return _Casting(part, self.__dtype) if callable(part) else part
+
+
+def _cast_arrays(tree: Any, dtype: Any) -> Any:
+    return jax.tree.map(lambda x: cast(x, dtype) if hasattr(x, "dtype") else x, tree)

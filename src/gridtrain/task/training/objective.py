@@ -1,0 +1,63 @@
+"""What a `Task` minimises. A loss on the model's outputs is one objective, in `loss.py`."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Collection, Mapping
+from typing import Any
+
+import jax
+
+from gridtrain.data.prepared import Prepared
+from gridtrain.presets.models import MODELS
+from gridtrain.task.info import Part
+from gridtrain.task.member import Member, MemberSettings
+from gridtrain.task.models.base import Variables
+from gridtrain.task.scores.evaluator import Scorer
+from gridtrain.task.scores.function import ScoreFunction
+from gridtrain.task.scores.of_outputs import OutputScorer
+from gridtrain.task.training.network import Network
+
+
+class Objective(ABC):
+    """The model and the loss of one group. A member's state here is the model's variables."""
+
+    counts_steps = False
+    """Whether the state needs a count of the steps, under `step`, for evaluation to read."""
+
+    def __init__(
+        self, network: Network, scores: Mapping[str, ScoreFunction], data: Prepared
+    ) -> None:
+        """`scores` are the task's loss, if it has one, and its metrics."""
+        self.network, self._scores, self._data = network, scores, data
+
+    @abstractmethod
+    def init(self, settings: MemberSettings) -> Variables:
+        """A member's variables, before any given weights replace them."""
+
+    @abstractmethod
+    def trace_scorers(self, member: Member) -> list[Scorer]:
+        """Finds how to evaluate. Call it once, before any of the methods below."""
+
+    @abstractmethod
+    def loss(self, member: Member, batch: Any, step: Any, count: Any) -> tuple[jax.Array, Any]:
+        """The loss of the run's batch number `count`, and the model's new state."""
+
+    @abstractmethod
+    def parts(self, member: Member) -> dict[str, Part]:
+        """The loss and the metrics, as parts of the fingerprint."""
+
+    @abstractmethod
+    def defining_keys(self, column: str) -> Collection[str]:
+        """The settings that change how a column other than the task's `metrics` is computed."""
+
+    def model_calls(self, member: Member, inputs: Any) -> Any:
+        """The model's results, for the fingerprint, where `parts` does not already hold them."""
+        return None
+
+    def check(self, batch: Any, name: str) -> None:  # noqa: B027
+        """Refuses a batch, from the split with this name, that the loss cannot take."""
+
+    def _output_scorer(self, member: Member) -> OutputScorer:
+        is_built_in = self.network.model.factory.function in MODELS.values()
+        return OutputScorer(
+            self._scores, self._data, self.network.outputs, member, keeps_rows_apart=is_built_in
+        )
