@@ -1,0 +1,182 @@
+"""Runs that each release stored open, predict, repeat and continue as they did under that release.
+
+If one is refused for `another model` or the like, see "Changing gridtrain" in docs/format.md.
+"""
+
+import json
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+import yaml
+from processes import snapshot
+from stored import answers
+from stored.answers import assert_kept
+from stored.archives import RELEASES, files, unpack
+from stored.sweeps import CORRECTED, sweeps_of
+
+import gridtrain as gt
+
+ROUNDING = 1e-6
+"""For what is computed from stored numbers, with no training."""
+QUICK = [("0.1.0", "program"), ("0.2.0", "ema"), ("0.2.0", "population_interrupted")]
+"""One of each format. The others are slow tests."""
+OF_THE_COMMAND = ("members", "groups", "command", "config", "options", "intervals", "traced")
+"""The keys of run.json that the same command always writes alike."""
+
+
+def each_stored_run():
+    for release in RELEASES:
+        for name in sweeps_of(release):
+            marks = [] if (release, name) in QUICK else [pytest.mark.slow]
+            yield pytest.param(release, name, marks=marks)
+
+
+def answers_of(release, name):
+    return json.loads(files(release)[f"{name}.json"])
+
+
+def run_json():
+    return json.loads(Path("run", "run.json").read_text())
+
+
+def result_files():
+    found = {path.name: pd.read_csv(path) for path in Path("run").glob("*.csv")}
+    found |= {path.name: yaml.safe_load(path.read_text()) for path in Path("run").glob("*.yaml")}
+    return answers.plain(found)
+
+
+def assert_findings_of_0_1_kept(new, old):
+    """All but what that release got wrong: its ties, an interval outside the metric's range or too
+    short for a skewed loss, and a constant's share of the variation."""
+    old = dict(old)
+    assert (new["tied"] is None) == (old.pop("tied") is None)
+    if old["interval"]:
+        (low, high), (new_low, new_high) = old.pop("interval"), new["interval"]
+        assert new_low in (0, pytest.approx(low))
+        assert new_high == 1 or new_high >= high - ROUNDING * max(1, abs(high))
+    if old["variation"]:
+        shares = {axis: share for axis, share in old["variation"]["axes"].items() if share > 1e-12}
+        old["variation"] = old["variation"] | {"axes": shares}
+    assert_kept(new, old, ROUNDING, "findings")
+
+
+def open_whole(release, sweep, old):
+    """Checks the tables, the verdict and run.json of the folder `run`, and returns its results."""
+    results = gt.open("run", task=sweep.task)
+    assert_kept(answers.tables(results), old["tables"], ROUNDING, "tables")
+    if release == "0.1.0":
+        assert_findings_of_0_1_kept(answers.findings(results), old["findings"])
+    else:
+        assert_kept(answers.findings(results), old["findings"], ROUNDING, "findings")
+    assert str(results.verdict).startswith("Best")
+    for key, value in run_json().items():
+        assert_kept(answers.plain(results.view.info[key]), value, 0, f"run.json/{key}")
+    return results
+
+
+def assert_same_command(old_info):
+    info = run_json()
+    assert info.keys() >= old_info.keys()
+    assert_kept(info, {key: old_info[key] for key in OF_THE_COMMAND}, 0, "run.json")
+    assert info["finished"] and len(info["caveats"]) == len(old_info.get("caveats", []))
+
+
+@pytest.mark.parametrize(("release", "name"), list(each_stored_run()))
+def test_a_stored_run(release, name):
+    sweep, old = sweeps_of(release)[name], answers_of(release, name)
+    for package in sweep.needs:
+        pytest.importorskip(package)
+    unpack(release, name)
+    Path("table.csv").write_bytes(files(release)["table.csv"])
+    before, old_info, old_files = snapshot("run"), run_json(), result_files()
+
+    # It opens and predicts, and that writes nothing.
+    results = open_whole(release, sweep, old)
+    assert_kept(answers.weights(results), old["weights"], ROUNDING, "weights")
+    predictions = answers.predictions(results, sweep.inputs)
+    assert_kept(predictions, old["predictions"], sweep.tolerance / 10, "predictions")
+    assert snapshot("run") == before
+
+    # The same command trains nothing, or what the interruption left undone.
+    results = sweep.run("run")
+    assert_same_command(old_info)
+    if sweep.interrupted_at:
+        assert results.view.info["member_steps"] == old["repeated_steps"] > 0
+        assert_kept(answers.numbers(results), old["repeated"], sweep.tolerance, "resumed")
+    else:
+        assert results.view.info["member_steps"] == 0
+        assert_kept(answers.numbers(results), old["repeated"], ROUNDING, "repeated")
+        assert_kept(result_files(), old_files, ROUNDING, "files")
+
+    # It continues, with more steps and more members.
+    results = sweep.run("run", continued=True)
+    assert results.view.info["member_steps"] == old["continued_steps"] > 0
+    assert_kept(answers.numbers(results), old["continued"], sweep.tolerance, "continued")
+
+    # An empty folder gets the same ids and numbers as it did under the latest release.
+    if release == RELEASES[-1]:
+        shutil.rmtree("run")
+        results = sweep.run("run")
+        assert_same_command(old_info)
+        assert_kept(answers.numbers(results), old["repeated"], sweep.tolerance, "fresh")
+        if not sweep.interrupted_at:
+            assert results.view.info["member_steps"] == old_info["member_steps"]
+            assert_kept(result_files(), old_files, sweep.tolerance, "fresh files")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", CORRECTED)
+def test_a_run_stored_under_a_rule_since_corrected(name):
+    sweep, old = CORRECTED[name], answers_of("0.1.0", name)
+    unpack("0.1.0", name)
+    before = snapshot("run")
+    opened = open_whole("0.1.0", sweep, old)
+    predictions = answers.predictions(opened, sweep.inputs)
+    assert_kept(predictions, old["predictions"], sweep.tolerance / 10, "predictions")
+    assert snapshot("run") == before
+
+    fresh = sweep.run("fresh")
+    metrics = list(opened.view.metrics)
+
+    def has_true_scores(results):
+        return np.allclose(results.members[metrics], fresh.members[metrics], rtol=1e-4, atol=1e-6)
+
+    assert not has_true_scores(opened) and not fresh.view.info["caveats"]
+    for _ in range(2):  # the second must not forget what the first found
+        results = sweep.run("run")
+        assert results.view.info["member_steps"] == 0
+        caveats, verdict = results.view.info["caveats"], " ".join(str(results.verdict).split())
+        assert has_true_scores(results) or caveats
+        assert all(caveat in verdict for caveat in caveats)
+
+
+@pytest.mark.parametrize("release", RELEASES)
+def test_the_sweeps_reach_what_they_are_named_for(release):
+    def found(name, attribute):
+        return {each[attribute] for each in answers_of(release, name)["tables"]["view"]["members"]}
+
+    assert found("built_in_with_a_diverged_member", "status") == {"done", "diverged"}
+    assert found("halving", "stopped_by") == {None, "halving"}
+    assert found("patience_and_target", "stopped_by") == {None, "patience", "target"}
+    assert len(answers_of(release, "confirm")["findings"]["confirmed"]) > 1
+    assert answers_of(release, "rank_at_best")["predictions"]["step"] < 9
+    if release == "0.1.0":
+        return
+    assert any(path.startswith("frozen_backbone/store/shared/") for path in files(release))
+    assert answers_of(release, "schedule_free")["predictions"]["step"] < 12
+    assert found("tpe_with_halving", "stopped_by") == {None, "halving"}
+    assert answers_of(release, "tpe_with_compare")["tables"]["comparison"]
+    assert answers_of(release, "population_with_confirm")["tables"]["view"]["confirmations"]
+    assert json.loads(files(release)["population_in_two_groups/run.json"])["groups"] == 2
+    assert found("population_interrupted", "status") == {"pending"}
+    assert any(step > 6 and step % 6 for step in found("population_interrupted", "steps"))
+
+
+@pytest.mark.parametrize("key", ["compare", "replicates"])
+def test_a_stored_population_is_not_compared_by_its_first_values(key):
+    unpack("0.2.0", "population")
+    with pytest.raises(gt.InputError, match="does not combine with search=pbt"):
+        gt.open("run", **{key: "lr"})
