@@ -13,7 +13,6 @@ BENCHMARKS = Path(__file__).parents[1] / "benchmarks"
 
 @pytest.mark.slow
 @pytest.mark.cpu
-@pytest.mark.release
 def test_sweeps_learn_what_their_baselines_do():
     equal_batches = ("evaluations", "frozen", "tiny")
     command = [sys.executable, BENCHMARKS / "sweeps.py", "--small", "--json", "sweeps.json"]
