@@ -23,6 +23,8 @@ ROUNDING = 1e-6
 """For what is computed from stored numbers, with no training."""
 QUICK = [("0.1.0", "program"), ("0.2.0", "ema"), ("0.2.0", "population_interrupted")]
 """One of each format. The others are slow tests."""
+ONLY_SCORED_WRONGLY = ("batch_f1", "batch_f1_at_best", "schedule_free_at_its_training_point")
+"""Of the `CORRECTED` runs, those whose kept weights are right, and so give true scores."""
 OF_THE_COMMAND = ("members", "groups", "command", "config", "options", "intervals", "traced")
 """The keys of run.json that the same command always writes alike."""
 
@@ -77,11 +79,18 @@ def open_whole(release, sweep, old):
     return results
 
 
-def assert_same_command(old_info):
+def assert_same_command(old_info, sweep):
     info = run_json()
     assert info.keys() >= old_info.keys()
     assert_kept(info, {key: old_info[key] for key in OF_THE_COMMAND}, 0, "run.json")
-    assert info["finished"] and len(info["caveats"]) == len(old_info.get("caveats", []))
+    is_corrected = old_info["versions"]["gridtrain"] == "0.1.0" and is_task(sweep)
+    assert info["corrected"] == (["0.1.0"] if is_corrected else [])
+    assert len(info["caveats"]) == len(old_info.get("caveats", [])) + is_corrected
+    assert info["finished"]
+
+
+def is_task(sweep):
+    return sweep.task is None or isinstance(sweep.task, gt.Task)
 
 
 @pytest.mark.parametrize(("release", "name"), list(each_stored_run()))
@@ -102,7 +111,7 @@ def test_a_stored_run(release, name):
 
     # The same command trains nothing, or what the interruption left undone.
     results = sweep.run("run")
-    assert_same_command(old_info)
+    assert_same_command(old_info, sweep)
     if sweep.interrupted_at:
         assert results.view.info["member_steps"] == old["repeated_steps"] > 0
         assert_kept(answers.numbers(results), old["repeated"], sweep.tolerance, "resumed")
@@ -120,7 +129,7 @@ def test_a_stored_run(release, name):
     if release == RELEASES[-1]:
         shutil.rmtree("run")
         results = sweep.run("run")
-        assert_same_command(old_info)
+        assert_same_command(old_info, sweep)
         assert_kept(answers.numbers(results), old["repeated"], sweep.tolerance, "fresh")
         if not sweep.interrupted_at:
             assert results.view.info["member_steps"] == old_info["member_steps"]
@@ -149,8 +158,10 @@ def test_a_run_stored_under_a_rule_since_corrected(name):
         results = sweep.run("run")
         assert results.view.info["member_steps"] == 0
         caveats, verdict = results.view.info["caveats"], " ".join(str(results.verdict).split())
-        assert has_true_scores(results) or caveats
+        assert "trained by gridtrain 0.1.0" in caveats[-1]
         assert all(caveat in verdict for caveat in caveats)
+        assert ("kept no weights" in verdict) == (sweep.keys.get("keep") == "none")
+        assert has_true_scores(results) == (name in ONLY_SCORED_WRONGLY)
 
 
 @pytest.mark.parametrize("release", RELEASES)
