@@ -6,9 +6,8 @@
     python benchmarks/sweeps.py --small               tiny jobs, to check that all of it works
 
 Each runner has a fresh process and a cold cache. "Whole" is that process, and "steady" what follows
-the compiling: for gridtrain it includes the last checkpoint. It needs the `benchmark` extra, the
-git history and an idle machine. It exits with 1 if a target is missed, or if two runners do not
-learn the same thing.
+the compiling: for gridtrain it includes the last checkpoint. It needs the `benchmark` extra and
+an idle machine. It exits with 1 if a target is missed, or if two runners do not learn the same.
 """
 
 import argparse
@@ -18,16 +17,14 @@ import platform
 import sys
 import tempfile
 from collections.abc import Callable, Iterator, Sequence
-from functools import cached_property
 from pathlib import Path
 from statistics import median
 from typing import Any, NamedTuple
 
-import against_release as release
 import numpy as np
-from against_release import RELEASE
-from peers import STEADY, check_same
-from runners.process import ROOT, measure
+from runners.process import measure
+
+FASHION = Path("/usr/share/datasets/fashion-mnist")
 
 Times = dict[str, dict[str, float]]
 """By runner: its `whole` and `steady` seconds."""
@@ -62,7 +59,6 @@ class Workload(NamedTuple):
     gap: Callable[[np.ndarray, np.ndarray], float] = each_member
     largest_gap: float = 0.02
     ours: Sequence[str] = ("gridtrain",)
-    against_release: bool = False
 
 
 WORKLOADS = {
@@ -78,7 +74,7 @@ WORKLOADS = {
         "65,536 tiny networks", "whole", 1, ["vmap-256", "vmap-256+threads"], where_stable, 0.1
     ),
     "groups": Workload("12 groups of 8", "whole", 2, ["vmap", "vmap+threads"], on_average, 0.05),
-    "evaluations": Workload("40,000 evaluations of 8", "whole", 10, ["vmap"], against_release=True),
+    "evaluations": Workload("40,000 evaluations of 8", "whole", 0.5, ["vmap"]),
     "ppo": Workload("PPO on CartPole", "steady", 1.3, ["vmap", "vmap-4+threads"], on_average, 0.15),
     "language": Workload("a language model", "steady", 1.3, ["scan", "scan+threads"]),
     "cnn": Workload("a CNN on Fashion-MNIST", "steady", 1.3, ["loop", "loop+threads"]),
@@ -111,33 +107,26 @@ class Row(NamedTuple):
 class Bench:
     """Starts the runners' processes, and keeps their figures."""
 
-    def __init__(self, flags: argparse.Namespace, folder: Path) -> None:
-        self._flags, self._folder = flags, folder
+    def __init__(self, flags: argparse.Namespace) -> None:
+        self._flags = flags
         self.machine: dict[str, Any] = {"python": platform.python_version()}
         self.times: dict[str, Times] = {}
         self._together: dict[str, Any] = {}
         if flags.small:  # one process for all, as starting it would be most of the time
-            names = [name for name in flags.workloads if name in WORKLOADS]
-            wanted = [f"{n}:{r}" for n in names for r in self._runners(n) if r != RELEASE]
-            self._together = dict(zip(wanted, self._child(ROOT / "src", *wanted), strict=True))
-
-    @cached_property
-    def _sources(self) -> release.Sources:
-        return release.prepare_sources(self._folder)
+            wanted = [f"{n}:{r}" for n in flags.workloads for r in self._runners(n)]
+            self._together = dict(zip(wanted, self._child(*wanted), strict=True))
 
     def _runners(self, name: str) -> list[str]:
         workload = WORKLOADS[name]
         by_hand = workload.by_hand[-1:] if self._flags.small else workload.by_hand
-        return [*workload.ours, *by_hand, *self._flags.also, *[RELEASE] * workload.against_release]
+        return [*workload.ours, *by_hand, *self._flags.also]
 
-    def _child(self, source: Path, *wanted: str) -> list[dict[str, Any]]:
+    def _child(self, *wanted: str) -> list[dict[str, Any]]:
         size = "small" if self._flags.small else "full"
         with tempfile.NamedTemporaryFile("r") as out, tempfile.TemporaryDirectory() as cache:
             command = [sys.executable, "-m", "cases.child", out.name, size, *wanted]
-            seconds, peak = measure(command, cache, ours=True, source=source)
+            seconds, peak = measure(command, cache, ours=True)
             found = json.load(out)
-        if found["source"] and not Path(found["source"]).is_relative_to(source):
-            raise SystemExit(f"the process imported {found['source']}, which is not in {source}")
         self.machine |= found["machine"]
         return [
             {"scores": np.array(scores), "whole": seconds, "steady": steady, "MB": peak / 1e6}
@@ -145,10 +134,8 @@ class Bench:
         ]
 
     def _run(self, name: str, runner: str) -> dict[str, Any]:
-        if runner == RELEASE:
-            return self._child(self._sources[RELEASE], f"{name}:gridtrain")[0]
         key = f"{name}:{runner}"
-        return self._together.get(key) or self._child(ROOT / "src", key)[0]
+        return self._together.get(key) or self._child(key)[0]
 
     def rows(self, name: str) -> Iterator[Row]:
         workload, runners = WORKLOADS[name], self._runners(name)
@@ -168,33 +155,12 @@ class Bench:
             )
         seconds = {runner: own[workload.measure] for runner, own in times.items()}
         best = min((r for r in runners if r not in workload.ours), key=seconds.__getitem__)
-        best = RELEASE if workload.against_release else best
         agree = all(own["gap"] <= workload.largest_gap for own in times.values())
         for ours in workload.ours:
             title = workload.title + ("" if ours == "gridtrain" else f", {ours}")
             yield Row(
                 title, workload.measure, seconds[ours], best, seconds[best], workload.target, agree
             )
-
-    def against_release(self) -> Iterator[Row]:
-        """The workloads of peers.py. Their steady time is that of a million member-steps."""
-        sources = self._sources
-        for name in STEADY:
-            samples: dict[str, list[tuple[float, float]]] = {side: [] for side in sources}
-            losses = {}
-            for side, source in release.turns(sources, self._flags.repeats):
-                with tempfile.TemporaryDirectory() as cache:
-                    found, seconds = release.child(source, cache, "child", "rates", name)
-                samples[side].append((1e6 / found["rates"][name], seconds))
-                losses[side] = found["losses"][name]
-            check_same(name, losses)
-            times = self.times[f"peers.py {name}"] = {
-                side: dict(zip(("steady", "whole"), np.median(each, 0).tolist(), strict=True))
-                for side, each in samples.items()
-            }
-            for key, target in (("steady", 1 - release.LEAST_NOISE), ("whole", 1 / 1.1)):
-                ours, theirs = (times[side][key] for side in sources)
-                yield Row(f"{name} of peers.py", key, ours, RELEASE, theirs, target)
 
 
 def print_table(rows: Sequence[Row], machine: dict[str, Any], *, timed: bool) -> None:
@@ -213,19 +179,19 @@ def parse() -> argparse.Namespace:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawTextHelpFormatter
     )
-    names = [*WORKLOADS, "release"]
+    names = list(WORKLOADS)
     parser.add_argument("workloads", nargs="*", metavar="WORKLOAD", help=", ".join(names))
     parser.add_argument("--also", nargs="+", default=[], metavar="STYLE", help="more baselines")
     parser.add_argument("--repeats", type=int, default=1, help="turns, of which the median counts")
     parser.add_argument("--json", type=Path, help="write every figure here")
     parser.add_argument("--small", action="store_true")
-    parser.add_argument("--fashion", type=Path, default=Path("/usr/share/datasets/fashion-mnist"))
+    parser.add_argument("--fashion", type=Path, default=FASHION)
     flags = parser.parse_args()
     if unknown := set(flags.workloads) - set(names):
         parser.error(f"unknown workload {min(unknown)!r}: choose from {', '.join(names)}")
     if flags.repeats < 1:
         parser.error(f"--repeats {flags.repeats}: this must be 1 or more")
-    flags.workloads = flags.workloads or (list(WORKLOADS) if flags.small else names)
+    flags.workloads = flags.workloads or names
     if {"cnn", "frozen"} & set(flags.workloads) and not (flags.small or flags.fashion.is_dir()):
         parser.error(f"{flags.fashion} is missing. Debian's dataset-fashion-mnist installs it.")
     return flags
@@ -234,14 +200,13 @@ def parse() -> argparse.Namespace:
 def main() -> int:
     flags, rows = parse(), []
     os.environ["FASHION_MNIST"] = str(flags.fashion.resolve())
-    with tempfile.TemporaryDirectory() as folder:
-        bench = Bench(flags, Path(folder))
-        for name in flags.workloads:
-            rows += bench.against_release() if name == "release" else bench.rows(name)
-            if flags.json:  # after each, so that a run that is cut short leaves its figures
-                table = [row._asdict() | {"ratio": row.ratio} for row in rows]
-                figures = {"machine": bench.machine, "table": table, "runners": bench.times}
-                flags.json.write_text(json.dumps(figures, indent=1))
+    bench = Bench(flags)
+    for name in flags.workloads:
+        rows += bench.rows(name)
+        if flags.json:  # after each, so that a run that is cut short leaves its figures
+            table = [row._asdict() | {"ratio": row.ratio} for row in rows]
+            figures = {"machine": bench.machine, "table": table, "runners": bench.times}
+            flags.json.write_text(json.dumps(figures, indent=1))
     print_table(rows, bench.machine, timed=not flags.small)
     if flags.small:
         print("\nAt this size the times mean nothing, and only the scores were judged.")

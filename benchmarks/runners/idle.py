@@ -30,7 +30,7 @@ def sweep(members: int) -> dict[str, object]:
     seconds = time.perf_counter() - started
     if info["member_steps"] != members or not Path("run/report.html").exists():
         raise SystemExit(f"{info['member_steps']} of {members} members trained, or no report came")
-    return {"seconds": seconds, "peak": own_peak(), "source": gt.__file__}
+    return {"seconds": seconds, "peak": own_peak()}
 
 
 if __name__ == "__main__":

@@ -51,7 +51,8 @@ class Sampler:
         if "." not in self.name and not self.is_built_in:
             raise InputError(
                 f"sampler={given}: unknown sampler. {suggest(given, SAMPLERS)} An import path to "
-                "any Optuna sampler works too. For a setting of your own, write +sampler."
+                "any Optuna sampler works too. For a setting of your own, give its part, as in "
+                "model.sampler."
             )
         require(f"sampler={name}", *(("optuna", "cmaes") if name == "cmaes" else ("optuna",)))
         self._given, self._own = given, None if self.is_built_in else self._build(given)
