@@ -4,9 +4,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from gridtrain.analysis.verdict.comparison.gaps import least_leads
-from gridtrain.analysis.verdict.comparison.samples import Samples
-from gridtrain.analysis.verdict.comparison.selection import estimate
+from gridtrain.analysis.statistics.gaps import least_leads
+from gridtrain.analysis.statistics.samples import Samples
+from gridtrain.analysis.statistics.selection import estimate
 from gridtrain.search.aggregate import aggregate_rows
 
 SEED = 31415

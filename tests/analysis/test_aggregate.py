@@ -12,9 +12,10 @@ from scipy import stats
 from simulated import member, scored, view
 
 from gridtrain.analysis.leaderboard import leaderboard
+from gridtrain.analysis.statistics import bootstrap
+from gridtrain.analysis.statistics.ties import tie_test
 from gridtrain.analysis.tables import summary_columns, to_frame
-from gridtrain.analysis.verdict import bootstrap, verdict
-from gridtrain.analysis.verdict.ties import comparison_of
+from gridtrain.analysis.verdict import verdict
 from gridtrain.search.aggregate import aggregate
 from gridtrain.search.ranked_configs import rank_configs
 
@@ -201,7 +202,7 @@ def kept(how, noise, offsets, seeds, trials):
         order = np.argsort(scores)[: np.isfinite(scores).sum()]
         places = np.indices((len(order), seeds)).reshape(2, -1)
         if len(order):
-            left[order] = comparison_of(table[order].ravel(), *places, how).contenders(-math.inf)
+            left[order] = tie_test(table[order].ravel(), *places, how).contenders(-math.inf)
     return found
 
 

@@ -9,9 +9,9 @@ from scipy import stats
 from simulated import member, view
 from studies import SEED, Arm, flat, peaked, simulate
 
+from gridtrain.analysis.statistics.optimum import find_optimum, power_law
+from gridtrain.analysis.statistics.samples import Samples
 from gridtrain.analysis.verdict import verdict
-from gridtrain.analysis.verdict.comparison.rates import find_optimum, power_law
-from gridtrain.analysis.verdict.comparison.samples import Samples
 
 GAP = 3
 ONE = flat(1)

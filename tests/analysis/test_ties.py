@@ -12,9 +12,9 @@ import pytest
 from scipy import stats
 from simulated import member, view
 
+from gridtrain.analysis.scores import interval
+from gridtrain.analysis.statistics.ties import TieTest
 from gridtrain.analysis.verdict import verdict
-from gridtrain.analysis.verdict.interval import interval
-from gridtrain.analysis.verdict.ties import Comparison
 
 SEEDS = (2, 3, 5)
 
@@ -119,8 +119,8 @@ def kept(draw, seeds, trials):
     for _ in range(trials):
         table, floor = draw(rng, seeds)
         order = np.argsort(table.mean(axis=1))
-        comparison = Comparison(table[order].ravel(), *np.indices(table.shape).reshape(2, -1))
-        found.append(comparison.contenders(floor)[np.argsort(order)])
+        test = TieTest(table[order].ravel(), *np.indices(table.shape).reshape(2, -1))
+        found.append(test.contenders(floor)[np.argsort(order)])
     return np.array(found)
 
 

@@ -1,13 +1,15 @@
-"""The axes along which configs differ."""
+"""The axes along which configs differ, and columns of settings as NumPy arrays."""
 
-from collections.abc import Hashable
+import functools
+from collections.abc import Hashable, Mapping
 from typing import Any
 
 import numpy as np
 
 from gridtrain.analysis.text import spell
+from gridtrain.grid.ids import id_text, to_json
 from gridtrain.grid.keys import REPLICATES
-from gridtrain.grid.table import ABSENT, Column, factorize
+from gridtrain.grid.table import ABSENT, Column, MemberTable, factorize
 from gridtrain.store.view import RunView
 
 
@@ -17,8 +19,32 @@ def config_axes(view: RunView) -> list[str]:
     return [axis for axis in view.axes if axis not in averaged]
 
 
+def replicate_noun(view: RunView) -> str:
+    """What to call one of a config's members: `seed`, `fold` or `run`."""
+    averaged = set(view.axes) - set(config_axes(view))
+    if averaged <= {"seed"}:
+        return "seed"
+    return "fold" if averaged == {"data.fold"} else "run"
+
+
+def defining_axes(view: RunView, metric: str) -> list[str]:
+    """The axes that vary in this run and change how a metric is computed."""
+    taken = (view.info.get("incomparable") or {}).get(metric, ())
+    axes = [axis for axis in config_axes(view) if axis in taken]
+    return [axis for axis in axes if np.ptp(levels(view.grid.table.column(axis)))]
+
+
+def having(table: MemberTable, settings: Mapping[str, Any]) -> np.ndarray:
+    """[members]: which have all of these settings."""
+    matches = np.ones(len(table), bool)
+    for key, value in settings.items():
+        text_of = functools.partial(id_text, key)
+        matches &= table.column(key).map(text_of) == text_of(to_json(value))
+    return matches
+
+
 def is_number(value: Any) -> bool:
-    """True and False are choices, not numbers."""
+    """Whether a setting is an int or a float. True and False count as choices."""
     return isinstance(value, int | float) and not isinstance(value, bool)
 
 

@@ -38,8 +38,9 @@ def write_best_yaml(view: RunView, configs: RankedConfigs, path: Path) -> None:
     if isinstance(task, str) and "task" not in best.settings:
         lines.append(f"task: {_yaml(task)}")
     table = best.progress.table
-    differing = [k for k in table.settings if k not in REPLICATES and varies(table, k)]
-    differing = differing if configs.ranking.replicates else []
+    differing = []
+    if configs.ranking.replicates:
+        differing = [k for k in table.settings if k not in REPLICATES and varies(table, k)]
     for key, value in best.settings.items():
         if key == "seed":
             lines.append(f"seed: {_yaml(distinct(table.column(key)))}")
@@ -56,7 +57,9 @@ def _replicates(
 ) -> Iterator[str]:
     """A joined grid for each value of the axes that are averaged over, and what follows them."""
     yield f"replicates: {_yaml(keys)}"
-    if read := [f"${{{key}}}" for key in keys if f"${{{key}}}" in str(view.info["config"])]:
+    references = ["${" + key + "}" for key in keys]
+    read = [each for each in references if each in str(view.info["config"])]
+    if read:
         yield f'+averaged_over: "{" ".join(read)}"  # as an axis that nothing reads is refused'
     yield "grids:"
     for row in np.unique(numbered(table, keys), return_index=True)[1].tolist():
@@ -69,7 +72,7 @@ def _entry(key: str, value: Any, *, from_shell: bool) -> str:
     if _looks_like_an_axis(value):
         value = [value]  # an axis of one value, which is taken as it stands
     added = from_shell and key not in MEMBER_KEYS and key.split(".")[0] not in _FAMILIES
-    return f"{'+' * added}{key}: {_yaml(value)}"
+    return f"{'+' if added else ''}{key}: {_yaml(value)}"
 
 
 def _looks_like_an_axis(value: Any) -> bool:

@@ -28,8 +28,15 @@ KEYS = (
 
 
 def reranked(view: RunView, changes: Mapping[str, Any], caller: str) -> RunView:
-    """The view with these keys changed. None resets one."""
-    if not (changes := flatten(changes)):
+    """The run as it is judged with other ranking keys.
+
+    Args:
+        view: The stored run.
+        changes: New values for some of `KEYS`. None resets a key to its default.
+        caller: The function or command to name in an error.
+    """
+    changes = flatten(changes)
+    if not changes:
         return view
     for key in changes:
         if key not in KEYS:

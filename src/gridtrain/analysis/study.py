@@ -1,6 +1,5 @@
 """A run as an Optuna study, for Optuna's plots and dashboard."""
 
-import functools
 from typing import Any
 
 import numpy as np
@@ -14,9 +13,9 @@ from optuna.distributions import (
 from optuna.study import StudyDirection
 from optuna.trial import FrozenTrial, TrialState
 
-from gridtrain.analysis.axes import config_axes, distinct, is_number
+from gridtrain.analysis.axes import config_axes, distinct, having, is_number
 from gridtrain.errors import InputError, suggest
-from gridtrain.grid.ids import describe, id_text, to_json
+from gridtrain.grid.ids import describe
 from gridtrain.grid.space import label
 from gridtrain.search.aggregate import aggregate
 from gridtrain.search.ranked_configs import RankedConfig, RankedConfigs
@@ -45,14 +44,11 @@ def to_study(
 
 def _matching(view: RunView, configs: RankedConfigs, settings: dict[str, Any]) -> list[int]:
     """The ranks of the configs that have these values, in the grid's order."""
-    table, axes = view.grid.table, config_axes(view)
-    for key in (key for key in settings if key not in axes):
-        raise InputError(f"to_optuna(): configs do not differ in {key!r}. {suggest(key, axes)}")
-    matches = np.ones(len(table), bool)
-    for key, value in settings.items():
-        spell = functools.partial(id_text, key)
-        matches &= table.column(key).map(spell) == spell(to_json(value))
-    ranks = configs.rank_of_member[matches].tolist()
+    axes = config_axes(view)
+    for key in settings:
+        if key not in axes:
+            raise InputError(f"to_optuna(): configs do not differ in {key!r}. {suggest(key, axes)}")
+    ranks = configs.rank_of_member[having(view.grid.table, settings)].tolist()
     if settings and not ranks:
         raise InputError(f"no config has {describe(settings, [*settings])}. See results.summary.")
     return [*dict.fromkeys(ranks)]
@@ -72,7 +68,7 @@ def _distribution(view: RunView, axis: str) -> BaseDistribution:
 def _trial(
     config: RankedConfig, configs: RankedConfigs, axes: dict[str, BaseDistribution]
 ) -> FrozenTrial:
-    """Only a complete config has a value, as only its score can be compared."""
+    """A config as a trial. Only a complete one has a value, as only its score can be compared."""
     history, state = config.progress.history, TrialState.PRUNED
     if config.complete:
         state = TrialState.COMPLETE

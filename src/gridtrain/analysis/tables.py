@@ -13,9 +13,10 @@ import numpy as np
 from gridtrain.analysis.axes import config_axes
 from gridtrain.analysis.best_yaml import write_best_yaml
 from gridtrain.analysis.schedule import schedule_columns
+from gridtrain.analysis.scores import over_seeds, resampled_intervals
 from gridtrain.analysis.text import spell
-from gridtrain.grid.table import ABSENT, Column
-from gridtrain.search.aggregate import aggregate, moments
+from gridtrain.analysis.verdict.comparison import Comparison, compare_arms
+from gridtrain.grid.table import ABSENT, Column, columns_of
 from gridtrain.search.ranked_configs import RankedConfigs, rank_configs
 from gridtrain.search.ranking import STEPS_TO_TARGET, Ranking
 from gridtrain.search.winners import of_winners
@@ -28,9 +29,6 @@ if TYPE_CHECKING:
 Columns = dict[str, np.ndarray | Column]
 """Each column under its name. Users' settings stay coded, so that each is formatted once."""
 
-Statistics = dict[str, tuple[np.ndarray, np.ndarray]]
-"""Under each result's name, its aggregate and sample deviation over seeds. Both are [configs]."""
-
 _ALWAYS_SHOWN = ("lr", "weight_decay", "seed")
 _FORMULA = re.compile(r"[\t\r]|\s*[=+\-@＝＋－＠]")
 _ROWS_AT_ONCE = 50_000
@@ -40,7 +38,8 @@ def member_columns(view: RunView) -> Columns:
     """results.csv: a row per member, in grid order."""
     grid, table = view.grid, view.grid.table
     state: Columns = {"status": grid.status, "steps": grid.step}
-    if (stopped := grid.status == "stopped").any():
+    stopped = grid.status == "stopped"
+    if stopped.any():
         state["stopped_by"] = Column(list(MARKS), np.where(stopped, grid.mark, ABSENT))
     ids: Columns = {"member": table.id}
     measured = renamed({**Ranking.of_view(view).columns(grid)}, "metric", [*ids, *state])
@@ -51,7 +50,8 @@ def member_columns(view: RunView) -> Columns:
 
 def summary_columns(view: RunView) -> Columns:
     """summary.csv: a row per config, best first."""
-    return _summary(judged := of_winners(view), rank_configs(judged))
+    winners = of_winners(view)
+    return _summary(winners, rank_configs(winners))
 
 
 def history_columns(view: RunView) -> Columns:
@@ -61,8 +61,39 @@ def history_columns(view: RunView) -> Columns:
     return place | renamed({name: history.column(name) for name in view.metrics}, "metric", place)
 
 
+def comparison_columns(view: RunView, comparison: Comparison) -> Columns:
+    """comparison.csv: a row per compared value, best first."""
+    arms, dtype = comparison.arms, view.grid.history.values.dtype
+    places = np.arange(len(arms))
+
+    def measured(values: list[float]) -> np.ndarray:
+        return np.where(np.isfinite(values), values, np.nan).astype(dtype)
+
+    results: Columns = {
+        "score": measured([arm.score for arm in arms]),
+        "low": measured([arm.low for arm in arms]),
+        "high": measured([arm.high for arm in arms]),
+        "tied": np.array([arm.tied for arm in arms]),
+        "edge": Column([arm.axes_at_an_end for arm in arms], places),
+        "gap": measured([arm.gap.size for arm in arms]),
+        "gap_low": measured([arm.gap.low for arm in arms]),
+        "gap_high": measured([arm.gap.high for arm in arms]),
+        "configs": np.array([len(arm.ranks) for arm in arms]),
+        "seeds": np.array([arm.seeds for arm in arms]),
+        "status": np.array([arm.status for arm in arms], object),
+    }
+    if comparison.rate is not None:
+        parts = {"optimum": "value", "optimum_low": "low", "optimum_high": "high"}
+        for name, part in parts.items():
+            results[name] = np.array([getattr(arm.optimum, part, np.nan) for arm in arms])
+    settings = columns_of([arm.found for arm in arms])
+    absent = Column([], np.full_like(places, ABSENT))
+    axes: Columns = {axis: settings.get(axis, absent) for axis in comparison.shown}
+    return {"rank": places + 1} | renamed(axes, "axis", ["rank", *results]) | results
+
+
 def to_frame(columns: Columns) -> "pd.DataFrame":
-    """Lists become text, so that the DataFrame can group and pivot by them."""
+    """The columns as a DataFrame. Lists become text, so that it can group and pivot by them."""
     import pandas as pd
 
     def cells(values: np.ndarray | Column) -> Any:
@@ -77,10 +108,11 @@ def write_tables(
     guard: Callable[[str], AbstractContextManager[Any]] = nullcontext,
 ) -> None:
     """Writes the CSV files and best.yaml, each within `guard(name)`."""
-    directory, configs = Path(directory), rank_configs(judged := of_winners(view))
+    directory, winners = Path(directory), of_winners(view)
+    configs = rank_configs(winners)
     tables = {
         "results.csv": member_columns(view),
-        "summary.csv": _summary(judged, configs),
+        "summary.csv": _summary(winners, configs),
         "history.csv": history_columns(view),
     }
     if view.lineage:
@@ -90,52 +122,25 @@ def write_tables(
             write_csv(directory / name, columns)
     with guard("comparison.csv"):
         if configs and configs.ranking.compare:
-            from gridtrain.analysis.verdict.comparison.table import write_comparison  # imports this
-
-            write_comparison(view, configs, directory / "comparison.csv")
+            columns = comparison_columns(view, compare_arms(view, configs))
+            write_csv(directory / "comparison.csv", columns)
         else:
             (directory / "comparison.csv").unlink(missing_ok=True)
     with guard("best.yaml"):
         write_best_yaml(view, configs, directory / "best.yaml")
 
 
-def shown_statistics(configs: RankedConfigs) -> Statistics:
-    """The results that a leaderboard shows: the ranking column, and then validation metrics."""
-    statistics = _statistics(configs, configs.ranking.aggregate)
-    metrics = configs.progress.history.metrics
-    others = sorted(metrics, key=lambda name: not name.startswith("val_"))
-    names = [configs.ranking.column, STEPS_TO_TARGET, *others]
-    if configs.ranking.aggregate != "mean" and names[0] in statistics:
-        statistics[names[0]] = configs.score, configs.std
-    return {name: statistics[name] for name in names if name in statistics}
-
-
-def _statistics(configs: RankedConfigs, how: str = "mean") -> Statistics:
-    """Over the seeds that did not diverge."""
-    progress, owners, statistics = configs.progress, configs.rank_of_member, {}
-    for name, column in configs.ranking.columns(progress).items():
-        if not name.endswith("_step") or name in (
-            *progress.history.metrics,
-            configs.ranking.column,
-        ):
-            values = np.where(progress.diverged, np.nan, column)
-            _, mean, std = moments(values, owners)
-            statistics[name] = mean if how == "mean" else aggregate(values, owners, how), std
-    return statistics
-
-
 def _summary(view: RunView, configs: RankedConfigs) -> Columns:
     rank: Columns = {"rank": np.arange(1, len(configs) + 1)}
     results: Columns = {name: getattr(configs, name) for name in ("seeds", "diverged", "status")}
     dtype = view.grid.history.values.dtype
-    if (ranking := configs.ranking).aggregate != "mean":
-        from gridtrain.analysis.verdict.interval import resampled_intervals  # which imports this
-
+    ranking = configs.ranking
+    if ranking.aggregate != "mean":
         bounds = resampled_intervals(configs)
         low, high = np.where(np.isfinite(bounds), bounds, np.nan).T
         for name, values in {ranking.aggregate: configs.score, "low": low, "high": high}.items():
             results[f"{ranking.column}_{name}"] = values.astype(dtype)
-    for name, (mean, std) in _statistics(configs).items():
+    for name, (mean, std) in over_seeds(configs).items():
         results[f"{name}_mean"] = mean.astype(dtype)  # the metrics have no more digits
         results[f"{name}_std"] = std.astype(dtype)
     if f"{STEPS_TO_TARGET}_mean" in results:
@@ -150,12 +155,13 @@ def _flat(setting: Any) -> Any:
 
 
 def renamed(columns: Columns, prefix: str, taken: Collection[str]) -> Columns:
-    """A user's name gives way to a fixed column: the axis `steps` becomes `axis.steps`."""
+    """The columns, with `prefix` before any name that is `taken`: `steps` becomes `axis.steps`."""
     return {f"{prefix}.{name}" if name in taken else name: v for name, v in columns.items()}
 
 
 def write_csv(path: Path, columns: Columns) -> None:
-    """Formats each distinct value once, which is far faster than a `csv.writer` for each row."""
+    """Writes the columns as a CSV file, replacing any that is there."""
+    # Formatting each distinct value once is far faster than a csv.writer for each row.
     arrays = [c.map(_cell, "") if isinstance(c, Column) else c for c in columns.values()]
     with replace_file(path) as file:
         file.write(",".join(map(_cell, columns)) + "\r\n")
@@ -165,7 +171,7 @@ def write_csv(path: Path, columns: Columns) -> None:
 
 
 def _cells(values: np.ndarray) -> list[str]:
-    """A number gets the shortest digits that read back the same, and NaN an empty cell."""
+    """A column as text. A number gets the shortest digits that read back, and NaN gets none."""
     if values.dtype == object:
         return values.tolist()
     unique, codes = np.unique(values, return_inverse=True)
@@ -176,9 +182,10 @@ def _cells(values: np.ndarray) -> list[str]:
 
 
 def _cell(setting: Any) -> str:
-    """A leading apostrophe stops a spreadsheet from running text as a formula."""
+    """A setting as a CSV cell. An apostrophe stops a spreadsheet from running it as a formula."""
     if setting is None or isinstance(setting, int | float):
         return "" if setting is None else str(setting)
     text = f"'{setting}" if _FORMULA.match(spell(setting)) else spell(setting)
-    csv.writer(line := io.StringIO()).writerow([text, ""])
+    line = io.StringIO()
+    csv.writer(line).writerow([text, ""])  # alone in its row, an empty cell would be quoted
     return line.getvalue().removesuffix(",\r\n")

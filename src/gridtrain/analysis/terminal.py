@@ -8,7 +8,7 @@ from rich.console import Console
 from rich.table import Column, Table
 from rich.text import Text
 
-from gridtrain.analysis.leaderboard import Leaderboard, leaderboard
+from gridtrain.analysis.leaderboard import Leaderboard, comparison_board, leaderboard
 from gridtrain.analysis.verdict import verdict
 from gridtrain.search.ranked_configs import rank_configs
 from gridtrain.store.view import RunView
@@ -31,9 +31,7 @@ def print_results(view: RunView, file: TextIO | None = None) -> None:
         console.print(Text(f"{board.footer} in summary.csv", "dim"))
     console.print()
     if judged.comparison:
-        from gridtrain.analysis.verdict.comparison.table import comparison_board
-
-        board = comparison_board(view, configs, judged.comparison, _MOST_ARMS)
+        board = comparison_board(configs, judged.comparison, _MOST_ARMS)
         console.print(_table(board, console.encoding))
         if board.footer:
             where = "Results.comparison" if view.info.get("overrides") else "comparison.csv"
@@ -57,7 +55,7 @@ def _table(board: Leaderboard, encoding: str) -> Table:
 
 
 def _text(text: str, encoding: str, style: str = "") -> Text:
-    """Never read as markup, and never a UnicodeEncodeError after hours of training."""
+    """Text that Rich does not read as markup, and that a terminal with this encoding can print."""
     if not encoding.startswith("utf"):
         text = text.replace("±", "+/-")
     return Text(text.encode(encoding, "backslashreplace").decode(encoding), style)

@@ -7,21 +7,24 @@ import numpy as np
 
 from gridtrain.analysis.report.packing import packed
 from gridtrain.analysis.text import printable
-from gridtrain.analysis.verdict.comparison import Arm, Comparison
+from gridtrain.analysis.verdict.comparison import ArmResult, Comparison
 
 
 def comparison_data(comparison: Comparison, configs: int) -> dict[str, Any]:
-    """An arm is known by its index, best first. Null is a number that is unknown or unbounded."""
+    """The comparison as JSON, for a run of this many configs.
+
+    An arm is known by its index, best first. A number that is unknown or unbounded is null.
+    """
     index = {arm: place for place, arm in enumerate(comparison.arms)}
     arm_of_config = np.zeros(configs, np.int64)
     for arm, place in index.items():
         arm_of_config[arm.ranks] = place
     return {
-        "axes": [*map(printable, comparison.axes)],
+        "axes": list(map(printable, comparison.axes)),
         "rate": comparison.rate and printable(comparison.rate),
         "fresh": comparison.fresh,
         "armOf": packed(arm_of_config),
-        "arms": [*map(_arm, comparison.arms)],
+        "arms": list(map(_arm, comparison.arms)),
         "scalings": [
             {
                 "axis": printable(scaling.axis),
@@ -34,7 +37,7 @@ def comparison_data(comparison: Comparison, configs: int) -> dict[str, Any]:
     }
 
 
-def _arm(arm: Arm) -> dict[str, Any]:
+def _arm(arm: ArmResult) -> dict[str, Any]:
     optimum = arm.optimum and {
         **_finite(arm.optimum, "value", "low", "high"),
         "inside": bool(arm.optimum.inside),

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from gridtrain.analysis.axes import replicate_noun
 from gridtrain.analysis.text import count
 from gridtrain.search.ranked_configs import RankedConfigs
 from gridtrain.store.view import RunView
@@ -15,19 +16,16 @@ _MARKS = {
 }
 
 
-def replicate_noun(view: RunView, configs: RankedConfigs) -> str:
-    """What one of a config's members is called."""
-    varied = [axis for axis in view.axes if axis in configs.ranking.averaged]
-    return "fold" if varied == ["data.fold"] else "seed" if varied in ([], ["seed"]) else "run"
-
-
 def counts(view: RunView, configs: RankedConfigs) -> list[str]:
-    """Under `search=pbt`, `view` is the whole run and `configs` are those of its winners."""
+    """Phrases for the page's heading, such as `4 configs × 3 seeds = 12 members`.
+
+    Under `search=pbt`, `view` is the whole run and `configs` are those of its winners.
+    """
     grid, members = view.grid, count(len(view.grid), "member")
     if view.lineage:
         size = f"{members} in {count(len(configs.progress), 'population')}"
     elif len(configs) and not np.ptp(configs.seeds):
-        each = count(int(configs.seeds[0]), replicate_noun(view, configs))
+        each = count(int(configs.seeds[0]), replicate_noun(view))
         size = f"{count(len(configs), 'config')} × {each} = {members}"
     else:
         size = f"{count(len(configs), 'config')} with {members} in all"
@@ -35,8 +33,8 @@ def counts(view: RunView, configs: RankedConfigs) -> list[str]:
     parts = [size]
     states = {"diverged": grid.diverged} | {text: grid.marked(m) for m, text in _MARKS.items()}
     for text, picked in states.items():
-        if amount := int(picked.sum()):
-            part = f"{count(amount, 'member')} {text}"
+        if picked.any():
+            part = f"{count(int(picked.sum()), 'member')} {text}"
             if not view.lineage and len(configs) < len(grid):
                 part += f", in {count(int((configs.tally(picked) > 0).sum()), 'config')}"
             parts.append(part)

@@ -29,10 +29,9 @@ def curve_data(configs: RankedConfigs, results: list[Result]) -> dict[str, Any]:
     span = history.steps.max(initial=0) + 1
     points, point = np.unique(curve * span + history.steps, return_inverse=True)
     is_drawn = _thinned(points // span)
-    history, point = (
-        history.where(is_drawn[point]),
-        (np.cumsum(is_drawn) - 1)[point[is_drawn[point]]],
-    )
+    is_kept = is_drawn[point]
+    history = history.where(is_kept)
+    point = (np.cumsum(is_drawn) - 1)[point[is_kept]]
     points, how = points[is_drawn], configs.ranking.aggregate
     return {
         "configs": packed(ranks),
@@ -57,7 +56,8 @@ def _kept(configs: RankedConfigs, results: list[Result]) -> np.ndarray:
     wanted = wanted[np.sort(np.unique(wanted, return_index=True)[1])][:_MOST_CURVES]
 
     history = configs.progress.history
-    np.maximum.at(points := np.zeros(len(configs), int), configs.rank_of_member, history.lengths)
+    points = np.zeros(len(configs), int)
+    np.maximum.at(points, configs.rank_of_member, history.lengths)
     lines = len(history.metrics) * np.where(configs.seeds[wanted] > 1, 3, 1)
     sizes = np.minimum(points[wanted], _MOST_POINTS) * lines
     return wanted[np.cumsum(sizes) - sizes < _MOST_VALUES]
@@ -72,8 +72,9 @@ def _thinned(curve: np.ndarray) -> np.ndarray:
 
 
 def _metric(history: History, name: str, point: np.ndarray, how: str) -> dict[str, Any]:
-    """`point` is [evaluations]: the place of each on the curves."""
-    values = np.where(np.isfinite(column := history.column(name)), column, np.nan)
+    """One metric's curves. `point[i]` is the place on them of the history's evaluation i."""
+    column = history.column(name)
+    values = np.where(np.isfinite(column), column, np.nan)
     lines = {"values": aggregate(values, point, how)}
     counts = np.bincount(point[~np.isnan(values)], minlength=len(lines["values"]))
     if counts.max(initial=0) > 1:

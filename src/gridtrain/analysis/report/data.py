@@ -4,13 +4,13 @@ from typing import Any
 
 import numpy as np
 
-from gridtrain.analysis.axes import config_axes
-from gridtrain.analysis.leaderboard import digits_of
-from gridtrain.analysis.report.counts import replicate_noun
+from gridtrain.analysis.axes import config_axes, replicate_noun
+from gridtrain.analysis.report.comparison import comparison_data
 from gridtrain.analysis.report.curves import curve_data
 from gridtrain.analysis.report.packing import packed
 from gridtrain.analysis.report.scores import results_of
 from gridtrain.analysis.report.settings import axis_data
+from gridtrain.analysis.scores import digits_of
 from gridtrain.analysis.verdict import Verdict
 from gridtrain.search.ranked_configs import RankedConfigs
 from gridtrain.store.view import MARKS, RunView
@@ -33,7 +33,7 @@ def chart_data(view: RunView, configs: RankedConfigs, verdict: Verdict) -> dict[
     data = {
         "digits": digits_of(configs),
         "aggregate": configs.ranking.aggregate.replace("iqm", "interquartile mean"),
-        "replicate": replicate_noun(view, configs),
+        "replicate": replicate_noun(view),
         "hasResults": bool(configs.has_result.any()),
         "axes": [axis for axis in axes if axis],
         "results": [result.as_data(view) for result in results],
@@ -46,8 +46,6 @@ def chart_data(view: RunView, configs: RankedConfigs, verdict: Verdict) -> dict[
         **{name: packed(array) for name, array in arrays.items()},
     }
     if verdict.comparison:
-        from gridtrain.analysis.report.comparison import comparison_data  # as late as the verdict's
-
         data["comparison"] = comparison_data(verdict.comparison, len(configs))
     return data
 
@@ -78,7 +76,7 @@ def _standing(configs: RankedConfigs) -> dict[str, np.ndarray]:
     stopper = np.array([_STOPPERS.index(mark) if mark in _STOPPERS else 0 for mark in MARKS])
     return {
         "status": np.select([configs.status == name for name in _STATUSES], range(len(_STATUSES))),
-        "stoppedBy": most(stopper[progress.mark] * is_stopped),
+        "stoppedBy": most(np.where(is_stopped, stopper[progress.mark], 0)),
         "stopped": configs.tally(is_stopped),
         "leastStep": -most(-progress.step),
         "mostStep": most(progress.step),

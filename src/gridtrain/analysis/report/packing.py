@@ -7,7 +7,10 @@ import numpy as np
 
 
 def packed(array: np.ndarray) -> dict[str, Any]:
-    """Floats, or whole numbers from 0, as assets/page/data.js reads them. Equal ones are one."""
+    """An array of floats, or of whole numbers from 0, as assets/page/data.js reads it.
+
+    If all its values are equal, only one is stored.
+    """
     length = len(array)
     if array.dtype.kind != "f":
         kind = np.min_scalar_type(int(array.max(initial=0)))

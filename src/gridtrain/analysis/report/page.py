@@ -12,7 +12,7 @@ import jinja2
 import numpy as np
 
 from gridtrain.analysis.axes import levels
-from gridtrain.analysis.leaderboard import Leaderboard, leaderboard
+from gridtrain.analysis.leaderboard import Leaderboard, comparison_board, leaderboard
 from gridtrain.analysis.report.counts import counts
 from gridtrain.analysis.report.data import chart_data
 from gridtrain.analysis.report.schedule import schedule_data
@@ -52,6 +52,7 @@ def write_report(view: RunView, directory: str | Path) -> Path:
     scripts = (_ASSETS / f / f"{name}.js" for f, names in _SCRIPTS.items() for name in names)
     page = _templates().get_template("report.html.jinja")
     path = Path(directory) / "report.html"
+    place = uuid.uuid4().hex  # stands for Plotly's source
     text = page.render(
         _frame(view.info, directory),
         counts=counts(view, configs),
@@ -61,12 +62,12 @@ def write_report(view: RunView, directory: str | Path) -> Path:
         finished=view.info.get("finished", True),
         failed=bool(view.grid.marked("failed").any()),
         lines=judged.lines,
-        comparison=_comparison(ranked, configs, judged, _MOST_ARMS),
+        comparison=_comparison(configs, judged, _MOST_ARMS),
         is_fresh=bool(judged.comparison and judged.comparison.fresh),
         facts=_facts(view),
         constants=_constants(view),
         data=data_text.replace("<", "\\u003c"),  # no text can close the script element
-        plotly=(place := uuid.uuid4().hex),
+        plotly=place,
         script="\n".join(script.read_text("utf-8") for script in scripts),
     )
     before, after = text.split(place)
@@ -97,23 +98,20 @@ def _frame(info: dict[str, Any], directory: str | Path) -> dict[str, str]:
 
 def summary_html(view: RunView) -> str:
     """The top of the table and the verdict, with no scripts, in the notebook's own style."""
-    configs = rank_configs(ranked := of_winners(view))
+    ranked = of_winners(view)
+    configs = rank_configs(ranked)
     judged, fragment = verdict(view, configs), _templates().get_template("summary.html.jinja")
     return fragment.render(
         board=leaderboard(ranked, configs, _NOTEBOOK_ROWS),
-        comparison=_comparison(ranked, configs, judged, _NOTEBOOK_ROWS),
+        comparison=_comparison(configs, judged, _NOTEBOOK_ROWS),
         lines=judged.lines,
     )
 
 
-def _comparison(
-    view: RunView, configs: RankedConfigs, judged: Verdict, most: int
-) -> Leaderboard | None:
+def _comparison(configs: RankedConfigs, judged: Verdict, most: int) -> Leaderboard | None:
     if judged.comparison is None:
         return None
-    from gridtrain.analysis.verdict.comparison.table import comparison_board
-
-    return comparison_board(view, configs, judged.comparison, most)
+    return comparison_board(configs, judged.comparison, most)
 
 
 @functools.cache
@@ -128,7 +126,7 @@ def _templates() -> jinja2.Environment:
 
 
 def _plotly_source() -> bytes:
-    """Read from the package's folder: only its JavaScript is used, so it is never imported."""
+    """plotly.min.js, read from the package's folder without importing the package."""
     spec = importlib.util.find_spec("plotly")
     if spec is None or spec.origin is None:
         raise RunError("the report needs Plotly. Run `pip install plotly`, or set report=false.")
@@ -153,6 +151,7 @@ def _facts(view: RunView) -> dict[str, str]:
 
 
 def _constants(view: RunView) -> dict[str, str]:
+    """The settings that all members share, as text."""
     table = view.grid.table
     settings = table.settings_of(0) if len(table) else {}
     changing = view.lineage.perturbed if view.lineage else ()

@@ -33,12 +33,14 @@ def schedule_data(view: RunView, winners: RankedConfigs) -> dict[str, Any]:
         return {"steps": packed(own.step), "values": [*map(packed, own.values.T)]}
 
     return {
-        "keys": [*map(printable, keys)],
+        "keys": list(map(printable, keys)),
         "tried": columns(changes.take(tried[:: len(tried) // _MOST_TRIED + 1])),
         "winners": [
             {
                 "config": int(winners.rank_of_member[member]),
-                "name": describe(view.grid.table.settings_of(row), replicates) * bool(replicates),
+                "name": describe(view.grid.table.settings_of(row), replicates)
+                if replicates
+                else "",
                 "end": int(view.grid.step[row]),
                 **columns(changes.take(line == index)),
             }

@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
+from gridtrain.analysis.axes import defining_axes
 from gridtrain.analysis.report.packing import measured, packed
-from gridtrain.analysis.tables import shown_statistics
+from gridtrain.analysis.scores import resampled_intervals, shown_statistics
+from gridtrain.analysis.statistics.distributions import CONFIDENCE
 from gridtrain.analysis.text import printable
-from gridtrain.analysis.verdict.interval import CONFIDENCE, resampled_intervals
-from gridtrain.analysis.verdict.rivals import defining_axes
 from gridtrain.search.aggregate import aggregate, moments
 from gridtrain.search.direction import sign_by_name
 from gridtrain.search.ranked_configs import RankedConfigs
@@ -23,7 +23,7 @@ _MOST_RUNGS = 8
 
 @dataclass(frozen=True)
 class Result:
-    """Each array has shape [configs], and NaN is no value."""
+    """One choice in the page's menu of results. Each array is [configs], and NaN is no value."""
 
     name: str
     metric: str
@@ -41,6 +41,7 @@ class Result:
     """Whether all its values are from one step, though some configs stopped there."""
 
     def as_data(self, view: RunView) -> dict[str, Any]:
+        """The result as JSON for the page."""
         arrays = {"values": self.values, **self.around}
         dtype = view.grid.history.values.dtype
         return {
@@ -76,7 +77,10 @@ def results_of(configs: RankedConfigs) -> list[Result]:
 def _spread(
     configs: RankedConfigs, name: str, std: np.ndarray
 ) -> tuple[str, dict[str, np.ndarray]]:
-    """A deviation suits a mean. Another aggregate has an interval, but only where it ranks."""
+    """A result's `spread` and `around`.
+
+    A mean gets its deviation. Another aggregate gets an interval, but only in the ranking column.
+    """
     ranking = configs.ranking
     if np.isnan(std).all():
         return "", {}
@@ -89,13 +93,13 @@ def _spread(
     bounds[: len(found)] = np.where(np.isfinite(found).all(axis=1, keepdims=True), found, np.nan)
     if np.isnan(bounds).all():
         return "", {}
-    only = f" for the best {_MOST_RESAMPLED:,}" * (len(configs) > _MOST_RESAMPLED)
+    only = f" for the best {_MOST_RESAMPLED:,}" if len(configs) > _MOST_RESAMPLED else ""
     ends = {"low": bounds[:, 0], "high": bounds[:, 1]}
     return f"a {CONFIDENCE:.0%} bootstrap interval{only}", ends
 
 
 def _at_rungs(configs: RankedConfigs) -> Iterator[Result]:
-    """The only steps at which a stopped config can be compared with those that went on."""
+    """The ranking column at each cut by halving, where stopped configs compare with the rest."""
     ranking, progress, owners = configs.ranking, configs.progress, configs.rank_of_member
     rungs = np.unique(progress.step[progress.marked("halving")])[:_MOST_RUNGS]
     if not len(rungs) or ranking.column == STEPS_TO_TARGET or np.ptp(progress.table.steps):

@@ -13,14 +13,22 @@ from gridtrain.grid.table import ABSENT, Column
 
 
 def axis_data(axis: str, column: Column, span: Any) -> dict[str, Any] | None:
-    """None for an axis of one value. `span` is its interval, if it is drawn from one."""
-    if span is not None and np.isfinite(drawn := numbers(column)).all():
-        values, at = np.unique(drawn, return_inverse=True)  # too many to label: the page does
+    """An axis as JSON for the page, or None if it has only one value.
+
+    Args:
+        axis: Its name.
+        column: Each config's value.
+        span: The interval that it is drawn from, or None if its values are listed.
+    """
+    if span is not None and np.isfinite(numbers(column)).all():
+        # There are too many values to label here, so the page does that.
+        values, at = np.unique(numbers(column), return_inverse=True)
         own = {"sampled": True, "log": span["log"], "numbers": packed(values), "at": packed(at)}
         return {"name": printable(axis), **own} if len(values) > 1 else None
 
     _, firsts, at = np.unique(levels(column), return_index=True, return_inverse=True)
-    if len(codes := column.codes[firsts].tolist()) < 2:
+    codes = column.codes[firsts].tolist()
+    if len(codes) < 2:
         return None
     keys = [(3,) if code == ABSENT else _sort_key(column.values[code]) for code in codes]
     order = sorted(range(len(codes)), key=keys.__getitem__)
@@ -37,7 +45,7 @@ def axis_data(axis: str, column: Column, span: Any) -> dict[str, Any] | None:
 
 
 def _labels(values: Column) -> list[str]:
-    """With as many digits as tell the values apart."""
+    """The values as text, with as many digits as tell the values apart."""
     for digits in (4, 8, 12, 17):
         labels = values.map(functools.partial(label, digits=digits), "-").tolist()
         if len(set(labels)) == len(labels):

@@ -49,7 +49,8 @@ def find_edges(view: RunView, configs: RankedConfigs) -> list[Edge]:
         return []
     best, axes = configs[0], config_axes(view)
     numeric = [axis for axis in axes if is_number(best.settings.get(axis))]
-    differs = {axis: (own := levels(configs.column(axis))) != own[0] for axis in axes}
+    codes = {axis: levels(configs.column(axis)) for axis in axes}
+    differs = {axis: codes[axis] != codes[axis][0] for axis in axes}  # from the best config
     differences = sum(differs.values(), np.zeros(len(configs), int))
     # A joined grid can give each optimizer or model a range of its own.
     alike = differences == sum(differs[axis] for axis in numeric)
@@ -73,9 +74,11 @@ def find_edges(view: RunView, configs: RankedConfigs) -> list[Edge]:
 def _lower_rates(view: RunView, configs: RankedConfigs) -> list[Edge]:
     intervals, edges = view.info.get("intervals") or {}, []
     for axis in filter(RATE.fullmatch, config_axes(view)):
-        if not (tried := [*filter(is_number, distinct(configs.column(axis)))]):
+        tried = [value for value in distinct(configs.column(axis)) if is_number(value)]
+        if not tried:
             continue
-        if span := intervals.get(axis):
+        span = intervals.get(axis)
+        if span:
             edges += _interval_edges(axis, [span["low"]], span)
         else:
             edges += _end_edges(axis, [min(tried)], tried, math.inf)
@@ -88,16 +91,20 @@ def find_losers_edges(
     """Each losing optimizer, model or other named choice whose own best lies at an axis's end."""
     axes = [axis for axis in config_axes(view) if is_tunable(axis) and axis not in skipped]
     choices = [a for a in axes if any(isinstance(v, str | list) for v in configs.column(a).values)]
+    if len(choices) == len(axes):  # nothing numeric was tuned
+        return {}
     found = {}
-    for axis in choices if len(choices) < len(axes) else ():
-        if len(distinct(column := configs.column(axis))) > _MOST_CHOICES:
+    for axis in choices:
+        column = configs.column(axis)
+        if len(distinct(column)) > _MOST_CHOICES:
             continue
         for _, own in split(configs, levels(column), skip_first=True):
             best = own[0]
-            if best.status in ("done", "stopped", "diverged") and axis in best.settings:
-                edges = [edge for edge in find_edges(view, own) if edge.axis in axes]
-                if edges := [edge for edge in edges if edge.kind != "divergence"]:
-                    found[describe(best.settings, [axis])] = edges
+            if best.status not in ("done", "stopped", "diverged") or axis not in best.settings:
+                continue
+            edges = [e for e in find_edges(view, own) if e.axis in axes and e.kind != "divergence"]
+            if edges:
+                found[describe(best.settings, [axis])] = edges
     return found
 
 
@@ -110,15 +117,13 @@ def split(
     """
     of_member = groups[configs.rank_of_member]
     members = {of_member[rows[0]]: rows for rows in rows_by(of_member)}
-    for ranks in rows_by(groups)[skip_first:]:
-        yield (
-            ranks,
-            RankedConfigs(configs.progress.take(members[groups[ranks[0]]]), configs.ranking),
-        )
+    for ranks in rows_by(groups)[1 if skip_first else 0 :]:
+        progress = configs.progress.take(members[groups[ranks[0]]])
+        yield ranks, RankedConfigs(progress, configs.ranking)
 
 
 def is_tunable(axis: str) -> bool:
-    """Data settings change the problem and placements only the speed, so neither has a best."""
+    """Whether an axis can have a best value. Data changes the problem, and placement the speed."""
     return not axis.startswith("data.") and axis not in (*PLACEMENT, "eval_every")
 
 
@@ -131,13 +136,21 @@ def _is_fraction(axis: str, values: Sequence[float]) -> bool:
 
 
 def _end_edges(axis: str, held: list[float], tried: list[Any], most: float) -> list[Edge]:
+    """The edge at an end of a listed axis, if the best lies there and the axis can go further.
+
+    Args:
+        held: The axis's values in the best config and in any that score exactly the same.
+        tried: All its values.
+        most: The highest value that may be proposed.
+    """
     values = sorted({value for value in tried if is_number(value)})
     if len(values) < 2 or repr(values) == "[0, 1]":  # off and on
         return []
     # batch_size=full and clip_norm=null lie beyond every number.
     open_above = axis not in ("batch_size", "clip_norm") or all(map(is_number, tried))
-    if max(held) == values[0] and (new := _beyond(axis, values[::-1])):
-        return [Edge(axis, "lowest", values[0], new)]
+    if max(held) == values[0]:
+        new = _beyond(axis, values[::-1])
+        return [Edge(axis, "lowest", values[0], new)] if new else []
     if min(held) == values[-1] and open_above:
         new = tuple(value for value in _beyond(axis, values) if value <= most)
         return [Edge(axis, "highest", values[-1], new)] if new else []
@@ -166,6 +179,7 @@ def _beyond(axis: str, values: list[float]) -> tuple[float, ...]:
 
 
 def _continued(values: list[float]) -> list[float]:
+    """The next values: by equal steps if these have them, and else by equal ratios."""
     before, last = values[-2:]
     steps = range(1, _NEW_VALUES + 1)
     even = len(values) > 2 and all(
@@ -189,12 +203,18 @@ def _short(value: float) -> float:
 
 
 def _divergence_edges(axis: str, configs: RankedConfigs, line: np.ndarray) -> list[Edge]:
-    """`line` is a mask of the configs that differ from the best on this axis alone."""
+    """An edge for each of the best config's two neighbours along `axis` that diverged.
+
+    `line` is a mask of the configs that differ from the best on this axis alone.
+    """
     here, values = configs[0].settings[axis], numbers(configs.column(axis))
     edges = []
     for side in (-1, 1):
         beyond = np.flatnonzero(line & (side * values > side * here))
-        if len(beyond) and (nearest := configs[beyond[np.argmin(side * values[beyond])]]).diverged:
+        if not len(beyond):
+            continue
+        nearest = configs[beyond[np.argmin(side * values[beyond])]]
+        if nearest.diverged:
             there = nearest.settings[axis]
             middle = math.sqrt(here * there) if min(here, there) > 0 else (here + there) / 2
             whole = isinstance(here, int) and isinstance(there, int)
@@ -212,6 +232,7 @@ def _position(value: Any, span: Mapping[str, Any]) -> Any:
 
 
 def _interval_edges(axis: str, held: list[float], span: Mapping[str, Any]) -> list[Edge]:
+    """The edge at an end of a sampled interval, if the best values, `held`, lie near one."""
     low, high, log = span["low"], span["high"], span["log"]
     if not low <= min(held) <= max(held) <= high:  # from another part of a joined grid
         return []
@@ -237,7 +258,7 @@ def _interval_edges(axis: str, held: list[float], span: Mapping[str, Any]) -> li
 def _sampled_divergence(
     configs: RankedConfigs, alike: np.ndarray, intervals: Mapping[str, Any]
 ) -> list[Edge]:
-    """Scattered points have no line through them, so the neighbour is the nearest point."""
+    """An edge if the sampled config that is nearest to the best one diverged."""
     places = np.empty((len(intervals), len(configs)))
     for place, (axis, span) in zip(places, intervals.items(), strict=True):
         values = numbers(configs.column(axis))

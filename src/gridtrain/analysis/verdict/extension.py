@@ -25,7 +25,8 @@ def extend_axes(view: RunView, configs: RankedConfigs, edges: Sequence[Edge]) ->
         proposals = [edge.proposal for edge in edges if edge.axis == axis and edge.proposal]
         if not proposals or not _is_free(view, configs, axis):
             continue
-        if spans := [each for each in proposals if isinstance(each, Interval)]:
+        spans = [each for each in proposals if isinstance(each, Interval)]
+        if spans:
             low, high = min(span.low for span in spans), max(span.high for span in spans)
             extension[axis] = Interval(low, high, spans[0].log, spans[0].integer)
             continue
@@ -37,7 +38,7 @@ def extend_axes(view: RunView, configs: RankedConfigs, edges: Sequence[Edge]) ->
 
 
 def _is_free(view: RunView, configs: RankedConfigs, axis: str) -> bool:
-    """Not zipped with another axis, and not confined to one part of a joined grid."""
+    """Whether an axis is neither zipped with another nor confined to part of a joined grid."""
     if (configs.column(axis).codes == ABSENT).any():
         return False
     if view.info["options"].get("samples"):
@@ -56,13 +57,15 @@ def extending_command(info: Mapping[str, Any], extension: Extension) -> str | No
     folder = info.get("cwd")
     if not (folder and os.path.isdir(folder)) or os.path.samefile(folder, "."):
         folder = None
-    if (out := info.get("out")) is not None:
+    out = info.get("out")
+    if out is not None:
         changes["out"] = override_value(os.path.abspath(os.path.expanduser(out)) if folder else out)
 
     words, given = [], set()
     for word in info["command"]:
         match = re.match(r"\+{0,2}(\w[\w.]*)=", word)
-        given.add(key := match[1] if match else "")
+        key = match[1] if match else ""
+        given.add(key)
         if key != "overwrite":  # it would delete what is to be extended
             words.append(match[0] + changes[key] if match and key in changes else word)
     if info["options"].get("overwrite"):

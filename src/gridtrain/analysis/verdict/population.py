@@ -1,11 +1,8 @@
 """The verdict on a run of populations: that on their winners, and what selection does to them."""
 
-from __future__ import annotations
-
 import dataclasses
 import re
-from collections.abc import Callable, Iterator
-from typing import TYPE_CHECKING
+from collections.abc import Iterator
 
 import numpy as np
 
@@ -13,11 +10,8 @@ from gridtrain.analysis.text import count, describe, label, number, printable
 from gridtrain.analysis.verdict.wording import Line, Wording
 from gridtrain.grid.table import rows_by
 from gridtrain.search.ranked_configs import RankedConfig, rank_configs
-from gridtrain.search.winners import all_changes, ancestry, best_row, lines, of_winners, selection
+from gridtrain.search.winners import all_changes, ancestry, best_row, lines, selection
 from gridtrain.store.view import RunView
-
-if TYPE_CHECKING:
-    from gridtrain.analysis.verdict.judging import Verdict
 
 _RATE = re.compile(r"(.*[._])?(lr|learning_rate|step_size)(_.*)?")
 _COLLAPSE = 10
@@ -34,22 +28,26 @@ _LEFT_OUT = {
 """Findings that are about all members, or whose advice a population cannot take."""
 
 
-def about_winners(view: RunView, judge: Callable[[RunView], Verdict]) -> Verdict:
-    """`judge` gives the verdict on an ordinary run."""
-    found = judge(of_winners(view))
-    said = [_renamed(line) for line in found.lines if line.topic not in _LEFT_OUT]
-    unfinished = [*Wording(view, rank_configs(view)).unfinished()]
-    if (best := found.best) is not None:
-        if unfinished:
-            said[0] = dataclasses.replace(said[0], topic="Best so far")
-        said[1:1] = [*_schedule(view, best), *_flattered(view, best), *_collapsed(view, best)]
-    said[1:1] = unfinished
-    return dataclasses.replace(
-        found, lines=said, edges=[], extension={}, command=None, under_tuned={}
-    )
+def population_lines(view: RunView, best: RankedConfig | None, found: list[Line]) -> list[Line]:
+    """The verdict's lines for a run of populations.
+
+    Args:
+        view: The whole run.
+        best: The best config among the populations' winners.
+        found: The lines of the verdict on those winners, judged as an ordinary run.
+    """
+    first, *rest = (_renamed(line) for line in found if line.topic not in _LEFT_OUT)
+    unfinished = list(Wording(view, rank_configs(view)).unfinished())
+    if best is None:
+        return [first, *unfinished, *rest]
+    if unfinished:
+        first = dataclasses.replace(first, topic="Best so far")
+    added = [*_schedule(view, best), *_flattered(view, best), *_collapsed(view, best)]
+    return [first, *unfinished, *added, *rest]
 
 
 def _renamed(line: Line) -> Line:
+    """The line with "the only config" called what it is in a run of populations."""
     name = "the winning schedule" if line.topic == "Fresh seeds" else "each population's winner"
     text = line.text.replace(describe({}, ()), name, 1)
     if line.topic == "Fresh seeds":  # the score is that of all the seeds' winners
@@ -59,7 +57,8 @@ def _renamed(line: Line) -> Line:
 
 def _schedule(view: RunView, best: RankedConfig) -> Iterator[Line]:
     assert view.lineage
-    changes = ancestry(view, row := best_row(view, best))
+    row = best_row(view, best)
+    changes = ancestry(view, row)
     values = view.lineage.by_key(changes.values)
     ends = {
         printable(key): [label(float(value)) for value in values[key][[0, -1]]]
@@ -67,10 +66,11 @@ def _schedule(view: RunView, best: RankedConfig) -> Iterator[Line]:
         if not np.isnan(values[key][0])
     }
     moves = ", and ".join(
-        f"{key} from {first} {'back ' * (first == last)}to {last}"
+        f"{key} from {first} {'back ' if first == last else ''}to {last}"
         for key, (first, last) in ends.items()
     )
-    who = f"the {'best ' * (best.seeds > 1)}winner, {view.grid.table.id[row]},"
+    winner = "best winner" if best.seeds > 1 else "winner"
+    who = f"the {winner}, {view.grid.table.id[row]},"
     if len(changes) == 1:
         start = describe(view.grid.table.settings_of(row), view.lineage.perturbed)
         yield Line("Schedule", f"{who} kept {start} throughout: no perturbed copy beat it.")
@@ -83,7 +83,8 @@ def _flattered(view: RunView, best: RankedConfig) -> Iterator[Line]:
     assert view.lineage
     metric = selection(view.lineage).metric
     text = f"every round chose on {printable(metric)}, so a winner's is flattered by selection."
-    if (test := f"test_{metric.partition('_')[2]}") in view.metrics:
+    test = f"test_{metric.partition('_')[2]}"
+    if test in view.metrics:
         own = best.progress.history.last(test)
         text += f" Its {printable(test)}, which had no say, is {number(float(own.mean()))}."
     elif metric.startswith("val_"):
@@ -102,13 +103,21 @@ def _collapsed(view: RunView, best: RankedConfig) -> Iterator[Line]:
     for key in filter(_RATE.fullmatch, view.lineage.perturbed):
         at, floor = view.lineage.keys.index(key), view.info["intervals"].get(key, {}).get("low", 0)
         ends = [(float(each[:, at].max()), float(each[-1, at])) for each in schedules]
-        if fell := [(a, b) for a, b in ends if b < a and (b * _COLLAPSE <= a or b <= floor)]:
-            peak, last = min(fell, key=lambda pair: pair[1] / pair[0])
-            among = f" (it fell so in {len(fell):,} of {len(ends):,} populations)" * (len(ends) > 1)
-            yield Line(
-                "Collapsed rate",
-                f"a winner's {printable(key)} collapsed from {label(peak)} to {label(last)}"
-                f"{', the end of its interval' * bool(last <= floor)}{among}. Short rounds favour "
-                "a low rate, which may have ended learning early. Try a larger pbt.every, or "
-                "compare with schedule=cosine.",
-            )
+        fell = [
+            (peak, last)
+            for peak, last in ends
+            if last < peak and (last * _COLLAPSE <= peak or last <= floor)
+        ]
+        if not fell:
+            continue
+        peak, last = min(fell, key=lambda pair: pair[1] / pair[0])
+        text = f"a winner's {printable(key)} collapsed from {label(peak)} to {label(last)}"
+        if last <= floor:
+            text += ", the end of its interval"
+        if len(ends) > 1:
+            text += f" (it fell so in {len(fell):,} of {len(ends):,} populations)"
+        yield Line(
+            "Collapsed rate",
+            f"{text}. Short rounds favour a low rate, which may have ended learning early. "
+            "Try a larger pbt.every, or compare with schedule=cosine.",
+        )

@@ -4,8 +4,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from gridtrain.analysis.axes import combined, config_axes, levels
-from gridtrain.analysis.verdict.interval import Bounds
+from gridtrain.analysis.axes import combined, defining_axes, levels
+from gridtrain.analysis.scores import best_possible
+from gridtrain.analysis.statistics.intervals import Bounds
+from gridtrain.analysis.statistics.ties import tie_test
 from gridtrain.search.ranked_configs import RankedConfigs
 from gridtrain.store.view import RunView
 
@@ -22,18 +24,13 @@ class Rivals:
     """How many of the tied lost to the best on every seed."""
 
 
-def defining_axes(view: RunView, metric: str) -> list[str]:
-    """The axes that vary in this run and change how a metric is computed."""
-    taken = (view.info.get("incomparable") or {}).get(metric, ())
-    axes = [axis for axis in config_axes(view) if axis in taken]
-    return [axis for axis in axes if np.ptp(levels(view.grid.table.column(axis)))]
-
-
 def compare_with_best(view: RunView, configs: RankedConfigs, limits: Bounds) -> Rivals | None:
-    """None if the best config has only one seed, or lacks a result for one."""
+    """Tests every complete config against the best. `limits` is the metric's `natural_range`.
+
+    Returns None if the best config has only one seed, or lacks a result for one.
+    """
     if not configs.complete[0] or configs.seeds[0] < 2:
         return None
-    from gridtrain.analysis.verdict.ties import comparison_of  # late, as it imports SciPy
 
     table, ranking = view.grid.table, configs.ranking
     axes = defining_axes(view, ranking.metric)
@@ -42,16 +39,16 @@ def compare_with_best(view: RunView, configs: RankedConfigs, limits: Bounds) -> 
     tested = alike & (configs.seeds > 1)
 
     rows, ranks = tested[configs.rank_of_member], np.flatnonzero(tested)
-    comparison = comparison_of(
+    test = tie_test(
         configs.score_of_member[rows],
         np.searchsorted(ranks, configs.rank_of_member[rows]),
         ranking.draws(table)[rows],
         ranking.aggregate,
     )
-    left = comparison.contenders(floor=limits[0] if ranking.column_sign == 1 else -limits[1])
+    left = test.contenders(floor=best_possible(limits, ranking.column_sign))
     return Rivals(
         tied=np.setdiff1d(np.flatnonzero(alike)[1:], ranks[~left]),
         beaten=ranks[~left],
         incomparable=np.flatnonzero(configs.complete & ~alike),
-        always_behind=int((left & comparison.always_behind()).sum()),
+        always_behind=int((left & test.always_behind()).sum()),
     )

@@ -54,16 +54,16 @@ def explain_variation(view: RunView, configs: RankedConfigs) -> Variation | None
     sampled = bool(view.info["options"].get("samples"))
     shares, lost, unmeasured = {}, {}, []
     for axis in config_axes(view):
-        column, is_sampled = (
-            view.grid.table.column(axis),
-            axis in (view.info.get("intervals") or {}),
-        )
+        column = view.grid.table.column(axis)
+        is_sampled = axis in (view.info.get("intervals") or {})
         every = levels(column)
         measured = np.setdiff1d(every[known], ABSENT)
-        if not is_sampled and (missing := distinct(column, ~np.isin(every, measured))):
+        missing = [] if is_sampled else distinct(column, ~np.isin(every, measured))
+        if missing:
             lost[axis] = missing
         if len(measured) < 2:
-            unmeasured += [axis] * bool(np.ptp(every))
+            if np.ptp(every):
+                unmeasured.append(axis)
             continue
         codes = _bins(numbers(column)[known], configs_seen) if is_sampled else every[known] + 1
         share, groups = _explained(values, codes), len(np.unique(codes))
@@ -88,7 +88,8 @@ def _comparable(configs: RankedConfigs) -> tuple[str, np.ndarray]:
     Halving's survivors alone would hide what sank the rest.
     """
     progress, ranking = configs.progress, configs.ranking
-    if not (halved := progress.marked("halving")).any():
+    halved = progress.marked("halving")
+    if not halved.any():
         return ranking.column, np.where(progress.finished, configs.value_of_member, np.nan)
     if ranking.column == STEPS_TO_TARGET:
         ranking = replace(ranking, column=ranking.metric)

@@ -7,14 +7,15 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from gridtrain.analysis.axes import config_axes, distinct
-from gridtrain.analysis.leaderboard import digits_of
+from gridtrain.analysis.axes import config_axes, defining_axes, distinct, replicate_noun
+from gridtrain.analysis.scores import digits_of
 from gridtrain.analysis.shell import shell_command
+from gridtrain.analysis.statistics.distributions import CONFIDENCE
+from gridtrain.analysis.statistics.intervals import Bounds
 from gridtrain.analysis.text import count, describe, label, number, override_value, printable
 from gridtrain.analysis.verdict.edges import Edge
 from gridtrain.analysis.verdict.extension import Extension
-from gridtrain.analysis.verdict.interval import CONFIDENCE, Bounds
-from gridtrain.analysis.verdict.rivals import Rivals, defining_axes
+from gridtrain.analysis.verdict.rivals import Rivals
 from gridtrain.analysis.verdict.trend import Trend
 from gridtrain.analysis.verdict.variation import Variation
 from gridtrain.grid.axes import Interval
@@ -56,7 +57,7 @@ class Wording:
         return describe(config.settings, self._axes)
 
     def _score(self, config: RankedConfig, bounds: Bounds | None) -> str:
-        total = count(config.seeds, draw_noun(self._view))
+        total = count(config.seeds, replicate_noun(self._view))
         if config.results < config.seeds and config.complete:  # the aggregate trims those away
             what = "diverged" if config.diverged else "with no value"
             total += f", {config.seeds - config.results:,} {what}"
@@ -88,7 +89,8 @@ class Wording:
 
     def unfinished(self) -> Iterator[Line]:
         grid = self._view.grid
-        if left := Counter(grid.status[grid.marked("", "failed")]):
+        left = Counter(grid.status[grid.marked("", "failed")])
+        if left:
             parts = ", ".join(f"{amount:,} {status}" for status, amount in sorted(left.items()))
             yield Line(
                 "Unfinished",
@@ -140,7 +142,8 @@ class Wording:
         elif rivals is None:
             what = "diverged" if best.diverged else f"have no {self._column}"
             yield Line("Untested", f"some of its seeds {what}, and no config did better.")
-        elif tied := len(rivals.tied):
+        elif len(rivals.tied):
+            tied = len(rivals.tied)
             names = some(
                 [self._name(self._configs[r]) for r in rivals.tied[:_MOST_NAMED]], total=tied
             )
@@ -149,13 +152,12 @@ class Wording:
                 who = "It" if tied == 1 else f"{rivals.always_behind:,} of them"
                 text += f" {who} lost on every seed, but {best.seeds} are too few seeds to tell."
             yield Line("Tied", text)
-        elif beaten := len(rivals.beaten):
-            others = "the other" if beaten == 1 else f"all {beaten:,} other"
-            yield Line(
-                "Ahead" if same else "Clear",
-                f"it beats {others} finished config{'s' * (beaten > 1)}{same}, "
-                f"at {CONFIDENCE:.0%} confidence.",
-            )
+        elif len(rivals.beaten):
+            others = "the other finished config"
+            if len(rivals.beaten) > 1:
+                others = f"all {len(rivals.beaten):,} other finished configs"
+            topic = "Ahead" if same else "Clear"
+            yield Line(topic, f"it beats {others}{same}, at {CONFIDENCE:.0%} confidence.")
 
     def confirmed(self, fresh: Sequence[tuple[RankedConfig, Bounds | None]]) -> Iterator[Line]:
         for config, bounds in fresh:
@@ -174,7 +176,10 @@ class Wording:
         command: str | None,
         topic: str = "Edge",
     ) -> Iterator[Line]:
-        """`edges` are under the name of the value whose best has them, or "" for the run's best."""
+        """Where the grid cut the search short, and the command or the axes that extend it.
+
+        `edges` are keyed by the compared value whose best has them, or by "" for the run's best.
+        """
         owners: dict[str, list[str]] = {}
         for name, own in edges.items():
             for edge in own:
@@ -214,18 +219,20 @@ class Wording:
             "worsening": ("Getting worse", " Training got worse too: try a decaying schedule."),
         }
         for kind, (topic, advice) in kinds.items():
-            if found := [trend for trend in trends if trend.kind == kind]:
-                first, others = found[0], len(found) - 1
-                who = "the best config" if first.config is best else self._name(first.config)
-                also = f", and likewise for {count(others, 'other leader')}" if others else ""
-                then, last = self._number(first.then), self._number(first.last)
-                if kind == "worsening" and not self._metric.startswith("val_"):
-                    advice = remedy
-                yield Line(
-                    topic,
-                    f"{self._metric} went from {then} at step {first.step:,} to {last} "
-                    f"at the end for {who}{also}.{advice}",
-                )
+            found = [trend for trend in trends if trend.kind == kind]
+            if not found:
+                continue
+            first, others = found[0], len(found) - 1
+            who = "the best config" if first.config is best else self._name(first.config)
+            also = f", and likewise for {count(others, 'other leader')}" if others else ""
+            then, last = self._number(first.then), self._number(first.last)
+            if kind == "worsening" and not self._metric.startswith("val_"):
+                advice = remedy
+            yield Line(
+                topic,
+                f"{self._metric} went from {then} at step {first.step:,} to {last} "
+                f"at the end for {who}{also}.{advice}",
+            )
         if all(trend.kind == "level" for trend in trends):
             yield Line("Settled", f"the leaders' {self._metric} shows no clear trend at the end.")
 
@@ -243,13 +250,13 @@ class Wording:
         parts = ", ".join(
             f"{name} {'<1%' if share < 0.005 else f'{share:.0%}'}" for name, share in shares
         )
-        overlap = " Axes that vary together share their part."
-        overlap *= sum(share for _, share in shares) > 1.05
-        text = f"{parts} (of the variance in {printable(variation.of)}).{overlap}"
+        text = f"{parts} (of the variance in {printable(variation.of)})."
+        if sum(share for _, share in shares) > 1.05:
+            text += " Axes that vary together share their part."
         yield Line("Variation", text + _left_out(variation))
 
     def budget(self, budgets: Mapping[str, np.ndarray]) -> Iterator[Line]:
-        """`budgets` are named as in `edges`, and hold the best score after each sample."""
+        """How the best score grew with the samples. `budgets` are keyed as in `edges`."""
         texts = []
         for name, so_far in budgets.items():
             marks = sorted({len(so_far) // part for part in (4, 2, 1)} - {0})
@@ -262,7 +269,8 @@ class Wording:
             yield Line("Budget", some(texts) + ".")
 
     def halving(self) -> Iterator[Line]:
-        if not (stopped := self._view.grid.marked("halving")).any():
+        stopped = self._view.grid.marked("halving")
+        if not stopped.any():
             return
         schedules = distinct(self._view.grid.table.column("schedule"), stopped)
         decays = "cosine" in schedules or "linear" in schedules
@@ -282,15 +290,10 @@ def score_name(ranking: Ranking) -> str:
     return how + printable(ranking.column)
 
 
-def draw_noun(view: RunView) -> str:
-    """What a config's members are called."""
-    averaged = {*view.axes} - {*config_axes(view)}
-    return "seed" if averaged <= {"seed"} else "fold" if averaged == {"data.fold"} else "run"
-
-
 def some(names: Sequence[str], joint: str = "; ", total: int = 0, most: int = _MOST_NAMED) -> str:
     """The first few of `names`, of which there may be a larger `total`."""
-    more = max(total, len(names)) - len(shown := names[:most])
+    shown = names[:most]
+    more = max(total, len(names)) - len(shown)
     return joint.join([*shown, f"and {more:,} more"] if more else shown)
 
 

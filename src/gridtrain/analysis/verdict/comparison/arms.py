@@ -2,74 +2,26 @@
 
 import math
 from dataclasses import dataclass, field, replace
-from typing import Any
 
 import numpy as np
 
-from gridtrain.analysis.axes import combined, config_axes, distinct, levels, numbers
+from gridtrain.analysis.axes import combined, config_axes, defining_axes, distinct, levels, numbers
+from gridtrain.analysis.scores import best_possible, clipped, interval, natural_range
+from gridtrain.analysis.statistics import noise
+from gridtrain.analysis.statistics.gaps import least_leads
+from gridtrain.analysis.statistics.intervals import Bounds, student_interval
+from gridtrain.analysis.statistics.optimum import Optimum, find_optimum
+from gridtrain.analysis.statistics.samples import Samples
+from gridtrain.analysis.statistics.selection import Estimate, Side, estimate
+from gridtrain.analysis.statistics.ties import tie_test
 from gridtrain.analysis.text import describe, label, printable
-from gridtrain.analysis.verdict.comparison.gaps import least_leads
-from gridtrain.analysis.verdict.comparison.rates import Optimum, find_optimum, rate_axis
-from gridtrain.analysis.verdict.comparison.samples import Samples, student
+from gridtrain.analysis.verdict.comparison.findings import ArmResult, Gap
 from gridtrain.analysis.verdict.comparison.scaling import Scaling, find_scalings
-from gridtrain.analysis.verdict.comparison.selection import Estimate, Side, estimate
-from gridtrain.analysis.verdict.edges import Edge, find_edges, split
-from gridtrain.analysis.verdict.interval import Bounds, interval, natural_range
-from gridtrain.analysis.verdict.rivals import defining_axes
-from gridtrain.analysis.verdict.ties import comparison_of
-from gridtrain.grid.table import rows_by
-from gridtrain.search.ranked_configs import RankedConfig, RankedConfigs
+from gridtrain.analysis.verdict.edges import RATE, find_edges, is_tunable, split
+from gridtrain.search.ranked_configs import RankedConfigs
 from gridtrain.store.view import RunView
 
 _MOST_TESTED = 256  # of an arm's configs. The rest count as contenders as the last of these do
-
-
-@dataclass(frozen=True)
-class Gap:
-    """How much worse an arm is than the first, with its interval."""
-
-    size: float = math.nan
-    low: float = math.nan
-    high: float = math.nan
-
-
-@dataclass(frozen=True, eq=False)
-class Arm:
-    """One value of the compared axes. A number that cannot be told is NaN."""
-
-    name: str
-    settings: dict[str, Any]
-    """Its value of each compared axis."""
-    best: RankedConfig
-    ranks: np.ndarray = field(repr=False)
-    """The places of its configs in the run's ranking, from 0."""
-    tuned: list[str]
-    """The axes along which its configs differ."""
-    edges: list[Edge]
-    optimum: Optimum | None
-    """Along `Comparison.rate`."""
-    fresh: RankedConfig | None
-    """Its best config on `confirm`'s seeds, if the comparison uses those."""
-    failed: int
-    """How many of its configs raised an error."""
-    status: str
-    """`done`, `unstable` if a seed of its best has no value, or else that config's status."""
-    score: float
-    seeds: int
-    """How many seeds give the score."""
-    low: float = math.nan
-    high: float = math.nan
-    """The 95% interval of its true best among the configs that finished."""
-    tied: bool = True
-    """Whether it could be the best arm: it has a sound score or may get one, and none beats it."""
-    gap: Gap = Gap()
-    chosen_gap: Gap = Gap()
-    """On fresh seeds alone: the gap between the two chosen configs, which may not be the best."""
-
-    @property
-    def found(self) -> dict[str, Any]:
-        """The settings of its best config, or the compared ones alone if none has a score."""
-        return self.settings if math.isnan(self.score) else self.best.settings
 
 
 @dataclass(frozen=True)
@@ -77,7 +29,7 @@ class Comparison:
     """The findings of `compare`."""
 
     axes: tuple[str, ...]
-    arms: list[Arm]
+    arms: list[ArmResult]
     """Best first."""
     apart: np.ndarray = field(repr=False, compare=False)
     """[arms, arms]: whether the row is shown to beat the column."""
@@ -103,53 +55,79 @@ def compare_arms(view: RunView, configs: RankedConfigs) -> Comparison:
     found.sort(key=lambda each: _place(each[0], ranking.column_sign))
     arms, estimates = [arm for arm, _ in found], [each for _, each in found]
 
-    firsts = np.array([arm.ranks[0] for arm in arms])
-    definition = reader.definition[firsts]
-    leads, chosen = np.full((2, len(arms), len(arms)), np.nan)
-    tested = np.flatnonzero([each is not None for each in estimates])
-    for rows in (tested[part] for part in rows_by(definition[tested])):
-        alike = [each for row in rows if (each := estimates[row])]
-        step = _resolution([arms[row] for row in rows])
-        leads[np.ix_(rows, rows)] = least_leads(alike, step)
-        if not any(each.is_flattered for each in alike):
-            bare = [replace(each, better=Side()) for each in alike]
-            chosen[np.ix_(rows, rows)] = least_leads(bare, step)
+    definition = reader.definition[[arm.ranks[0] for arm in arms]]
+    leads, chosen_leads = _leads(arms, estimates, definition)
+    apart = leads > 0
 
-    apart, first = leads > 0, arms[0]
-    if len(rows := tested[definition[tested] == definition[0]]) > 1 and rows[0] == 0:
+    # No t-test rejects an arm that has blown up, so the first arm's rivals get a second test.
+    is_alike = definition == definition[0]
+    rows = np.flatnonzero(is_alike & [each is not None for each in estimates])
+    if len(rows) > 1 and rows[0] == 0:
         blown_up = _blown_up([arms[row] for row in rows], ranking.column_sign, reader.limits)
         rows = rows[blown_up & ~apart[0, rows]]
-        apart[0, rows], leads[0, rows], leads[rows, 0] = True, 0, -np.inf
+        apart[0, rows] = True
+        leads[0, rows] = 0
+        leads[rows, 0] = -np.inf
+
+    first = arms[0]
     for row, arm in enumerate(arms):
-        is_comparable = definition[row] == definition[0] and "unstable" not in (
-            arm.status,
-            first.status,
-        )
-        size = ranking.column_sign * (arm.score - first.score) + 0.0 if is_comparable else math.nan
-        gaps = [Gap(size, float(m[0, row]), 0.0 - float(m[row, 0])) for m in (leads, chosen)]
-        is_out = arm.status in ("diverged", "unstable") or bool(apart[:, row].any())
-        arms[row] = replace(arm, tied=not is_out, gap=gaps[0], chosen_gap=gaps[1])
+        size = math.nan
+        if is_alike[row] and "unstable" not in (arm.status, first.status):
+            size = ranking.column_sign * (arm.score - first.score) + 0.0  # never -0
+        is_out = arm.status in ("diverged", "unstable") or apart[:, row].any()
+        gap, chosen_gap = _gap(size, leads, row), _gap(size, chosen_leads, row)
+        arms[row] = replace(arm, tied=not is_out, gap=gap, chosen_gap=chosen_gap)
     scalings = find_scalings(ranking.compare, arms, apart, reader.digits)
-    shown = [*dict.fromkeys([*ranking.compare, *config_axes(view)])]
+    shown = list(dict.fromkeys([*ranking.compare, *config_axes(view)]))
     return Comparison(ranking.compare, arms, apart, reader.rate, scalings, shown, reader.digits)
 
 
-def _place(arm: Arm, sign: int) -> tuple[int, float, int]:
-    """Sound scores first. The other arms keep the order of the run's ranking."""
+def _leads(
+    arms: list[ArmResult], estimates: list[Estimate | None], definition: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """`least_leads` between the arms' true bests, and between their chosen configs.
+
+    Both are [arms, arms], with NaN for a pair that is not tested. Arms are tested against each
+    other if they have estimates and the same `definition` of the metric. Their chosen configs are
+    if all their scores come from fresh seeds.
+    """
+    leads, chosen_leads = np.full((2, len(arms), len(arms)), np.nan)
+    tested = {row: each for row, each in enumerate(estimates) if each is not None}
+    for kind in np.unique(definition[list(tested)]):
+        rows = [row for row in tested if definition[row] == kind]
+        alike = [tested[row] for row in rows]
+        configs = [arms[row].scored for row in rows]
+        values = np.concatenate([config.values for config in configs])
+        step = noise.resolution(values, np.array([config.std for config in configs]))
+        leads[np.ix_(rows, rows)] = least_leads(alike, step)
+        if not any(each.is_flattered for each in alike):
+            chosen = [replace(each, better=Side()) for each in alike]
+            chosen_leads[np.ix_(rows, rows)] = least_leads(chosen, step)
+    return leads, chosen_leads
+
+
+def _gap(size: float, leads: np.ndarray, row: int) -> Gap:
+    """The gap from the first arm to the one in this row of `leads`."""
+    return Gap(size, float(leads[0, row]), 0.0 - float(leads[row, 0]))  # never -0
+
+
+def _place(arm: ArmResult, sign: int) -> tuple[int, float, int]:
+    """A sort key: sound scores first, and then the other arms in the order of the run's ranking."""
     is_sound = arm.best.complete and arm.status != "unstable"
     return not is_sound, sign * arm.score if is_sound else 0, arm.ranks[0]
 
 
-def _blown_up(arms: list[Arm], sign: int, limits: Bounds) -> np.ndarray:
+def _blown_up(arms: list[ArmResult], sign: int, limits: Bounds) -> np.ndarray:
     """[arms]: which have scores too large for the first's, however widely they scatter."""
-    scores = [(arm.fresh or arm.best).scores for arm in arms]
-    owners = np.repeat(range(len(arms)), [*map(len, scores)])
+    scores = [arm.scored.scores for arm in arms]
+    owners = np.repeat(range(len(arms)), [len(own) for own in scores])
     seeds = np.concatenate([range(len(own)) for own in scores])
-    test = comparison_of(np.concatenate(scores), owners, seeds, arms[0].best.aggregate)
-    return test.blown_up(limits[0] if sign == 1 else -limits[1])
+    test = tie_test(np.concatenate(scores), owners, seeds, arms[0].best.aggregate)
+    return test.blown_up(best_possible(limits, sign))
 
 
 def _digits(configs: RankedConfigs) -> int:
+    """The fewest significant digits, from 4, that tell the compared values apart."""
     axes = [distinct(configs.column(axis)) for axis in configs.ranking.compare]
     floats = [[value for value in values if isinstance(value, float)] for values in axes]
     for digits in range(4, 17):
@@ -158,12 +136,14 @@ def _digits(configs: RankedConfigs) -> int:
     return 17
 
 
-def _resolution(arms: list[Arm]) -> float:
-    """The smallest step between two members' scores, or 0 if seeds make no difference."""
-    scored = [arm.fresh or arm.best for arm in arms]
-    values = np.concatenate([config.values for config in scored])
-    steps = np.diff(np.unique(values[np.isfinite(values)]))
-    return float(steps.min()) if any(config.std > 0 for config in scored) else 0.0
+def _rate_axis(configs: RankedConfigs, axes: list[str]) -> str | None:
+    """The learning rate if an arm tried three, or else the first of `axes` for which one did."""
+    for axis in sorted(filter(is_tunable, axes), key=lambda axis: not RATE.fullmatch(axis)):
+        values = numbers(configs.column(axis))
+        arms, _ = np.unique([configs.arm[values > 0], values[values > 0]], axis=1)
+        if np.bincount(arms.astype(int)).max(initial=0) >= 3:
+            return axis
+    return None
 
 
 class _ArmReader:
@@ -179,8 +159,9 @@ class _ArmReader:
         keys = [levels(configs.column(axis)) for axis in self._defining]
         self.definition = combined(keys, len(configs))
         """[configs]: equal where the metric is defined alike."""
-        self.rate = rate_axis(configs, [a for a in self._others if a not in self._defining])
+        self.rate = _rate_axis(configs, [a for a in self._others if a not in self._defining])
         self._early: dict[int, tuple[np.ndarray, np.ndarray]] = {}
+        """By the step of a cut by halving, the members' and the configs' scores there."""
 
         self._confirmed = RankedConfigs(view.confirming, ranking)
         self._fresh_seeds = len(view.grid) + ranking.draws(view.confirming.table)
@@ -189,8 +170,13 @@ class _ArmReader:
         if any(leader.config not in self._fresh for leader in configs.leaders()):
             self._fresh = {}  # confirmed under another ranking, or not yet: arms would not pair
 
-    def read(self, ranks: np.ndarray, own: RankedConfigs) -> tuple[Arm, Estimate | None]:
-        """`own` are the configs at these `ranks`, ranked among themselves."""
+    def read(self, ranks: np.ndarray, own: RankedConfigs) -> tuple[ArmResult, Estimate | None]:
+        """One arm's findings, and its estimate if it can be tested against other arms.
+
+        Args:
+            ranks: The places of its configs in the run's ranking.
+            own: Those configs, ranked among themselves.
+        """
         ranking, best = self._ranking, self._configs[ranks[0]]
         place = self._fresh.get(best.config)
         fresh = None if place is None else self._confirmed[place]
@@ -205,7 +191,7 @@ class _ArmReader:
         edges = find_edges(self._view, own) if best.status in ("done", "diverged") else []
         settings = {key: best.settings[key] for key in ranking.compare if key in best.settings}
         nameless = f"no {printable(' or '.join(ranking.compare))}"  # a part of a joined grid
-        arm = Arm(
+        arm = ArmResult(
             name=describe(settings, settings, self.digits) if settings else nameless,
             settings=settings,
             best=best,
@@ -230,34 +216,37 @@ class _ArmReader:
         again = None if place is None else self._fresh_samples(place)
         untested = round((len(rivals) - len(tuning.table)) * _last_share(near, len(tuning.table)))
         found = estimate(tuning, again, untested, len(stopped) + more)
-        return (self._with_interval(arm, found) if found else replace(arm, fresh=None)), found
+        if found is None:
+            return replace(arm, fresh=None), None
+        return self._with_interval(arm, found), found
 
     def _samples(self, ranks: np.ndarray, scores: np.ndarray) -> Samples:
-        """`scores` has shape [members]."""
-        each = [self._configs.rows(rank) for rank in ranks[:_MOST_TESTED].tolist()]
-        rows, owners = np.concatenate(each), np.repeat(range(len(each)), [*map(len, each)])
+        """The samples of the configs at these ranks, from the `scores` of all members."""
+        members = [self._configs.rows(rank) for rank in ranks[:_MOST_TESTED].tolist()]
+        rows = np.concatenate(members)
+        owners = np.repeat(range(len(members)), [len(own) for own in members])
         return Samples.of(scores[rows], owners, self._seeds[rows], self._ranking.aggregate)
 
     def _fresh_samples(self, place: int) -> Samples:
         rows = self._confirmed.rows(place)
         scores, seeds = self._confirmed.score_of_member[rows], self._fresh_seeds[rows]
-        return Samples.of(scores, 0 * rows, seeds, self._ranking.aggregate)
+        return Samples.of(scores, np.zeros_like(rows), seeds, self._ranking.aggregate)
 
     def _stopped(self, ranks: np.ndarray, own: RankedConfigs) -> tuple[np.ndarray, int]:
         """The stopped configs that were contenders at halving's first cut, and how many more."""
-        if not (halved := own.progress.marked("halving")).any():
+        halved = own.progress.marked("halving")
+        if not halved.any():
             return ranks[:0], 0
         cut = int(own.progress.step[halved].min())
         if cut not in self._early:
             grid = self._view.grid
             scores = self._ranking.scores(grid, np.full(len(grid), cut))
-            self._early[cut] = (
-                scores,
-                self._ranking.config_scores(scores, self._configs.rank_of_member),
-            )
+            of_config = self._ranking.config_scores(scores, self._configs.rank_of_member)
+            self._early[cut] = scores, of_config
         scores, of_config = self._early[cut]
         ranks = ranks[np.isfinite(of_config[ranks])]
-        if not len(ranks := ranks[np.argsort(of_config[ranks], kind="stable")]):
+        ranks = ranks[np.argsort(of_config[ranks], kind="stable")]
+        if not len(ranks):
             return ranks, 0
         near = self._samples(ranks, scores).contenders.rows
         untested = max(len(ranks) - _MOST_TESTED, 0) * _last_share(near, _MOST_TESTED)
@@ -273,16 +262,17 @@ class _ArmReader:
         scattered = bool(self._view.info["options"].get("samples")) and len(tuned) > 1
         return find_optimum(rates, scores, near if own.seeds[0] > 1 else None, scattered=scattered)
 
-    def _with_interval(self, arm: Arm, found: Estimate) -> Arm:
+    def _with_interval(self, arm: ArmResult, found: Estimate) -> ArmResult:
         sign, limits = self._ranking.column_sign, self.limits
         ends, score = sign * np.array(found.interval), sign * found.score
         config = arm.fresh if arm.fresh and not found.is_flattered else arm.best
-        if config.seeds == found.seeds and (own := interval(config, sign, limits)):
+        own = interval(config, sign, limits) if config.seeds == found.seeds else None
+        if own is not None:
             # Its own interval is stretched for a skewed loss, and so is the one that has its luck.
-            plain = config.mean + student(config.seeds - 1) * config.std / math.sqrt(config.seeds)
+            _, plain = student_interval(config.mean, config.std, config.seeds)
             stretch = own[1] / plain if config.aggregate == "mean" and 0 < plain < own[1] else 1
             ends = np.array([*ends, *own, stretch * ends.max()])
-        low, high = max(ends.min(), min(limits[0], score)), min(ends.max(), max(limits[1], score))
+        low, high = clipped((ends.min(), ends.max()), limits, score)
         return replace(arm, score=score, seeds=found.seeds, low=float(low), high=float(high))
 
 

@@ -3,16 +3,13 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from gridtrain.analysis.axes import is_number
+from gridtrain.analysis.statistics.optimum import power_law
 from gridtrain.analysis.text import describe, spell
-from gridtrain.analysis.verdict.comparison.rates import power_law
-
-if TYPE_CHECKING:
-    from gridtrain.analysis.verdict.comparison.arms import Arm
+from gridtrain.analysis.verdict.comparison.findings import ArmResult
 
 _SAME_RATE = 2  # a rate transfers if it moves by less than this factor over the whole axis
 
@@ -24,11 +21,11 @@ class Scaling:
     axis: str
     name: str
     """What they share of the other compared axes."""
-    arms: "list[Arm]"
+    arms: list[ArmResult]
     """In ascending order of the axis."""
-    turns: "list[Arm]"
+    turns: list[ArmResult]
     """The peaks and troughs of the score, each shown to differ from the one before."""
-    fitted: "list[Arm]"
+    fitted: list[ArmResult]
     """Those at a positive value whose best rate lies between two others, and beats some."""
     factor: float = math.nan
     exponent: float = math.nan
@@ -54,9 +51,9 @@ class Scaling:
 
 
 def find_scalings(
-    axes: Sequence[str], arms: "list[Arm]", apart: np.ndarray, digits: int
+    axes: Sequence[str], arms: list[ArmResult], apart: np.ndarray, digits: int
 ) -> list[Scaling]:
-    """One for each numeric axis and each value of the other `axes`."""
+    """A scaling for each numeric one of the compared `axes`, at each value of the others."""
     scalings = []
     for axis in axes:
         others = [other for other in axes if other != axis]
@@ -64,27 +61,35 @@ def find_scalings(
         for row, arm in enumerate(arms):
             if is_number(arm.settings.get(axis)):
                 lines.setdefault(spell([arm.settings.get(key) for key in others]), []).append(row)
-        for rows in (rows for rows in lines.values() if len(rows) > 1):
+        for rows in lines.values():
+            if len(rows) < 2:
+                continue
             rows.sort(key=lambda row: arms[row].settings[axis])
             line = [arms[row] for row in rows]
             turns = [line[place] for place in _turns(line, apart[np.ix_(rows, rows)])]
             shared = [key for key in others if key in line[0].settings]
             name = describe(line[0].settings, shared, digits) if shared else ""
-            scalings.append(Scaling(axis, name, line, turns, *_fit(axis, line)))
+            scalings.append(_fitted(axis, name, line, turns))
     return scalings
 
 
-def _fit(axis: str, line: "list[Arm]") -> "tuple[list[Arm], float, float, float, float]":
-    found = [arm for arm in line if (at := arm.optimum) and at.inside and not at.is_unbounded]
-    fitted = [arm for arm in found if arm.settings[axis] > 0]
-    if len({arm.settings[axis] for arm in fitted}) < 2:
-        return fitted, math.nan, math.nan, math.nan, math.nan
-    optima = [arm.optimum for arm in fitted if arm.optimum]
-    factor, exponent, margin = power_law([arm.settings[axis] for arm in fitted], optima)
-    return fitted, factor, exponent, exponent - margin, exponent + margin
+def _fitted(axis: str, name: str, line: list[ArmResult], turns: list[ArmResult]) -> Scaling:
+    """The scaling of these arms, with a power law if two of them have a clear best rate."""
+    fitted, optima = [], []
+    for arm in line:
+        optimum = arm.optimum
+        if optimum and optimum.inside and not optimum.is_unbounded and arm.settings[axis] > 0:
+            fitted.append(arm)
+            optima.append(optimum)
+    sizes = [arm.settings[axis] for arm in fitted]
+    if len(set(sizes)) < 2:
+        return Scaling(axis, name, line, turns, fitted)
+    factor, exponent, margin = power_law(sizes, optima)
+    low, high = exponent - margin, exponent + margin
+    return Scaling(axis, name, line, turns, fitted, factor, exponent, low, high)
 
 
-def _turns(line: "list[Arm]", apart: np.ndarray) -> list[int]:
+def _turns(line: list[ArmResult], apart: np.ndarray) -> list[int]:
     """A zigzag through the scores that ignores every move within the noise."""
     differs = apart | apart.T
     pairs = np.argwhere(np.tril(differs))

@@ -6,13 +6,15 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from gridtrain.analysis.leaderboard import digits_of
-from gridtrain.analysis.text import count, describe, number, printable, spell
-from gridtrain.analysis.verdict.comparison.arms import Arm, Comparison, Gap
+from gridtrain.analysis.axes import replicate_noun
+from gridtrain.analysis.scores import digits_of
+from gridtrain.analysis.statistics.distributions import CONFIDENCE
+from gridtrain.analysis.statistics.intervals import FEWEST_TO_RESAMPLE
+from gridtrain.analysis.text import count, describe, label, number, printable, spell
+from gridtrain.analysis.verdict.comparison.arms import Comparison
+from gridtrain.analysis.verdict.comparison.findings import ArmResult, Gap
 from gridtrain.analysis.verdict.comparison.scaling import Scaling
-from gridtrain.analysis.verdict.comparison.table import optimum_text
-from gridtrain.analysis.verdict.interval import CONFIDENCE, FEWEST_TO_RESAMPLE
-from gridtrain.analysis.verdict.wording import FEW_SEEDS, Line, draw_noun, score_name, some
+from gridtrain.analysis.verdict.wording import FEW_SEEDS, Line, score_name, some
 from gridtrain.search.ranked_configs import RankedConfig, RankedConfigs
 from gridtrain.store.view import RunView
 
@@ -26,15 +28,17 @@ class ComparisonWording:
     def __init__(self, view: RunView, configs: RankedConfigs, comparison: Comparison) -> None:
         self._view, self._ranking, self._comparison = view, configs.ranking, comparison
         self._arms, self._digits = comparison.arms, digits_of(configs)
-        self._column, self._noun = score_name(self._ranking), draw_noun(view)
+        self._column, self._noun = score_name(self._ranking), replicate_noun(view)
         self._number = functools.partial(number, digits=self._digits)
 
     def lines(self) -> Iterator[Line]:
+        """The best arm, how each of the others stands to it, and then all other findings."""
         first, *others = self._arms
         topic = "Best so far" if first.status == "pending" else "Best"
         yield Line(topic, f"{self._scored(first, self._column + ' ')}.{self._flaw(first)}")
         yield from map(self._standing, others[: _MOST_LINES - 1])
-        if rest := others[_MOST_LINES - 1 :]:
+        rest = others[_MOST_LINES - 1 :]
+        if rest:
             tied = sum(arm.tied for arm in rest)
             yield Line(
                 "Others", f"{count(len(rest), 'more value')}, of which {tied:,} may be best."
@@ -48,7 +52,8 @@ class ComparisonWording:
             yield from self._shape(scaling)
             yield from self._rates(scaling)
 
-    def _scored(self, arm: Arm, column: str = "") -> str:
+    def _scored(self, arm: ArmResult, column: str = "") -> str:
+        """An arm's best config and its score, which follows the text `column`."""
         if math.isnan(arm.score):
             return arm.name
         seeds = count(arm.seeds, self._noun)
@@ -63,14 +68,14 @@ class ComparisonWording:
         name = f"{arm.name} {describe(arm.found, tuned)}" if tuned else arm.name
         return f"{name}, with {column}{self._number(arm.score)} ({seeds})"
 
-    def _at(self, arm: Arm, scaling: Scaling) -> str:
+    def _at(self, arm: ArmResult, scaling: Scaling) -> str:
         return describe(arm.settings, [scaling.axis], self._comparison.digits)
 
     def _gap(self, gap: Gap) -> str:
         size, low, high = (number(x, self._digits - 1) for x in (gap.size, gap.low, gap.high))
         return f"{size} ({low} to {high})"
 
-    def _flaw(self, arm: Arm) -> str:
+    def _flaw(self, arm: ArmResult) -> str:
         """Why an arm takes no part in the tests, if it is not for want of seeds."""
         if arm.status == "unstable":
             config = arm.fresh if arm.fresh and arm.best.complete else arm.best
@@ -85,10 +90,16 @@ class ComparisonWording:
             "pending": " It has not finished.",
         }[arm.status]
 
-    def _standing(self, arm: Arm) -> Line:
+    def _standing(self, arm: ArmResult) -> Line:
+        """How an arm other than the first stands to the first."""
         text, first, gap = self._scored(arm), self._arms[0], arm.gap
         if arm.status != "done":
-            topic = "Untested" if arm.tied else "Behind" if math.isnan(arm.score) else "Unstable"
+            if arm.tied:
+                topic = "Untested"
+            elif math.isnan(arm.score):
+                topic = "Behind"
+            else:
+                topic = "Unstable"
             return Line(topic, f"{text}.{self._flaw(arm)}")
         if gap.low > 0:
             return Line("Behind", f"{text}, by {self._gap(gap)}.")
@@ -109,16 +120,16 @@ class ComparisonWording:
             text += f" It lost on every seed, but {arm.seeds} are too few seeds to tell."
         return Line("Tied", text)
 
-    def _always_behind(self, arm: Arm) -> bool:
+    def _always_behind(self, arm: ArmResult) -> bool:
         def by_seed(config: RankedConfig) -> dict[str, float]:
             seeds = [spell([*map(m.settings.get, self._ranking.averaged)]) for m in config.members]
             return dict(zip(seeds, config.scores, strict=True))
 
-        first, own = (by_seed(each.fresh or each.best) for each in (self._arms[0], arm))
+        first, own = by_seed(self._arms[0].scored), by_seed(arm.scored)
         return all(score > first.get(seed, math.inf) for seed, score in own.items())
 
     def _apart(self) -> Iterator[Line]:
-        """What the lines above leave out: the pairs without the first arm."""
+        """Which of the arms other than the first beat each other."""
         arms, apart = self._arms[1:], self._comparison.apart[1:, 1:]
         if sum(math.isfinite(arm.gap.high) for arm in arms) < 2 or self._comparison.scalings:
             return
@@ -153,7 +164,8 @@ class ComparisonWording:
 
     def _failures(self) -> Iterator[Line]:
         arms = [arm for arm in self._arms if arm.failed and arm.status == "done"]
-        if parts := [f"{a.failed:,} of {count(len(a.ranks), 'config')} of {a.name}" for a in arms]:
+        parts = [f"{a.failed:,} of {count(len(a.ranks), 'config')} of {a.name}" for a in arms]
+        if parts:
             yield Line("Failed", f"{some(parts)}. A value's true best may be among those.")
 
     def _budgets(self) -> Iterator[Line]:
@@ -183,7 +195,8 @@ class ComparisonWording:
         )
 
     def _rates(self, scaling: Scaling) -> Iterator[Line]:
-        if not (arms := [arm for arm in scaling.arms if arm.optimum]):
+        arms = [arm for arm in scaling.arms if arm.optimum]
+        if not arms:
             return
         axis, rate = printable(scaling.axis), printable(self._comparison.rate or "")
         places = [f"{optimum_text(a)} at {self._at(a, scaling)}" for a in arms]
@@ -206,6 +219,22 @@ class ComparisonWording:
         if left and not math.isnan(scaling.exponent):
             text += f" The fit leaves out {some(left, ', ')}."
         yield Line(f"Best {rate}", text)
+
+
+def optimum_text(arm: ArmResult) -> str:
+    """An arm's best rate, and the range that holds it. Empty if the arm has none."""
+    best = arm.optimum
+    if best is None:
+        return ""
+    value, low, high = (label(each, 3) for each in (best.value, best.low, best.high))
+    has_low, has_high = best.low > 0, best.high < math.inf
+    if has_low and has_high:
+        return f"{value} ({low} to {high})"
+    if has_low:
+        return f"{value} (over {low})"
+    if has_high:
+        return f"{value} (under {high})"
+    return f"{value} (or any other)" if best.is_unbounded else value
 
 
 def _where(scaling: Scaling) -> str:

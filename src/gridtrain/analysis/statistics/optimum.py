@@ -6,12 +6,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.special import ndtri
 
-from gridtrain.analysis.axes import numbers
-from gridtrain.analysis.verdict.comparison.samples import TAIL
-from gridtrain.analysis.verdict.edges import RATE, is_tunable
-from gridtrain.search.ranked_configs import RankedConfigs
+from gridtrain.analysis.statistics.distributions import TAIL, normal_quantile
 
 _SCATTERED = 6  # the best of scattered points: this many straddle the optimum 97% of the time
 
@@ -35,23 +31,14 @@ class Optimum:
 
     @property
     def is_unbounded(self) -> bool:
+        """Whether no value on either side is shown to be worse."""
         return self.low == 0 and self.high == math.inf
-
-
-def rate_axis(configs: RankedConfigs, axes: Sequence[str]) -> str | None:
-    """The learning rate if an arm tried three, or else the first of `axes` for which one did."""
-    for axis in sorted(filter(is_tunable, axes), key=lambda axis: not RATE.fullmatch(axis)):
-        values = numbers(configs.column(axis))
-        arms, _ = np.unique([configs.arm[values > 0], values[values > 0]], axis=1)
-        if np.bincount(arms.astype(int)).max(initial=0) >= 3:
-            return axis
-    return None
 
 
 def find_optimum(
     rates: np.ndarray, scores: np.ndarray, near: np.ndarray | None, *, scattered: bool = False
 ) -> Optimum | None:
-    """None unless three positive rates were tried.
+    """Finds an arm's best rate. Returns None unless three positive rates were tried.
 
     Args:
         rates: [configs], best first.
@@ -61,7 +48,8 @@ def find_optimum(
     """
     known = rates > 0
     values, codes = np.unique(rates[known], return_inverse=True)
-    if len(tried := np.log(values)) < 3 or not known[0]:
+    tried = np.log(values)
+    if len(tried) < 3 or not known[0]:
         return None
     profile = np.full(len(tried), np.inf)
     np.minimum.at(profile, codes, scores[known])
@@ -69,13 +57,16 @@ def find_optimum(
     padded = np.concatenate([[2 * tried[0] - tried[1]], tried, [2 * tried[-1] - tried[-2]]])
     value, slack = float(values[best]), float(padded[best + 2] - padded[best]) / 2
     inside, around = bool(0 < best < last), slice(best - 1, best + 2)
-    if inside and (vertex := _vertex(tried[around], profile[around])) is not None:
+    vertex = _vertex(tried[around], profile[around]) if inside else None
+    if vertex is not None:
         value, slack = math.exp(vertex), slack / 2
     if near is None:
         return Optimum(value, math.nan, math.nan, inside, math.nan, slack)
 
-    places = np.arange(len(rates))
-    held = codes[(np.isin(places, near) | (places < _SCATTERED * scattered))[known]]
+    may_be_best = np.isin(np.arange(len(rates)), near)
+    if scattered:
+        may_be_best[:_SCATTERED] = True
+    held = codes[may_be_best[known]]
     ordered = np.concatenate([[-1], np.sort(codes), [last + 1]])
     start, stop = np.searchsorted(ordered, [held.min(), held.max() + 1])
     beyond = _losers_needed(stop - start) if scattered else 1
@@ -102,6 +93,7 @@ def _losers_needed(among: int) -> int:
 
 
 def _vertex(places: np.ndarray, scores: np.ndarray) -> float | None:
+    """Where the parabola through three points is lowest, or None if it has no lowest point."""
     if not np.isfinite(scores).all():
         return None
     left, right = np.diff(scores) / np.diff(places)
@@ -117,5 +109,5 @@ def power_law(sizes: Sequence[float], optima: Sequence[Optimum]) -> tuple[float,
     error = np.linalg.norm(weights * [each.error for each in optima])
     # All sizes share one grid of rates, so more sizes do not reveal a drift within one cell of it.
     hidden = np.mean([each.slack for each in optima]) / np.ptp(x)
-    margin = float(np.maximum(ndtri(1 - TAIL) * error, hidden))
+    margin = float(np.maximum(normal_quantile() * error, hidden))
     return float(np.exp(y.mean() - exponent * x.mean())), exponent, margin

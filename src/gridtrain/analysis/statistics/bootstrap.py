@@ -2,18 +2,20 @@
 
 Each function takes `table`, of shape [configs, seeds]. Lower is better, and +inf is a seed with
 no result. All configs share one fixed set of resamples, so that a run always reads the same.
+That also pairs the configs, and makes thousands of them cost one matrix product, where
+`scipy.stats.bootstrap` would sort every resample of every config.
 """
 
 import math
 from collections.abc import Iterator
 
 import numpy as np
-from scipy.special import ndtr, stdtrit
 
+from gridtrain.analysis.statistics.distributions import normal_cdf, t_quantile
 from gridtrain.search.aggregate import aggregate_rows, middle
 
-_FOR_BOUNDS = 2000
-_FOR_ERRORS = 200
+_FOR_BOUNDS = 2000  # resamples
+_FOR_ERRORS = 200  # resamples
 _CELLS_AT_ONCE = 2**21
 
 
@@ -23,7 +25,7 @@ def bounds(table: np.ndarray, how: str, confidence: float) -> np.ndarray:
     The plain one is too narrow on few seeds, so its level is raised as Student's t would.
     """
     seeds = table.shape[1]
-    tail = ndtr(math.sqrt(seeds / (seeds - 1)) * stdtrit(seeds - 1, (1 - confidence) / 2))
+    tail = normal_cdf(math.sqrt(seeds / (seeds - 1)) * t_quantile(seeds - 1, (1 - confidence) / 2))
     place = int(tail * _FOR_BOUNDS)
     # Of sorted scores, each resample's aggregate is a weighted sum: [seeds, resamples].
     picks = middle(_resamples(seeds, _FOR_BOUNDS), how)

@@ -4,13 +4,11 @@ import functools
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.special import chdtri, nctdtrit, ndtri, stdtrit
 
-from gridtrain.analysis.verdict.bootstrap import resampled
-from gridtrain.analysis.verdict.interval import CONFIDENCE
+from gridtrain.analysis.statistics.bootstrap import resampled
+from gridtrain.analysis.statistics.distributions import deviation_bound, expected_luck, t_quantile
 from gridtrain.search.aggregate import aggregate_rows
 
-TAIL = (1 - CONFIDENCE) / 2
 _FENCE = 6  # median deviations from the median: a robust score feels no seed further out
 _NEAREST = 4  # the fewest rivals whose noise counts as usual
 _CLOSE = 2  # usual errors of a gap, beyond luck
@@ -36,6 +34,7 @@ class Samples:
         return cls(table, seeds, how)
 
     def take(self, rows: np.ndarray | slice) -> "Samples":
+        """The samples of some of the configs."""
         return Samples(self.table[rows], self.seeds, self.aggregate)
 
     @functools.cached_property
@@ -45,7 +44,7 @@ class Samples:
 
     @functools.cached_property
     def scores(self) -> np.ndarray:
-        """[configs]"""
+        """[configs]: the aggregate of each one's seeds."""
         if self.aggregate == "mean":
             return np.nansum(self.table, axis=1) / self.counts
         scores = np.empty(len(self.table))
@@ -65,9 +64,8 @@ class Samples:
             residuals = self.table - self.scores[:, None]
             return np.where(np.isnan(self.table), 0, residuals / np.sqrt(freedom * (freedom + 1)))
         parts = self._by_seeds()
-        drawn = np.vstack(
-            [resampled(_fenced(self.table[r][:, s]), self.aggregate) for r, s in parts]
-        )
+        tables = [_fenced(self.table[rows][:, seeds]) for rows, seeds in parts]
+        drawn = np.vstack([resampled(table, self.aggregate) for table in tables])
         drawn = drawn[np.argsort(np.concatenate([rows for rows, _ in parts]))]
         drawn -= drawn.mean(axis=1, keepdims=True)
         return drawn * np.sqrt((freedom + 1) / freedom / drawn.shape[1])
@@ -78,7 +76,7 @@ class Samples:
         return self.seeds if self.aggregate == "mean" else np.arange(self.noise.shape[1])
 
     def _by_seeds(self) -> list[tuple[np.ndarray, np.ndarray]]:
-        """The rows that have the same seeds, and a mask of those."""
+        """For each distinct set of seeds, the configs that have it and a mask of its seeds."""
         masks, codes = np.unique(~np.isnan(self.table), axis=0, return_inverse=True)
         return [(np.flatnonzero(codes.ravel() == code), mask) for code, mask in enumerate(masks)]
 
@@ -89,20 +87,22 @@ class Samples:
         if seeds < 2 or size == 1:
             return Contenders(np.arange(size), self, np.ones(size, bool))
         # The usual error of a gap: that of the nearest rivals, as far as the first's own allows.
-        own, rivals = norm(self.noise[0]), max(_NEAREST, size // 2)
-        nearest = np.sort(norm(self.noise[1 : 1 + rivals] - self.noise[0]))
-        allowed = np.sqrt(2) * own * _understated(seeds - 1, 1 / size)
+        own = standard_error(self.noise[0])
+        rivals = max(_NEAREST, size // 2)
+        nearest = np.sort(standard_error(self.noise[1 : 1 + rivals] - self.noise[0]))
+        allowed = np.sqrt(2) * own * deviation_bound(seeds - 1, 1 - 1 / size)
         usual = min(nearest[(len(nearest) - 1) // 2], allowed)
         ceiling = np.where(np.isnan(first), np.nanmax(first), first)
         ceiling += np.sqrt(seeds) * max(_CAP * usual, 2 * own)
         capped = Samples(np.minimum(self.table, ceiling), self.seeds, self.aggregate)
 
-        errors = np.maximum(norm(capped.noise - capped.noise[0]), usual)
+        errors = np.maximum(standard_error(capped.noise - capped.noise[0]), usual)
         errors = np.where(self.counts > 1, errors, own * np.sqrt(seeds + 1))
         behind = capped.scores - capped.scores[0]
-        near = behind <= (luck(size) + student(seeds - 1)) * errors
+        luck = expected_luck(size)
+        near = behind <= (luck + t_quantile(seeds - 1)) * errors
         rows = np.flatnonzero(near & (self.table <= ceiling).any(axis=1))
-        return Contenders(rows, capped.take(rows), behind[rows] <= (luck(size) + _CLOSE) * usual)
+        return Contenders(rows, capped.take(rows), behind[rows] <= (luck + _CLOSE) * usual)
 
 
 @dataclass(frozen=True)
@@ -121,6 +121,7 @@ class Contenders:
 
 
 def _fenced(table: np.ndarray) -> np.ndarray:
+    """Each config's scores, with outliers pulled in to `_FENCE` median deviations."""
     centre = np.median(table, axis=1, keepdims=True)
     distances = abs(table - centre)
     usual = np.median(distances, axis=1, keepdims=True)
@@ -129,30 +130,6 @@ def _fenced(table: np.ndarray) -> np.ndarray:
     return np.clip(table, centre - reach, centre + reach)
 
 
-def norm(noise: np.ndarray) -> np.ndarray:
+def standard_error(noise: np.ndarray) -> np.ndarray:
     """The standard error that each row of `Samples.noise` stands for."""
-    return np.sqrt((noise**2).sum(axis=-1))
-
-
-@functools.cache
-def student(freedom: int) -> float:
-    """How many standard errors an interval reaches to each side."""
-    return float(stdtrit(freedom, 1 - TAIL))
-
-
-@functools.cache
-def luck(configs: int) -> float:
-    """How many standard errors flatter the best of equal configs, on average (Blom, 1958)."""
-    return float(ndtri((configs - 0.375) / (configs + 0.25)))
-
-
-@functools.cache
-def most_luck(configs: int, freedom: int) -> float:
-    """How many estimated standard errors flatter it, in all but `TAIL` of studies."""
-    spread = (ndtri((1 - TAIL) ** (1 / configs)) - luck(configs)) / ndtri(1 - TAIL)
-    return float(spread * nctdtrit(freedom, luck(configs) / spread, 1 - TAIL))
-
-
-def _understated(freedom: int, chance: float) -> float:
-    """How many times its estimate a deviation may be, but for this chance."""
-    return float(np.sqrt(freedom / chdtri(freedom, 1 - chance)))
+    return np.linalg.norm(noise, axis=-1)

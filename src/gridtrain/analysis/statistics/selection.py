@@ -8,10 +8,15 @@ docs/studies.md has the method and its measured rates.
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.special import fdtri
 
-from gridtrain.analysis.verdict.comparison.samples import Samples, luck, most_luck, norm, student
-from gridtrain.analysis.verdict.interval import FEWEST_TO_RESAMPLE
+from gridtrain.analysis.statistics.distributions import (
+    expected_luck,
+    f_quantile,
+    most_luck,
+    t_quantile,
+)
+from gridtrain.analysis.statistics.intervals import FEWEST_TO_RESAMPLE, Bounds
+from gridtrain.analysis.statistics.samples import Samples, standard_error
 
 _NOISIER = 0.95  # the confidence at which a config is noisier than the other contenders
 
@@ -34,6 +39,7 @@ class Estimate:
     noise: np.ndarray
     """What seeds do to the whole arm, as a row of `Samples.noise`."""
     keys: np.ndarray
+    """The `Samples.keys` of `noise`, which pair it with another arm's."""
     seeds: int
     better: Side = Side()
     """Another config may be the true best."""
@@ -43,16 +49,18 @@ class Estimate:
     """Whether the score includes seeds that chose the config."""
 
     @property
-    def interval(self) -> tuple[float, float]:
-        shared = student(self.seeds - 1) * norm(self.noise)
-        below, above = (s.shift + np.hypot(shared, s.reach) for s in (self.better, self.worse))
+    def interval(self) -> Bounds:
+        """The 95% interval of the arm's true best."""
+        shared = t_quantile(self.seeds - 1) * standard_error(self.noise)
+        below = self.better.shift + np.hypot(shared, self.better.reach)
+        above = self.worse.shift + np.hypot(shared, self.worse.reach)
         return float(self.score - below), float(self.score + above)
 
 
 def estimate(
     tuning: Samples, fresh: Samples | None = None, untested: int = 0, stopped: int = 0
 ) -> Estimate | None:
-    """None if the chosen config has too few seeds.
+    """Estimates an arm's true best. Returns None if the chosen config has too few seeds.
 
     Args:
         tuning: The arm's finished configs, best first.
@@ -63,22 +71,24 @@ def estimate(
     """
     fewest = 2 if tuning.aggregate == "mean" else FEWEST_TO_RESAMPLE
     scored, share = _scored(tuning, fresh, fewest)
-    if (seeds := int(scored.counts[0])) < fewest:
+    seeds = int(scored.counts[0])
+    if seeds < fewest:
         return None
     near, close = tuning.contenders.capped, tuning.contenders.close
     pool = close & (near.counts > 1)
     shared = near.noise[pool].sum(axis=0) / max(pool.sum(), 1)
     errors, freedom = _own_errors(near, pool, near.noise - shared, scored)
 
-    size, behind = untested + int(close.sum()), near.scores - near.scores[0]
-    lucky = luck(size) * errors[0]
+    size = untested + int(close.sum())
+    behind = near.scores - near.scores[0]
+    lucky = expected_luck(size) * errors[0]
     spread = most_luck(size, freedom[0]) * errors[0] - lucky
     if stopped:  # nothing says how much of the noise they shared, so none is taken to be
-        whole = norm(scored.noise[0]) * np.sqrt(seeds / tuning.counts[0])
-        lucky += (most_luck(1 + stopped, seeds - 1) - student(seeds - 1)) * whole
+        whole = standard_error(scored.noise[0]) * np.sqrt(seeds / tuning.counts[0])
+        lucky += (most_luck(1 + stopped, seeds - 1) - t_quantile(seeds - 1)) * whole
     # On fresh seeds the score sheds its luck, and the lead over its rivals keeps it.
     leads = behind - (1 - share) * lucky
-    reaches = np.hypot([*map(student, freedom)] * errors, (1 - share) * spread)
+    reaches = np.hypot(t_quantile(freedom) * errors, (1 - share) * spread)
     rivals = slice(0 if fresh is None else 1, None)
     better = Side(
         float(np.max(-leads[rivals], initial=0)),
@@ -110,15 +120,16 @@ def _own_errors(
     noisier stands alone, and one with a single seed is taken to be as noisy as the chosen.
     """
     freedom, seeds = near.counts - 1, scored.counts[0]
-    variances, measured = norm(residuals) ** 2, freedom > 0
-    if (count := pool.sum()) > 1:
+    variances, measured = standard_error(residuals) ** 2, freedom > 0
+    count = pool.sum()
+    if count > 1:
         variances[pool] *= count / (count - 1)
         pooled = variances[pool].mean()
         others = np.maximum(count * pooled - variances, 0) / (count - 1)
         together = freedom[pool].sum() - freedom[pool].max()
-        alone = variances > others * fdtri(np.maximum(freedom, 1), together, _NOISIER)
+        alone = variances > others * f_quantile(np.maximum(freedom, 1), together, _NOISIER)
         variances = np.maximum(variances, pooled)
         freedom = np.where(pool & ~alone, together, freedom)
-    single = norm(scored.noise[0]) * np.sqrt(seeds) * (len(pool) > 1)
+    single = standard_error(scored.noise[0]) * np.sqrt(seeds) if len(pool) > 1 else 0.0
     errors = np.where(measured, np.sqrt(variances), single)
     return errors, np.where(measured, freedom, seeds - 1).tolist()

@@ -3,12 +3,11 @@
 from collections.abc import Sequence
 
 import numpy as np
-from scipy.special import stdtrit
 
-from gridtrain.analysis.verdict.comparison.samples import TAIL
-from gridtrain.analysis.verdict.comparison.selection import Estimate
+from gridtrain.analysis.statistics.distributions import TAIL, t_quantile
+from gridtrain.analysis.statistics.noise import pooled, with_resolution
+from gridtrain.analysis.statistics.selection import Estimate
 
-_MOST_NOISE = 3  # times the median: all that one pair adds to the pooled noise
 _ALONE = 0.2  # of the allowed errors: those of pairs that pass on their own noise
 
 
@@ -18,8 +17,8 @@ def least_leads(estimates: Sequence[Estimate], resolution: float = 0.0) -> np.nd
     So the lead's interval runs from `[a, b]` to `-[b, a]`.
 
     Args:
-        resolution: The smallest step between two scores. Counts, as in an accuracy, often differ
-            by the same amount on a few seeds by chance, and then this stands for their noise.
+        estimates: Each arm's true best.
+        resolution: The smallest step between two scores, from `noise.resolution`.
     """
     arms = len(estimates)
     keys = np.unique(np.concatenate([each.keys for each in estimates]))
@@ -35,23 +34,19 @@ def least_leads(estimates: Sequence[Estimate], resolution: float = 0.0) -> np.nd
         ]
     )
     seeds = np.minimum.outer(seeds, seeds)
-    plain = _student(seeds - 1, TAIL)
+    plain = t_quantile(seeds - 1)
     errors = np.hypot(errors, np.hypot.outer(worse_reach, better_reach) / plain)
-    least = resolution / np.sqrt(seeds)
-    errors = np.where(errors < least / 100, least, np.where(np.isnan(errors), np.inf, errors))
+    errors = with_resolution(errors, resolution / np.sqrt(seeds))
+    errors = np.where(np.isnan(errors), np.inf, errors)
     margins = plain * errors
     if arms > 2:
         # Tukey's test on the noise of all pairs, kept within the plain and a Bonferroni test on
         # the pair's own, so that a noisy arm neither hides behind the others nor blurs them.
-        tail, pairs = TAIL / (arms * (arms - 1) / 2), errors[~np.eye(arms, dtype=bool)]
-        pooled = np.sqrt(np.mean(np.minimum(pairs, _MOST_NOISE * np.median(pairs)) ** 2))
-        together = _student((arms - 1) * (seeds - 1), tail) * np.maximum(errors, pooled)
-        margins = np.clip(together, margins, _student(seeds - 1, tail * _ALONE) * errors)
+        tail = TAIL / (arms * (arms - 1) / 2)
+        usual = pooled(errors[~np.eye(arms, dtype=bool)])
+        tukey = t_quantile((arms - 1) * (seeds - 1), 1 - tail) * np.maximum(errors, usual)
+        bonferroni = t_quantile(seeds - 1, 1 - tail * _ALONE) * errors
+        margins = np.clip(tukey, margins, bonferroni)
     leads = score - score[:, None] - np.add.outer(worse_shift, better_shift) - margins
     np.fill_diagonal(leads, 0)
     return leads
-
-
-def _student(freedom: np.ndarray, tail: float) -> np.ndarray:
-    unique, codes = np.unique(freedom, return_inverse=True)
-    return stdtrit(unique, 1 - tail)[codes].reshape(freedom.shape)
