@@ -108,6 +108,12 @@ def test_a_stored_encoder_that_is_not_ours_is_refused(encoder, change, message):
         Encoder.from_json(encoder.to_json() | change)
 
 
+def test_an_encoder_that_was_stored_before_quotes_and_frames_loads(encoder):
+    old = encoder.to_json()
+    del old["dialect"]["quotes"], old["frames"]
+    assert Encoder.from_json(old) == encoder
+
+
 def test_columns_keep_their_own_decimal_marks(tmp_path):
     (tmp_path / "t.csv").write_text("a\tb\ty\n1,5\t0.5\tp\n2,5\t1.5\tq\n")
     encoder = stored(tmp_path / "t.csv")

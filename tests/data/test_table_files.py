@@ -8,9 +8,10 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
+from gridtrain.data import disk
 from gridtrain.data.encoding import Encoder
-from gridtrain.data.files import disk, table_files
-from gridtrain.data.files.tables import features
+from gridtrain.data.files import table_files
+from gridtrain.data.tables import features
 from gridtrain.errors import InputError
 from gridtrain.presets.data import file
 

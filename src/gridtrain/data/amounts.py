@@ -12,7 +12,7 @@ _FAR = 30
 
 
 def scaled(dataset: Dataset) -> Dataset:
-    """With each target standardised by its training rows. The encoder undoes it for `predict`."""
+    """The data set with each target standardised by its training rows. `predict` undoes that."""
     if dataset.classes:
         raise rules.refuse("data.scale_target", "true", "the targets are classes. Leave it out")
     targets = dataset.train[1].astype(np.float64)
@@ -20,7 +20,9 @@ def scaled(dataset: Dataset) -> Dataset:
     deviation = np.where(deviation > 0, deviation, 1)
 
     def scale(split: tuple[np.ndarray, np.ndarray] | None) -> tuple[np.ndarray, np.ndarray] | None:
-        return split and (split[0], ((split[1] - mean) / deviation).astype(np.float32))
+        if split is None:
+            return None
+        return split[0], ((split[1] - mean) / deviation).astype(np.float32)
 
     note = (
         "The target is scaled to mean 0 and standard deviation 1 for training. Losses are on that "
@@ -41,7 +43,7 @@ def scaled(dataset: Dataset) -> Dataset:
 
 
 def unscaled(dataset: Dataset) -> Dataset:
-    """As it is, with a warning if the targets' scale will keep a model from learning."""
+    """The data set as it is, with a warning if its targets' scale will hinder learning."""
     if dataset.classes:
         return dataset
     size = float(np.sqrt(np.square(dataset.train[1], dtype=np.float64).mean()))

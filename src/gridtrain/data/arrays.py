@@ -47,7 +47,7 @@ def split_arrays(
     targets = _own_targets(y, task)
     encoder = None
     if targets.labels or frames:
-        from gridtrain.data.encoding import Encoder
+        from gridtrain.data.encoding import Encoder  # late: the table readers are slow to import
 
         encoder = Encoder(targets.labels, frames=frames)
     x = _map(lambda leaf: leaf.astype(np.float32) if leaf.dtype == np.float64 else leaf, x)
@@ -57,6 +57,7 @@ def split_arrays(
 
 
 def _own_targets(y: Any, task: str) -> Targets:
+    """The targets that a user's own arrays hold. Whole numbers from 0 stay as class indices."""
     if not isinstance(y, np.ndarray):
         if task == "classification":
             raise InputError("data.task=classification: the targets must be one array of labels.")
@@ -91,7 +92,8 @@ def join_splits(
                 f"{source}: {' and '.join(names)} must have one row for each example, but they "
                 f"have {lengths[0]:,} and {lengths[1]:,}."
             )
-        if pairs and (form := _form((x, y))) != _form(pairs[0]):
+        form = _form((x, y))
+        if pairs and form != _form(pairs[0]):
             raise InputError(
                 f"{source}: an example of ({', '.join(names)}) is {form}, but one of (x, y) is "
                 f"{_form(pairs[0])}. Give all splits the same form."
@@ -155,7 +157,8 @@ def split_notes(rows: Rows, targets: Targets, splitting: Splitting, given_val: i
     notes = [f"{splitting.folds}-fold cross-validation." if splitting.folds else f"{sizes}."]
     if splitting.folds and given_val:
         notes.append("The folds divide the training rows; the validation set is the test set.")
-    if (strata := targets.strata) is not None:
+    strata = targets.strata
+    if strata is not None:
         unseen = np.setdiff1d(strata[np.concatenate(rows[1:])], strata[rows.train]).tolist()
         if unseen:
             names = [targets.labels[code] for code in unseen] if targets.labels else unseen

@@ -1,4 +1,4 @@
-"""Holds every split of a data set, and later inputs, to the columns of its first DataFrames."""
+"""Gives every DataFrame of a data set the columns of its first training batch, in that order."""
 
 import dataclasses
 from collections.abc import Iterable, Iterator, Sized
@@ -11,10 +11,13 @@ from gridtrain.data.frames import Columns, columns_of, in_order
 
 
 class ColumnOrder:
-    """Learns the columns from the first batch that it is given, so that none is read twice."""
+    """Puts a batch's columns in the order of the first batch that it was called with.
+
+    Args:
+        whole: Whether a batch is `(any pytree, ())`. That pytree may itself be a pair.
+    """
 
     def __init__(self, whole: bool) -> None:
-        """With `whole`, a batch is `(any pytree, ())`, and that pytree may itself be a pair."""
         self._whole = whole
         self._columns: Columns | None = None
         self._of_inputs: Columns = {}
@@ -30,17 +33,16 @@ class ColumnOrder:
         return in_order(batch, self._columns, name)
 
     def imposed_on(self, dataset: Dataset) -> Dataset:
-        """The data set with streams that keep the order, and an encoder that does."""
+        """The data set, with its streams and its encoder made to keep this order."""
         if not self._columns:
             return dataset
-        from gridtrain.data.encoding import Encoder  # which imports pandas
+        from gridtrain.data.encoding import Encoder  # late: the table readers are slow to import
 
-        changes: dict[str, Any] = {
-            name: _OrderedStream(split, self._columns, f"a batch of {name}")
-            for name in ("train", "val", "test")
-            if (split := getattr(dataset, name)) is not None
-            and splits.form(split, name) == "stream"
-        }
+        changes: dict[str, Any] = {}
+        for name in ("train", "val", "test"):
+            split = getattr(dataset, name)
+            if split is not None and splits.form(split, name) == "stream":
+                changes[name] = _OrderedStream(split, self._columns, f"a batch of {name}")
         encoder = dataclasses.replace(dataset.encoder or Encoder(), frames=self._of_inputs)
         return dataclasses.replace(dataset, **changes, encoder=encoder)
 

@@ -1,4 +1,4 @@
-"""Raw inputs to model inputs, as the training rows were, in any later process."""
+"""Prepares new inputs as the training rows were prepared, also in a later process."""
 
 from __future__ import annotations
 
@@ -7,15 +7,15 @@ from typing import Any
 
 import numpy as np
 
-from gridtrain.data.files.tables.columns import Column, NumberColumn, checked, read_categories
-from gridtrain.data.files.tables.dates import read_dates
-from gridtrain.data.files.tables.dialect import Dialect
-from gridtrain.data.files.tables.features import Feature, OneHot, Scaled, encode
-from gridtrain.data.files.tables.numerals import find_marks, read_numbers
-from gridtrain.data.files.tables.reading import as_table
-from gridtrain.data.files.tables.table import Table
 from gridtrain.data.frames import Columns, in_order
 from gridtrain.data.phrases import quoted
+from gridtrain.data.tables.columns import Column, NumberColumn, checked, read_categories
+from gridtrain.data.tables.dates import read_dates
+from gridtrain.data.tables.dialect import Dialect
+from gridtrain.data.tables.features import Feature, OneHot, Scaled, encode
+from gridtrain.data.tables.numerals import find_marks, read_numbers
+from gridtrain.data.tables.reading import as_table
+from gridtrain.data.tables.table import Table
 from gridtrain.errors import InputError
 
 _FORMAT = 1
@@ -69,16 +69,11 @@ class Encoder:
 
     def to_json(self) -> dict[str, Any]:
         """A dict that `json.dumps` takes and `from_json` reverses."""
-        fields = _with_sequences_as(list, asdict(self))
-        if self.dialect and self.dialect.quotes is None:
-            del fields["dialect"]["quotes"]  # a table that does not need it is stored as by 0.1.0
-        if not self.frames:
-            del fields["frames"]
-        return {"format": _FORMAT, **fields}
+        return {"format": _FORMAT, **_with_sequences_as(list, asdict(self))}
 
     @classmethod
     def from_json(cls, stored: dict[str, Any]) -> Encoder:
-        """The encoder that `to_json` described."""
+        """The encoder that `to_json` described. A field that is not stored gets its default."""
         try:
             fields = _with_sequences_as(tuple, stored)
             if fields.pop("format") != _FORMAT:
@@ -106,8 +101,10 @@ class Encoder:
             x = np.asarray(raw, np.float32)
         except (TypeError, ValueError):
             raise InputError(f"the input must be an array of numbers, not {quoted(raw)}.") from None
-        flat = (int(np.prod(shape)),)
-        if x.shape != shape and x.shape[1:] not in (shape, flat) and (x.ndim, shape) != (1, (1,)):
+        is_one_example = x.shape == shape
+        is_rows = x.shape[1:] in (shape, (int(np.prod(shape)),))
+        is_one_column = x.ndim == 1 and shape == (1,)
+        if not (is_one_example or is_rows or is_one_column):
             raise InputError(f"the input has the shape {x.shape}, but one example is {shape}.")
         if self.divisor > 1 and x.size and 0 < x.max() <= 1 and (x % 1).any():
             raise InputError("these pixels are scaled to 0–1 already. Pass them as 0 to 255.")
@@ -128,6 +125,7 @@ def _read(feature: Feature, table: Table, name: str, marks: dict[str, str]) -> C
 
 
 def _with_sequences_as(kind: type, value: Any) -> Any:
+    """A nested value with every list and tuple in it turned into `kind`."""
     if isinstance(value, dict):
         return {key: _with_sequences_as(kind, item) for key, item in value.items()}
     if isinstance(value, list | tuple):

@@ -25,15 +25,16 @@ def _children(tree: Any) -> Iterable[tuple[Any, Any]]:
 
 
 def _names(frame: Any) -> tuple[str, ...]:
-    """Empty for a frame that was made from an array, whose columns are only numbered."""
+    """A frame's column names, or none if they are only numbers, as in one made from an array."""
     labels = list(frame.columns)
     return () if labels == list(range(len(labels))) else tuple(map(str, labels))
 
 
 def columns_of(tree: Any, place: str = "") -> dict[str, tuple[str, ...]]:
-    """Of every frame in a batch that has named columns."""
+    """The column names of each DataFrame in a batch, by its place there."""
     if is_frame(tree):
-        return {place: names} if (names := _names(tree)) else {}
+        names = _names(tree)
+        return {place: names} if names else {}
     found = (columns_of(child, f"{place}/{key}") for key, child in _children(tree))
     return {place: names for each in found for place, names in each.items()}
 
@@ -54,12 +55,14 @@ def _select(frame: Any, wanted: tuple[str, ...], name: str) -> Any:
     names = _names(frame)
     if names in ((), wanted):
         return frame
-    if missing := [each for each in wanted if each not in names]:
+    missing = [each for each in wanted if each not in names]
+    if missing:
         raise InputError(
             f"{name} has no column {listed(missing)}, and the training data does. Columns are "
             "matched by name: add or rename them, or pass an array to match them by position."
         )
-    if twice := [each for each in wanted if names.count(each) > 1 or wanted.count(each) > 1]:
+    twice = [each for each in wanted if names.count(each) > 1 or wanted.count(each) > 1]
+    if twice:
         raise InputError(
             f"{name} cannot be matched with the training data by name, as {twice[0]!r} names "
             "two columns. Rename one of them."
@@ -69,7 +72,7 @@ def _select(frame: Any, wanted: tuple[str, ...], name: str) -> Any:
 
 
 def mixed_as_floats(frame: Any, name: str) -> np.ndarray:
-    """A pandas frame or series whose types have nothing in common, such as bool and float."""
+    """The floats of a pandas frame or series that mixes types, such as bool and float."""
     frame = (frame if frame.ndim == 2 else frame.to_frame()).infer_objects()
     for label, dtype in frame.dtypes.items():
         if dtype.kind not in "biuf":

@@ -37,10 +37,17 @@ Scored = tuple[Batch, np.ndarray]
 
 
 class Prepared:
-    """Shared by all the groups that train on one data set."""
+    """A checked data set, which gives batches for training and for evaluation.
+
+    All the groups of members that train on one data set share one of these.
+
+    Args:
+        dataset: The splits.
+        whole: Whether a batch may be any pytree, and not only inputs and targets. It is then held
+            as the pair `(batch, ())`.
+    """
 
     def __init__(self, dataset: Dataset, whole: bool = False) -> None:
-        """With `whole`, a batch is any pytree, and is held as the pair `(batch, ())`."""
         self.names = tuple(name for name in _NAMES if getattr(dataset, name) is not None)
         self._forms = {
             name: splits.form(getattr(dataset, name), name, whole) for name in self.names
@@ -51,8 +58,9 @@ class Prepared:
             if self._forms[name] == "stream":
                 _check_scorable(getattr(dataset, name), name, dataset.train)
         self._columns = ColumnOrder(whole)
-        wrapped = {name: getattr(dataset, name) for name in self.names if whole}
-        wrapped = {name: splits.without_targets(split, name) for name, split in wrapped.items()}
+        wrapped = {}
+        if whole:
+            wrapped = {n: splits.without_targets(getattr(dataset, n), n) for n in self.names}
         self.dataset = dataclasses.replace(dataset, **wrapped)
         self.arrays = {name: self._read(name) for name in self.names}
         """Each split whole or, where it is drawn or streamed, its first rows."""
@@ -98,7 +106,7 @@ class Prepared:
         return part
 
     def first_batch(self, name: str) -> Batch:
-        """Of a stream."""
+        """The first batch of a split that is a stream."""
         return splits.read_batch(next(iter(getattr(self.dataset, name))), _NAMES[name])
 
     def source(
@@ -109,7 +117,7 @@ class Prepared:
         if self.train_form != "arrays" and batch_size == "full":
             raise InputError("batch_size=full needs arrays, and train gives batches of its own.")
         if self.train_form == "sampler":
-            return sources.Sampled(
+            return sources.FromSampler(
                 lambda key: splits.as_pair(train(key), "train"), accumulate, per_seed
             )
         if self.train_form == "stream":
@@ -145,7 +153,8 @@ class Prepared:
             per_epoch = 1
         else:
             per_epoch = rows / (batch_size * accumulate)
-        if (steps := math.ceil(round(epochs * per_epoch, 6))) > _MOST_STEPS:
+        steps = math.ceil(round(epochs * per_epoch, 6))
+        if steps > _MOST_STEPS:
             raise InputError(
                 f"epochs={epochs:g}: that is {steps:.3g} steps, and the limit is {_MOST_STEPS:,}. "
                 "Use fewer, or set steps if train repeats without end."
@@ -184,7 +193,7 @@ class Prepared:
     def scored_arrays(
         self, most_rows: int, together: Mapping[str, int] | None = None
     ) -> list[Scored]:
-        """The rows to evaluate, but for streamed ones.
+        """The batches to evaluate, from the splits that are not streamed.
 
         Splits share batches of at most `most_rows`, so that one program with next to no padding
         serves them all. With `together`, each has batches of that size instead, and no padding.
@@ -192,18 +201,22 @@ class Prepared:
         labelled = {}
         for index, name in enumerate(self.names):
             batch = self.arrays[name]
-            if name == "train" and (rows := splits.count_rows(batch)) > TRAIN_ROWS_SCORED:
+            rows = splits.count_rows(batch)
+            if name == "train" and rows > TRAIN_ROWS_SCORED:
                 sample = np.random.RandomState(0).permutation(rows)[:TRAIN_ROWS_SCORED]
                 batch = splits.take_rows(batch, sample)
             if not self.is_streamed(name):
                 labelled[name] = (batch, np.full(splits.count_rows(batch), index, np.int32))
-        if together:
-            return [b for name, own in labelled.items() for b in _cut(own, together[name], False)]
         scored: list[Scored] = []
+        if together:
+            for name, own in labelled.items():
+                scored += _cut(own, together[name], pad=False)
+            return scored
         for _, alike in itertools.groupby(labelled.values(), lambda s: splits.signature(s, 1)):
             joined = splits.join_rows(list(alike))
             rows = splits.count_rows(joined)
-            scored += _cut(joined, math.ceil(rows / math.ceil(rows / most_rows)), True)
+            batches = math.ceil(rows / most_rows)
+            scored += _cut(joined, math.ceil(rows / batches), pad=True)
         return scored
 
     def scored_streams(
@@ -225,7 +238,7 @@ class Prepared:
                 continue
             for scored in batches:
                 size = size or min(splits.count_rows(scored), most_rows)
-                yield from _cut(scored, size, True)
+                yield from _cut(scored, size, pad=True)
 
     def _one_pass(self, name: str, check: sources.Check) -> Iterator[Scored]:
         batch = None
@@ -238,10 +251,14 @@ class Prepared:
 
     @functools.cached_property
     def fingerprint(self) -> str:
+        """The `digest` of all the splits."""
         return self.digest(self.names)
 
     def digest(self, names: Iterable[str]) -> str:
-        """Of some splits. A stream is known by its shapes, length and unshuffled start."""
+        """A hash of these splits.
+
+        Of a stream, it covers the shapes, the length, and the first batch if that never changes.
+        """
         known: dict[str, Any] = {}
         for name in names:
             if self._forms[name] != "stream":
@@ -283,8 +300,9 @@ def _rebatched(batches: Iterable[Scored], size: int) -> Iterator[Scored]:
         waiting, rows = [], 0
         for scored in alike:
             waiting.append(scored)
-            if (rows := rows + splits.count_rows(scored)) >= size:
-                waiting = [*_cut(splits.join_rows(waiting), size, False)]
+            rows += splits.count_rows(scored)
+            if rows >= size:
+                waiting = list(_cut(splits.join_rows(waiting), size, pad=False))
                 full, rows = divmod(rows, size)
                 yield from waiting[:full]
                 waiting = waiting[full:]
@@ -292,12 +310,13 @@ def _rebatched(batches: Iterable[Scored], size: int) -> Iterator[Scored]:
             yield splits.join_rows(waiting)
 
 
-def _cut(scored: Scored, size: int, pad: bool) -> Iterator[Scored]:
+def _cut(scored: Scored, size: int, *, pad: bool) -> Iterator[Scored]:
     """Batches of `size` rows. The last is short, or padded with copies that belong to no split."""
     batch, labels = scored
     for start in range(0, len(labels), size):
         if not pad or start + size <= len(labels):
             yield splits.take_rows(scored, slice(start, start + size))
         else:
-            real = np.minimum(rows := np.arange(start, start + size), len(labels) - 1)
+            rows = np.arange(start, start + size)
+            real = np.minimum(rows, len(labels) - 1)
             yield splits.take_rows(batch, real), np.where(rows == real, labels[real], -1)

@@ -70,7 +70,7 @@ class _WithoutTargets:
 
 
 def is_pair(batch: Any) -> bool:
-    """Whether `as_pair` can take it."""
+    """Whether a batch has inputs and targets, as a pair or as a dict with the usual names."""
     if isinstance(batch, Mapping):
         return len(batch) > 1 and any(name in batch for name in _TARGET_NAMES)
     return isinstance(batch, tuple | list) and len(batch) == 2
@@ -78,11 +78,12 @@ def is_pair(batch: Any) -> bool:
 
 def as_pair(batch: Any, name: str) -> Batch:
     """Inputs and targets, from a pair or from a dict with the usual names."""
-    if isinstance(batch, Mapping) and (targets := [k for k in _TARGET_NAMES if k in batch]):
-        target = targets[0]
-        rest = {key: value for key, value in batch.items() if key != target}
-        alone = len(rest) == 1 and next(iter(rest)) in _INPUT_NAMES
-        return (next(iter(rest.values())) if alone else rest), batch[target]
+    if isinstance(batch, Mapping) and any(name in batch for name in _TARGET_NAMES):
+        target = next(name for name in _TARGET_NAMES if name in batch)
+        inputs = {key: value for key, value in batch.items() if key != target}
+        if len(inputs) == 1 and next(iter(inputs)) in _INPUT_NAMES:
+            (inputs,) = inputs.values()
+        return inputs, batch[target]
     if not isinstance(batch, tuple | list) or len(batch) != 2:
         raise InputError(
             f"{name} must be a pair, (inputs, targets), or a dict with its targets under "
@@ -119,7 +120,7 @@ def to_arrays(tree: Any, name: str) -> Any:
 
 
 def read_batch(batch: Any, name: str) -> Batch:
-    """A checked pair of NumPy pytrees."""
+    """A user's batch as a checked pair of NumPy pytrees. `name` is what an error calls it."""
     pair = to_arrays(as_pair(batch, name), name)
     lengths = [leaf.shape[0] if leaf.ndim else 0 for leaf in jax.tree.leaves(pair)]
     if len(set(lengths)) != 1 or not lengths[0]:

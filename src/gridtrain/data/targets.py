@@ -29,26 +29,30 @@ class Targets:
 
     @property
     def strata(self) -> np.ndarray | None:
-        """What a split should keep in proportion."""
+        """Each row's class, which splits keep in proportion. None if a row has no single class."""
         return self.values if self.classes and self.values.ndim == 1 else None
 
 
 def infer_targets(values: np.ndarray, task: str, name: str, *, typed: bool = False) -> Targets:
-    """Targets from text or numbers. `typed` says that someone chose integers over floats."""
+    """Class indices or amounts, from an array of text or numbers.
+
+    Args:
+        values: The targets of all rows.
+        task: `classification`, `regression`, or `auto` to tell from the values.
+        name: What notes and errors call the targets.
+        typed: Whether they were stored as integers, which speaks for classes.
+    """
     if values.dtype.kind not in "biuf":
         if task == "regression":
             raise rules.refuse("data.task", task, f"{name} holds text, not numbers")
-        is_bytes = values.dtype.kind == "S"
-        return _classes(
-            np.strings.decode(values, errors="replace") if is_bytes else values, task, name
-        )
+        if values.dtype.kind == "S":
+            values = np.strings.decode(values, errors="replace")
+        return _classes(values, task, name)
     if task == "classification" or (task == "auto" and look_like_classes(values, typed)):
         return _classes(values, task, name)
-    other = task == "auto" and values.ndim == 1 and not (values % 1).any()
-    note = (
-        f"Regression: {name} runs from {values.min():g} to {values.max():g}, in its own units."
-        + " If these are classes, set data.task=classification." * other
-    )
+    note = f"Regression: {name} runs from {values.min():g} to {values.max():g}, in its own units."
+    if task == "auto" and values.ndim == 1 and not (values % 1).any():
+        note += " If these are classes, set data.task=classification."
     return Targets(values.astype(np.float32), notes=(note,))
 
 
@@ -65,7 +69,7 @@ def class_indices(values: np.ndarray, name: str) -> Targets:
 
 
 def look_like_classes(values: np.ndarray, typed: bool = False) -> bool:
-    """Whole numbers that repeat, and are either few or a numbering from 0 or 1."""
+    """Whether these are whole numbers that repeat, and are few or a numbering from 0 or 1."""
     if values.ndim > 1 or (values.astype(float) % 1).any():
         return False
     distinct = np.unique(values).astype(float)

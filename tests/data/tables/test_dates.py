@@ -1,6 +1,6 @@
 import pytest
 
-from gridtrain.data.files.tables.dates import parse_date
+from gridtrain.data.tables.dates import parse_date
 
 JANUARY_31 = 54 * 365 + 13 + 30  # of 2024: 54 years, 13 leap days and 30 days after 1970
 

@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.dtypes import StringDType
 
-from gridtrain.data.files.tables.numerals import parse_number, read_numbers
+from gridtrain.data.tables.numerals import parse_number, read_numbers
 
 
 @pytest.mark.parametrize(

@@ -36,8 +36,9 @@ class BySeed(NamedTuple):
 
     @classmethod
     def of(cls, seeds: np.ndarray, rows: np.ndarray, size: int) -> "BySeed":
-        """Padded to a multiple of `size`, as every new shape is compiled anew."""
-        if padding := -len(seeds) % size:
+        """The feed, padded to a multiple of `size` seeds, as every new shape is compiled anew."""
+        padding = -len(seeds) % size
+        if padding:
             seeds = np.pad(seeds, (0, padding), "edge")
             rows = np.pad(rows, [(0, padding)] + [(0, 0)] * (rows.ndim - 1))
         return cls(seeds.astype(np.uint32), rows)
@@ -61,14 +62,14 @@ class FeedSpec:
             yield first, min(self.capacity, start + count - first)
 
     def shapes(self, example: Any) -> Any:
-        """The shapes of a feed as one member sees it, from one step's share."""
+        """The shapes of a feed as one member sees it. `example` is the feed of a single step."""
         leading = (self.table, self.capacity) if self.table else (self.capacity,)
         rows = jax.tree.map(lambda x: jax.ShapeDtypeStruct((*leading, *x.shape), x.dtype), example)
         return BySeed(jax.ShapeDtypeStruct((self.table,), np.uint32), rows) if self.table else rows
 
 
 def by_step(feed: Any, seed: jax.Array) -> Callable[[Any], Any]:
-    """On the device: a member's share of the feed, as a function of the step's place in it."""
+    """On the device: a function from i to this member's batch, or row numbers, for step i."""
     if isinstance(feed, BySeed):
         slot = jnp.searchsorted(feed.seeds, seed, method="scan_unrolled")
         return lambda offset: _at(_at(feed.rows, offset, axis=1), slot)

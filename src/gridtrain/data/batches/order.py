@@ -17,10 +17,15 @@ class RowOrder:
 
     Each epoch is shuffled once while it fits in the seed's share of memory. Past that it is kept
     a piece at a time, and shuffled again for each piece.
+
+    Args:
+        rows: The rows in an epoch.
+        seeds: How many seeds take turns to read.
+        longest: The most positions that one read covers.
+        room: The bytes that the kept orders may take.
     """
 
     def __init__(self, rows: int, seeds: int, longest: int, room: int) -> None:
-        """`seeds` seeds take turns to read up to `longest` positions, within `room` bytes."""
         self._rows, self._dtype = rows, np.min_scalar_type(rows - 1)
         # A read may straddle two pieces, so each seed needs room for two.
         most = max(1, room // (2 * seeds * self._dtype.itemsize))
@@ -41,7 +46,7 @@ class RowOrder:
             rows = rows[:, length:]
 
     def shuffle(self, seeds: Sequence[int], start: int, count: int) -> Iterator[None]:
-        """Does the shuffling that `fill` will need. Yields after each, so that it can be left."""
+        """Does the shuffling that `fill` will need. It yields often, so a caller can stop it."""
         for epoch, first, _ in self._spans(start, count):
             for seed in seeds:
                 self._piece(seed, epoch, first)

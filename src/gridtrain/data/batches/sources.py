@@ -28,7 +28,7 @@ Check = Callable[[Batch, str], None]
 
 
 class BatchSource:
-    """The same data at every step."""
+    """Where each step's batches come from. This base class gives `resident` at every step."""
 
     per_seed = False
     """Whether the feed differs between seeds."""
@@ -112,16 +112,22 @@ def gather_rows(arrays: Batch, rows: jax.Array) -> Batch:
     )
 
 
-class Sampled(BatchSource):
-    """Batches made on the device by a function of a key."""
+class FromSampler(BatchSource):
+    """Batches made on the device by a function of a key.
 
-    def __init__(self, sample: Callable[[jax.Array], Any], accumulate: int, own: bool) -> None:
+    Args:
+        sample: From a key to a batch.
+        accumulate: The batches in one step.
+        own_keys: Whether each seed draws batches of its own. If not, all get those of seed 0.
+    """
+
+    def __init__(self, sample: Callable[[jax.Array], Any], accumulate: int, own_keys: bool) -> None:
         super().__init__()
-        self._sample, self._accumulate, self._own = sample, accumulate, own
+        self._sample, self._accumulate, self._own_keys = sample, accumulate, own_keys
 
     def take(self, resident: None, feed: None, seed: jax.Array, step: jax.Array) -> list[Any]:
         # Steps are never negative, so this stream cannot meet dropout's fold_in(key, step).
-        root = jax.random.fold_in(seed_key(seed if self._own else 0), np.uint32(2**32 - 1))
+        root = jax.random.fold_in(seed_key(seed if self._own_keys else 0), np.uint32(2**32 - 1))
         batches = step * self._accumulate + np.arange(self._accumulate)
         return [jax.vmap(lambda batch: self._sample(jax.random.fold_in(root, batch)))(batches)]
 
@@ -132,8 +138,10 @@ class SampledRows(BatchSource):
     def __init__(self, arrays: Batch, batch_size: int, accumulate: int) -> None:
         super().__init__(arrays)
         rows = splits.count_rows(arrays)
-        self._rows = Sampled(
-            lambda key: jax.random.randint(key, (batch_size,), 0, rows, np.int32), accumulate, True
+        self._rows = FromSampler(
+            lambda key: jax.random.randint(key, (batch_size,), 0, rows, np.int32),
+            accumulate,
+            own_keys=True,
         )
 
     def take(self, resident: Batch, feed: None, seed: jax.Array, step: jax.Array) -> list[Batch]:
@@ -215,7 +223,8 @@ class ReadAhead:
         return self
 
     def __next__(self) -> Any:
-        if isinstance(item := self._ready.get(), BaseException):
+        item = self._ready.get()
+        if isinstance(item, BaseException):
             raise item
         return item
 

@@ -12,10 +12,10 @@ from pathlib import Path
 
 import numpy as np
 
+from gridtrain.data import disk
 from gridtrain.data.arrays import Pair, gather, join_splits, split_notes
 from gridtrain.data.dataset import Dataset
 from gridtrain.data.encoding import Encoder
-from gridtrain.data.files import disk
 from gridtrain.data.phrases import listed
 from gridtrain.data.splitting import Splitting
 from gridtrain.data.targets import infer_targets
@@ -96,7 +96,8 @@ def _read_npz(stamp: disk.Stamp) -> dict[str, Pair]:
         with stamp.path.open("rb") as file, np.load(file, allow_pickle=False) as archive:
             keys = archive.files
             for key in keys:
-                if match := _NPZ_NAME.fullmatch(key.lower()):
+                match = _NPZ_NAME.fullmatch(key.lower())
+                if match:
                     split = (match[1] or match[3] or "train").replace("valid", "val")
                     if match[2] in found.setdefault(split, {}):
                         raise InputError(f"{name} has two arrays that could be {key}. Keep one.")
@@ -111,8 +112,9 @@ def _read_npz(stamp: disk.Stamp) -> dict[str, Pair]:
             ) from None
         raise InputError(f"{name} is damaged or cut short ({error}). Copy it again.") from None
     for split in ("train", *found):
-        for part in sorted({"x", "y"} - set(found.get(split, ()))):
-            missing = part if split == "train" else f"{part}_{split}"
+        absent = {"x", "y"} - set(found.get(split, ()))
+        if absent:
+            missing = min(absent) if split == "train" else f"{min(absent)}_{split}"
             held = listed(keys) or "nothing"
             raise InputError(f"{name} has no array {missing!r}: it holds {held}. {how}")
     return {split: (parts["x"], parts["y"]) for split, parts in found.items()}
@@ -136,7 +138,8 @@ def _idx_files(folder: Path) -> tuple[disk.Stamp, ...]:
                     "Give each data set its own folder."
                 )
     stamps = []
-    for is_train in (True, False) if any(not train for train, _ in files) else (True,):
+    has_val = any(not is_train for is_train, _ in files)
+    for is_train in (True, False) if has_val else (True,):
         for part, dimensions in (("images", 3), ("labels", 1)):
             if (is_train, part) not in files:
                 name = f"{'train' if is_train else 't10k'}-{part}-idx{dimensions}-ubyte"
@@ -155,13 +158,14 @@ def _read_idx_folder(stamps: tuple[disk.Stamp, ...]) -> dict[str, Pair]:
 
 
 def _read_idx(path: Path) -> np.ndarray:
-    """Two zero bytes, the type, the number of dimensions, their sizes, then the values."""
+    """An IDX file holds two zero bytes, the type, the rank, the shape, and then the values."""
     data = disk.read_bytes(path)
     if len(data) < 4 or data[:2] != b"\0\0" or data[2] not in _IDX_TYPES or not 0 < data[3] <= 8:
         raise InputError(f"{path.name} is not an IDX file. Download it again.")
     dtype, start = np.dtype(_IDX_TYPES[data[2]]), 4 + 4 * data[3]
     shape = struct.unpack(f">{data[3]}I", data[4:start].ljust(start - 4, b"\0"))
-    if len(data) != (size := start + math.prod(shape) * dtype.itemsize):
+    size = start + math.prod(shape) * dtype.itemsize
+    if len(data) != size:
         raise InputError(
             f"{path.name} has {len(data):,} bytes, but its header promises {size:,}. "
             "Download it again."

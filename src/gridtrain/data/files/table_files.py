@@ -9,25 +9,25 @@ from typing import Any
 
 import numpy as np
 
+from gridtrain.data import disk
 from gridtrain.data.arrays import gather, split_notes
 from gridtrain.data.dataset import Dataset
 from gridtrain.data.encoding import Encoder
-from gridtrain.data.files import disk
-from gridtrain.data.files.tables.columns import (
+from gridtrain.data.phrases import listed, quoted
+from gridtrain.data.splitting import Rows, Splitting
+from gridtrain.data.tables.columns import (
     Column,
     NumberColumn,
     is_id,
     read_categories,
     read_column,
 )
-from gridtrain.data.files.tables.dialect import Dialect
-from gridtrain.data.files.tables.features import encode, fit_features
-from gridtrain.data.files.tables.numerals import find_marks, parse_number
-from gridtrain.data.files.tables.reading import read_table
-from gridtrain.data.files.tables.table import Table
-from gridtrain.data.files.tables.target_columns import read_targets
-from gridtrain.data.phrases import listed, quoted
-from gridtrain.data.splitting import Rows, Splitting
+from gridtrain.data.tables.dialect import Dialect
+from gridtrain.data.tables.features import encode, fit_features
+from gridtrain.data.tables.numerals import find_marks, parse_number
+from gridtrain.data.tables.reading import read_table
+from gridtrain.data.tables.table import Table
+from gridtrain.data.tables.target_columns import read_targets
 from gridtrain.data.targets import Targets
 from gridtrain.errors import InputError
 
@@ -57,7 +57,7 @@ class TableOptions:
 
 @dataclass(frozen=True, eq=False)
 class _Parsed:
-    """All that does not depend on the split, so that folds and seeds share it."""
+    """A table after the work that does not depend on the split, which folds and seeds share."""
 
     columns: list[Column]
     rows: int
@@ -95,8 +95,9 @@ def _parse(files: tuple[tuple[str, disk.Stamp], ...], task: str, options: TableO
     target = _find_target(first, options)
     dropped = _named(first, "drop", options.drop)
     categorical = _named(first, "categorical", options.categorical)
-    if both := [name for name in target if name in dropped]:
-        raise InputError(f"data.drop={both[0]}: that column is the target.")
+    dropped_targets = [name for name in target if name in dropped]
+    if dropped_targets:
+        raise InputError(f"data.drop={dropped_targets[0]}: that column is the target.")
     inputs = [name for name in first.columns if name not in (*target, *dropped)]
     ids = [name for name in inputs if name not in categorical and is_id(first, name, len(first))]
     inputs = [name for name in inputs if name not in ids]
@@ -124,11 +125,12 @@ def _parse(files: tuple[tuple[str, disk.Stamp], ...], task: str, options: TableO
     if any(marks[name] == "," for name in numeric):
         commas = listed(name for name in numeric + target if marks.get(name) == ",")
         notes.append(f"Took the comma as the decimal mark of {commas} (data.decimal).")
-    if both := [name for name in target if name in categorical]:
-        if task == "regression":
-            raise InputError(f"data.categorical={both[0]}: a regression target is not categories.")
+    forced = [name for name in target if name in categorical]
+    if forced and task == "regression":
+        raise InputError(f"data.categorical={forced[0]}: a regression target is not categories.")
+    if forced:
         task = "classification"
-    targets, kept = read_targets(table, target, task, marks, verbatim=bool(both))
+    targets, kept = read_targets(table, target, task, marks, verbatim=bool(forced))
 
     counts = dict.fromkeys(Rows._fields, 0)
     for index, (split, stamp) in enumerate(files):

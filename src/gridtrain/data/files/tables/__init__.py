@@ -1,1 +1,1 @@
-"""Tables as people save them, to columns, to model inputs."""
+"""The paths by which other folders import names from `gridtrain.data.tables`."""

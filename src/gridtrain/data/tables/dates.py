@@ -8,9 +8,9 @@ from datetime import UTC, datetime, timedelta
 
 import numpy as np
 
-from gridtrain.data.files.tables.cells import is_gap, tidy
-from gridtrain.data.files.tables.numerals import Numbers
-from gridtrain.data.files.tables.table import Table
+from gridtrain.data.tables.cells import is_gap, tidy
+from gridtrain.data.tables.numerals import Numbers
+from gridtrain.data.tables.table import Table
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
@@ -36,8 +36,10 @@ def parse_date(cell: object, day_first: bool) -> float | None:
     text = tidy(cell)
     if is_gap(text):
         return math.nan
+    matches = (form.fullmatch(text.lower()) for form in _FORMS)
+    match = next(filter(None, matches), None)
     try:
-        if match := next(filter(None, (form.fullmatch(text.lower()) for form in _FORMS)), None):
+        if match:
             moment = _moment(match.groupdict(), day_first)
         elif re.match(r"\d{4}-\d\d-\d\d[T ]", text):
             moment = datetime.fromisoformat(text)
@@ -49,15 +51,17 @@ def parse_date(cell: object, day_first: bool) -> float | None:
 
 
 def _moment(parts: dict[str, str], day_first: bool) -> datetime:
-    if "first" in parts:
-        day, month = (parts["first"], parts["other"])[:: 1 if day_first else -1]
+    if "first" in parts and day_first:
+        day, month = parts["first"], parts["other"]
+    elif "first" in parts:
+        day, month = parts["other"], parts["first"]
     else:
         day, month = parts["day"], parts["month"]
     year, hour = int(parts["year"]), int(parts["hour"] or 0)
     if len(parts["year"]) == 2:
         year += 2000 if year < 69 else 1900  # as POSIX has it
     if parts["half"]:
-        hour = hour % 12 + 12 * (parts["half"] == "pm")
+        hour = hour % 12 + (12 if parts["half"] == "pm" else 0)
     number = int(month) if month.isdigit() else _MONTHS.index(month[:3]) + 1
     start = datetime(year, number, int(day), hour, int(parts["minute"] or 0))
     return start + timedelta(seconds=float(parts["second"] or 0))

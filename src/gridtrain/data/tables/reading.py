@@ -10,11 +10,11 @@ from typing import Any
 
 import numpy as np
 
-from gridtrain.data.files import disk
-from gridtrain.data.files.tables.delimited import read_delimited
-from gridtrain.data.files.tables.dialect import Dialect
-from gridtrain.data.files.tables.table import Table, from_columns
+from gridtrain.data import disk
 from gridtrain.data.phrases import counted, listed, quoted
+from gridtrain.data.tables.delimited import read_delimited
+from gridtrain.data.tables.dialect import Dialect
+from gridtrain.data.tables.table import Table, from_columns
 from gridtrain.errors import InputError
 
 

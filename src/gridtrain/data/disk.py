@@ -59,7 +59,8 @@ def read_bytes(path: Path) -> bytes:
     try:
         with opener(path, "rb") as file:
             while block := file.read(2**24):
-                if (size := size + len(block)) > MAX_BYTES:
+                size += len(block)
+                if size > MAX_BYTES:
                     raise too_large
                 blocks.append(block)
     except (OSError, EOFError, zlib.error, lzma.LZMAError) as error:

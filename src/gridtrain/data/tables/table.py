@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from gridtrain.data.files.tables.cells import name_key
 from gridtrain.data.phrases import listed, quoted
+from gridtrain.data.tables.cells import name_key
 from gridtrain.errors import InputError, suggest
 
 
@@ -41,7 +41,8 @@ class Table:
 
     def require(self, name: object, context: str) -> str:
         """The column that `name` means. If there is none, an error that begins with `context`."""
-        if (found := self.find(name)) is not None:
+        found = self.find(name)
+        if found is not None:
             return found
         hint = suggest(str(name), self.columns, f"Its columns are {listed(self.columns, 20)}.")
         raise InputError(f"{context}: {self.source} has no column {quoted(name)}. {hint}")
@@ -82,7 +83,8 @@ def from_columns(columns: Mapping[Any, Any], source: str) -> Table:
     """A table from arrays, lists, pandas or Arrow columns, or the single values of one row."""
     cells = {str(name): _cells(column) for name, column in columns.items()}
     shapes = {column.shape for column in cells.values()}
-    if len(shapes) != 1 or len(shape := shapes.pop()) != 1:
+    shape = shapes.pop() if len(shapes) == 1 else ()
+    if len(shape) != 1:
         raise InputError(f"{source} must have columns of one length, with one value in a cell.")
     return Table(cells, (source,), numbered(range(1, shape[0] + 1)))
 

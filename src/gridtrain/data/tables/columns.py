@@ -13,11 +13,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from gridtrain.data.files.tables.cells import category_key, tidy
-from gridtrain.data.files.tables.dates import find_dates
-from gridtrain.data.files.tables.numerals import Numbers, read_numbers
-from gridtrain.data.files.tables.table import Table, is_numeric
 from gridtrain.data.phrases import listed, quoted
+from gridtrain.data.tables.cells import category_key, tidy
+from gridtrain.data.tables.dates import find_dates
+from gridtrain.data.tables.numerals import Numbers, read_numbers
+from gridtrain.data.tables.table import Table, is_numeric
 
 _ID_NAME = re.compile(
     r"(?i:(.*[\W_])?(id|uuid|guid)|id[\W_].*|index|idx|row|rownames|row.?(no|number)|#|no\.|nr\.?)"
@@ -98,17 +98,21 @@ def read_column(
         like = f" in {quoted(numbers.unit)}" if numbers.unit else ""
         rule = f"is not a number{like} like the rest of the column. {fix}"
         return NumberColumn(name, checked(table, name, numbers, rule), mark, numbers.unit)
-    if not is_target and (found := find_dates(table, name, day_first)):
+    found = None if is_target else find_dates(table, name, day_first)
+    if found:
+        dates, day_first = found
         rule = f"is not a date like the rest of the column. {fix}"
-        return NumberColumn(name, checked(table, name, found[0], rule), day_first=found[1])
+        return NumberColumn(name, checked(table, name, dates, rule), day_first=day_first)
     return read_categories(name, cells)
 
 
 def checked(table: Table, name: str, numbers: Numbers, rule: str) -> np.ndarray:
-    """The values of a column that has no strays and no infinities."""
-    if len(strays := np.flatnonzero(numbers.strays)):
+    """A column's values. Refuses an infinite one, and with `rule` one that is not a number."""
+    strays = np.flatnonzero(numbers.strays)
+    if len(strays):
         raise table.refuse(name, strays[0], rule)
-    if len(huge := np.flatnonzero(abs(numbers.values) > np.finfo(np.float32).max)):
+    huge = np.flatnonzero(abs(numbers.values) > np.finfo(np.float32).max)
+    if len(huge):
         raise table.refuse(
             name, huge[0], "is infinite or too large for float32. Correct or empty the cell."
         )
@@ -116,7 +120,10 @@ def checked(table: Table, name: str, numbers: Numbers, rule: str) -> np.ndarray:
 
 
 def _mostly_numbers(cells: np.ndarray, numbers: Numbers) -> bool:
-    """By cells or by distinct values, so that a much repeated 'unknown' hides no numbers."""
+    """Whether most cells, or most distinct values, are numbers.
+
+    Counting distinct values keeps a much repeated 'unknown' from hiding a column of numbers.
+    """
     values = numbers.values[~np.isnan(numbers.values)]
     if not numbers.strays.any():
         return bool(len(values)) or is_numeric(cells)

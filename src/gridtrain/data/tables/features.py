@@ -9,8 +9,8 @@ from typing import ClassVar
 
 import numpy as np
 
-from gridtrain.data.files.tables.columns import CategoryColumn, Column, NumberColumn
 from gridtrain.data.phrases import counted, listed, quoted
+from gridtrain.data.tables.columns import CategoryColumn, Column, NumberColumn
 from gridtrain.errors import InputError
 from gridtrain.grid.rules import format_size
 
@@ -129,10 +129,12 @@ def _fit_categories(column: CategoryColumn, train: np.ndarray) -> Feature | str:
 def _summary(features: dict[Feature, Column], used: np.ndarray) -> list[str]:
     scaled = [feature for feature in features if isinstance(feature, Scaled)]
     notes = []
-    if names := [each.name for each in scaled if each.day_first is not None]:
-        notes.append(f"Read {listed(names)} as dates, counted in days.")
-    if names := [each.name for each in scaled if each.unit]:
-        notes.append(f"Read {listed(names)} as numbers, without the unit or sign beside them.")
+    dates = [each.name for each in scaled if each.day_first is not None]
+    if dates:
+        notes.append(f"Read {listed(dates)} as dates, counted in days.")
+    with_units = [each.name for each in scaled if each.unit]
+    if with_units:
+        notes.append(f"Read {listed(with_units)} as numbers, without the unit or sign beside them.")
     if scaled:
         names = [each.name for each in scaled]
         notes.append(f"Scaled {listed(names)} to mean 0 and spread 1 in the training rows.")
@@ -141,17 +143,21 @@ def _summary(features: dict[Feature, Column], used: np.ndarray) -> list[str]:
     for feature, column in features.items():
         if not (isinstance(feature, Scaled) and isinstance(column, NumberColumn)):
             continue
-        if count := int(np.isnan(column.values[used]).sum()):
+        count = int(np.isnan(column.values[used]).sum())
+        if count:
             gaps[feature.fill == 0][feature.name] = count
     for is_zero, counts in gaps.items():
         cells = counted(sum(counts.values()), "empty cell")
         fill = "0" if is_zero else "the median of the training rows"
         notes.append(f"Filled {cells} in {listed(counts)} with {fill}.")
 
-    if one_hot := [feature for feature in features if isinstance(feature, OneHot)]:
+    one_hot = [feature for feature in features if isinstance(feature, OneHot)]
+    if one_hot:
         inputs = counted(sum(each.width for each in one_hot), "input")
-        empty = " An empty cell is a category too." * any("" in e.categories for e in one_hot)
-        notes.append(f"One-hot encoded {listed(each.name for each in one_hot)} as {inputs}.{empty}")
+        note = f"One-hot encoded {listed(each.name for each in one_hot)} as {inputs}."
+        if any("" in each.categories for each in one_hot):
+            note += " An empty cell is a category too."
+        notes.append(note)
     return notes
 
 
@@ -175,7 +181,8 @@ def _unknown_notes(
 def encode(features: dict[Feature, Column], rows: int) -> np.ndarray:
     """The model's inputs for every row of the columns."""
     width = sum(feature.width for feature in features)
-    if (size := 4 * rows * width) > MAX_INPUT_BYTES:
+    size = 4 * rows * width
+    if size > MAX_INPUT_BYTES:
         widest = sorted(features, key=lambda feature: -feature.width)
         raise InputError(
             f"{counted(rows, 'row')} of {counted(width, 'input')} take {format_size(size)}, but "

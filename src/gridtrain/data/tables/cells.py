@@ -36,7 +36,8 @@ def category_key(cell: object) -> str:
     folded = text.casefold()
     if folded in _EMPTY and text != "Na":
         return ""
-    if whole := re.fullmatch(r"(-?)0*(\d{1,40})(?:\.0*)?", text):
+    whole = re.fullmatch(r"(-?)0*(\d{1,40})(?:\.0*)?", text)
+    if whole:
         return whole[1] + whole[2]  # a code is 7, 07 or 7.0, by what saved it last
     if len(text) <= 2 and folded not in ("no", "ok"):
         return text  # case is meaning in 'a' and 'A', or in the genotypes 'Aa' and 'AA'

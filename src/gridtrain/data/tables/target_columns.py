@@ -7,11 +7,11 @@ from dataclasses import replace
 
 import numpy as np
 
-from gridtrain.data.files.tables.cells import is_gap, name_key, tidy
-from gridtrain.data.files.tables.columns import NumberColumn, read_categories, read_column
-from gridtrain.data.files.tables.numerals import Numbers, read_numbers
-from gridtrain.data.files.tables.table import Table, is_numeric
 from gridtrain.data.phrases import counted, listed
+from gridtrain.data.tables.cells import is_gap, name_key, tidy
+from gridtrain.data.tables.columns import NumberColumn, read_categories, read_column
+from gridtrain.data.tables.numerals import Numbers, read_numbers
+from gridtrain.data.tables.table import Table, is_numeric
 from gridtrain.data.targets import Targets, infer_targets, look_like_classes
 from gridtrain.errors import InputError
 
@@ -43,7 +43,8 @@ def read_targets(
         raise InputError(f"{table.source} has no row with a value for {listed(names)}.")
     if empty.any():
         words = sorted(set(map(tidy, cells[empty & np.isnan(first.values)])) - {"", "nan"})
-        rows, blanks = counted(int(empty.sum()), "row"), f" or {listed(words)}" * bool(words)
+        rows = counted(int(empty.sum()), "row")
+        blanks = f" or {listed(words)}" if words else ""
         notes.append(f"Left out {rows} where {listed(names)} is empty{blanks}.")
     targets = infer_targets(values[~empty], task, listed(names))
     if values.dtype.kind == "U" and not first.strays.any():

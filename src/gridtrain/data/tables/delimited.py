@@ -11,16 +11,16 @@ from itertools import islice, takewhile
 import numpy as np
 from numpy.dtypes import StringDType
 
-from gridtrain.data.files.tables.cells import name_key, tidy
-from gridtrain.data.files.tables.dialect import (
+from gridtrain.data.phrases import counted, quoted
+from gridtrain.data.tables.cells import name_key, tidy
+from gridtrain.data.tables.dialect import (
     NAME_THE_ENCODING,
     Dialect,
     Row,
     TextFile,
     find_encoding,
 )
-from gridtrain.data.files.tables.table import Table, numbered
-from gridtrain.data.phrases import counted, quoted
+from gridtrain.data.tables.table import Table, numbered
 from gridtrain.errors import InputError
 
 _BLOCK_CELLS = 200_000
@@ -35,7 +35,8 @@ def read_delimited(data: bytes, source: str, dialect: Dialect, expected: Collect
     file = _below_comments(file, dialect, keys)
     separator = dialect.separator or _find_separator(file, keys)
     rows = file.rows(separator)
-    if not (sample := file.sample(separator) or list(islice(rows, 1))):
+    sample = file.sample(separator) or list(islice(rows, 1))
+    if not sample:
         raise InputError(f"{source} is empty. Export it again.")
     if len(sample) == 1 and dialect.header and file.encoding.startswith("utf_16_"):
         raise InputError(f"{source} is one line when read as {file.encoding}. {NAME_THE_ENCODING}")
@@ -86,7 +87,8 @@ def _below_comments(file: TextFile, dialect: Dialect, keys: set[str]) -> TextFil
 
 
 def _find_separator(file: TextFile, keys: set[str]) -> str:
-    if said := re.match(r'"?sep=([,;\t|])"?\s*$', next(file.lines(), ""), re.IGNORECASE):
+    said = re.match(r'"?sep=([,;\t|])"?\s*$', next(file.lines(), ""), re.IGNORECASE)
+    if said:
         return said[1]  # Excel's convention
 
     def fit(separator: str) -> tuple[bool, float, int]:

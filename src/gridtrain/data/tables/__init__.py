@@ -1,0 +1,1 @@
+"""Tables as people save them, to columns, to model inputs."""
