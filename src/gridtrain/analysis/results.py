@@ -13,14 +13,14 @@ from typing import TYPE_CHECKING, Any, Literal
 import numpy as np
 
 from gridtrain.analysis import tables
-from gridtrain.analysis.axes import config_axes
+from gridtrain.analysis.axes import config_axes, having
 from gridtrain.analysis.reranking import reranked
 from gridtrain.analysis.schedule import optax_schedules, schedule_columns
 from gridtrain.analysis.verdict import Verdict, verdict
 from gridtrain.errors import InputError
 from gridtrain.grid import rules
 from gridtrain.grid.closures import full_name, told_apart
-from gridtrain.grid.ids import id_text, is_json, to_hashable, to_json
+from gridtrain.grid.ids import is_json, to_hashable, to_json
 from gridtrain.grid.table import Column, MemberTable
 from gridtrain.search.ranked_configs import RankedConfig, RankedConfigs, rank_configs
 from gridtrain.search.ranking import Ranking
@@ -46,7 +46,27 @@ _ANY_STEP = 2**62
 
 
 class Results:
-    """A run's tables, its verdict and its trained members. `gt.run` and `gt.open` return one."""
+    """A run's tables, its verdict and its trained members. `gt.run` and `gt.open` return one.
+
+    A member is one training. A config is the members that differ only in seed, fold or
+    `replicates`, and configs are what is ranked. The tables are pandas DataFrames.
+
+    Attributes:
+        path: The run's folder.
+
+    Example:
+        >>> import numpy as np
+        >>> import gridtrain as gt
+        >>> x = np.linspace(-1, 1, 32, dtype=np.float32)[:, None]
+        >>> task = gt.Task(train=(x, (x[:, 0] > 0).astype(int)))
+        >>> results = gt.run(task, gt.Grid(lr=[1e-5, 0.1], seed=[0, 1]), steps=20, quiet=True)
+        >>> len(results.members), len(results.summary)
+        (4, 2)
+        >>> results.best_config
+        {'lr': 0.1}
+        >>> results.load(results.best).classify([[-0.9], [0.9]]).tolist()
+        [0, 1]
+    """
 
     def __init__(
         self,
@@ -58,11 +78,15 @@ class Results:
         trusted: bool = False,
         keep_alive: object = None,
     ) -> None:
-        """
+        """Wraps a stored run. Users call `gt.open` instead.
+
         Args:
-            objects: The real value behind each stored name, by key and name.
+            path: The run's folder.
+            view: What was read from it.
+            task: The task that was trained, which builds a member's model for `predict`.
+            objects: The functions and classes that are stored by name, under their key and name.
             trusted: Whether the settings came from this process, and so may name code to import.
-            keep_alive: Whatever holds a temporary folder.
+            keep_alive: An object whose deletion would remove a temporary folder.
         """
         self.path, self.view = path, view
         self._task, self._objects, self._trusted = task, objects or {}, trusted
@@ -70,22 +94,22 @@ class Results:
 
     @functools.cached_property
     def members(self) -> pd.DataFrame:
-        """A row per member, as in results.csv."""
+        """A row per member with its settings, status and last metrics, as in results.csv."""
         return tables.to_frame(tables.member_columns(self.view))
 
     @functools.cached_property
     def summary(self) -> pd.DataFrame:
-        """A row per config, best first, as in summary.csv."""
+        """A row per config, best first, with its metrics over seeds, as in summary.csv."""
         return tables.to_frame(tables.summary_columns(self.view))
 
     @functools.cached_property
     def history(self) -> pd.DataFrame:
-        """A row per evaluation, as in history.csv."""
+        """A row per evaluation with its member, step and metrics, as in history.csv."""
         return tables.to_frame(tables.history_columns(self.view))
 
     @functools.cached_property
     def curves(self) -> pd.DataFrame:
-        """`history` with each member's axes, as seaborn takes it."""
+        """`history` with a column for each axis, ready for seaborn's `lineplot`."""
         history, columns = self.view.grid.history, tables.history_columns(self.view)
         axes: tables.Columns = {}
         for axis in self.view.axes:
@@ -97,11 +121,10 @@ class Results:
     @functools.cached_property
     def comparison(self) -> pd.DataFrame | None:
         """A row per value of `compare`, best first, as in comparison.csv. None without that key."""
-        if (found := self.verdict.comparison) is None:
+        comparison = self.verdict.comparison
+        if comparison is None:
             return None
-        from gridtrain.analysis.verdict.comparison.table import comparison_columns
-
-        return tables.to_frame(comparison_columns(self.view, found))
+        return tables.to_frame(tables.comparison_columns(self.view, comparison))
 
     @functools.cached_property
     def schedule(self) -> pd.DataFrame:
@@ -110,7 +133,7 @@ class Results:
 
     @functools.cached_property
     def verdict(self) -> Verdict:
-        """Which settings to use, and how far to trust that. Print it."""
+        """Which settings to use, and how far to trust that. It prints as a few sentences."""
         return verdict(self.view, self._configs)
 
     @functools.cached_property
@@ -126,7 +149,10 @@ class Results:
 
     @property
     def best_config(self) -> dict[str, Any]:
-        """The best config's axes, but those averaged over. Under `search=pbt`, its last values."""
+        """The best config's value of each axis, without seeds, folds and `replicates`.
+
+        Under `search=pbt`, these are the values that the winner ended with.
+        """
         members = self._top(1)[0].progress
         settings = self._values(members.member(int(np.argmax(members.table.id == self.best))))
         return {key: settings[key] for key in config_axes(self.view) if key in settings}
@@ -138,21 +164,42 @@ class Results:
         return top
 
     def load(self, member: Any, at: Literal["last", "best"] | None = None) -> Trained:
-        """One trained member.
+        """Loads one member's stored weights.
 
         Args:
-            member: Its id, or its row of `members`.
-            at: Its last step or its best evaluation. By default, the one that it was ranked on.
+            member: Its id, such as `results.best`, or its row of `members`.
+            at: `"last"` for its last step, or `"best"` for its best evaluation. By default, the
+                one that it was ranked on.
+
+        Returns:
+            The trained member, with its `settings`, `step` and weights. For a `Task`, it also has
+            `predict` and `classify`.
+
+        Raises:
+            InputError: If the run has no such member, or did not keep those weights.
+
+        Example:
+            >>> import gridtrain as gt
+            >>> descent = gt.Program(lambda: 1.0, lambda w, lr: w - lr * w, lambda w: {"loss": w})
+            >>> results = gt.run(descent, gt.Grid(lr=[0.1, 0.5]), steps=2, quiet=True)
+            >>> member = results.load(results.best)
+            >>> member.settings["lr"], member.step, float(member.state)
+            (0.5, 2, 0.25)
         """
         return self._load([self._find(member)], at)[0]
 
     def ensemble(self, member: Any = None, *, top: int | None = None, **settings: Any) -> Ensemble:
-        """The average of all the seeds of a config, by default the best.
+        """Loads several members as one model. By default, they are the best config's seeds.
+
+        Give at most one of the arguments. `Ensemble` has an example of predicting.
 
         Args:
-            member: Use this member's config.
-            top: Use the best `top` configs.
-            settings: Use the configs with these values.
+            member: An id or a row of `members`. Takes all the seeds of its config.
+            top: Takes all the seeds of this many best configs.
+            **settings: Takes the members that have these values, as in `lr=0.1`.
+
+        Returns:
+            An `Ensemble` of those members, without any that diverged, failed or are unfinished.
         """
         from gridtrain.analysis.ensemble import Ensemble
 
@@ -162,15 +209,10 @@ class Results:
         if member is not None:
             configs = self._configs.ranking.configs(grid.table)
             own = configs[grid.table.config == self._find(member).config]
-            rows = np.flatnonzero(np.isin(configs, own))
-            chosen = [*map(grid.member, rows.tolist())]
+            chosen = [grid.member(row) for row in np.flatnonzero(np.isin(configs, own)).tolist()]
         elif settings:
-            matches = [
-                grid.table.column(key).map(functools.partial(id_text, key))
-                == id_text(key, to_json(value))
-                for key, value in settings.items()
-            ]
-            chosen = [*map(grid.member, np.flatnonzero(np.all(matches, axis=0)).tolist())]
+            rows = np.flatnonzero(having(grid.table, settings))
+            chosen = [grid.member(row) for row in rows.tolist()]
         else:
             best = self._top(1 if top is None else rules.whole(1)("top", top))
             chosen = [each for config in best for each in config.members]
@@ -182,12 +224,22 @@ class Results:
     def to_optuna(
         self, storage: Any = None, name: str | None = None, **settings: Any
     ) -> optuna.Study:
-        """A study with a trial for each config, for Optuna's plots and dashboard.
+        """Converts the run to an Optuna study, for Optuna's plots and dashboard.
 
         Args:
             storage: Where Optuna keeps it, such as `sqlite:///study.db`. By default, in memory.
             name: Its name there.
-            settings: Keeps only the configs with these values, such as one compared value.
+            **settings: Keeps only the configs with these values, such as one compared value.
+
+        Returns:
+            A study with a trial for each config. Only those that finished have a value.
+
+        Example:
+            >>> import gridtrain as gt
+            >>> descent = gt.Program(lambda: 1.0, lambda w, lr: w - lr * w, lambda w: {"loss": w})
+            >>> results = gt.run(descent, gt.Grid(lr=[0.1, 0.5]), steps=2, quiet=True)
+            >>> results.to_optuna().best_params
+            {'lr': 0.5}
         """
         if self.view.lineage:
             raise InputError("a population's members are not trials. Use results.schedule.")
@@ -197,18 +249,23 @@ class Results:
         return to_study(self.view, self._configs, storage, name, **settings)
 
     def to_optax(self, member: Any = None) -> dict[str, Callable[[Any], Any]]:
-        """Under `search=pbt`, an Optax schedule for each setting, to replay in your own code.
+        """Under `search=pbt`, gives the values that a member trained with, to replay in Optax.
 
         Args:
-            member: The one whose line to follow back to step 0. By default, the best.
+            member: An id or a row of `members`. By default, the best. Its values are followed
+                back to step 0 through the members that it was copied from.
+
+        Returns:
+            For each setting that a copy carries, a schedule: a function from the number of steps
+            taken to the value, as in `optax.sgd(results.to_optax()["lr"])`.
         """
         return optax_schedules(self.view, self.best if member is None else self._find(member).id)
 
     def _find(self, member: Any) -> MemberView:
         id_ = member if isinstance(member, str) else getattr(member, "member", None)
         for part in (self.view.grid, self.view.confirming):
-            if isinstance(id_, str) and len(rows := np.flatnonzero(part.table.id == id_)):
-                return part.member(rows[0])
+            if isinstance(id_, str) and id_ in part.table.id:
+                return part.member(np.argmax(part.table.id == id_))
         raise InputError(
             f"{member!r} is not a member of this run. Pass results.best, or an id or a row from "
             "results.members."
@@ -289,7 +346,8 @@ class Results:
     def __repr__(self) -> str:
         from gridtrain.analysis.terminal import print_results
 
-        print_results(self.view, text := io.StringIO())
+        text = io.StringIO()
+        print_results(self.view, text)
         return text.getvalue().rstrip()
 
     def _repr_html_(self) -> str:
@@ -325,13 +383,28 @@ def named_objects(points: Any) -> dict[tuple[str, str], Any]:
 def open(
     path: str | os.PathLike[str], task: AnyTask | None = None, grid: Grid | None = None, **keys: Any
 ) -> Results:
-    """The results in a run directory, finished or not. No code named in the folder is run.
+    """Reads a stored run, finished or not. It runs no code that the folder names.
 
     Args:
-        task: Needed to predict with your own model.
-        grid: Needed for that too if an axis held functions or classes, which are stored by name.
-        keys: To judge the run anew: `compare`, `replicates`, `aggregate`, `rank_by`, `rank_at`,
-            `rank_direction` and `target`. The folder is left as it is.
+        path: The run's folder, which was its `out`.
+        task: The task that was trained. It is needed only to predict with your own model.
+        grid: The run's grid. It is needed for that too if an axis held functions or classes,
+            which are stored by name.
+        **keys: Ranking keys to judge the run by, in place of its own: `compare`, `replicates`,
+            `aggregate`, `rank_by`, `rank_at`, `rank_direction` and `target`. The folder is left
+            as it is.
+
+    Returns:
+        The run's `Results`.
+
+    Example:
+        >>> import gridtrain as gt
+        >>> descent = gt.Program(lambda: 1.0, lambda w, lr: w - lr * w, lambda w: {"loss": w})
+        >>> _ = gt.run(descent, gt.Grid(lr=[0.1, 0.5]), steps=2, out="runs/descent", quiet=True)
+        >>> gt.open("runs/descent").best_config
+        {'lr': 0.5}
+        >>> gt.open("runs/descent", rank_direction="max").best_config
+        {'lr': 0.1}
     """
     view = reranked(read_run(path), keys, "gt.open")
     objects = named_objects(grid.points(view.info["options"].get("samples"))) if grid else {}
