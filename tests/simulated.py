@@ -6,11 +6,11 @@ import json
 
 import numpy as np
 
-from gridtrain.grid.keys import REPLICATES
 from gridtrain.grid.table import MemberTable, columns_of
 from gridtrain.store.history import History
 from gridtrain.store.view import MARKS, MemberView, Progress, RunView
 
+REPLICATES = ("seed", "data.fold")
 METRICS = ("train_loss", "val_loss", "train_accuracy", "val_accuracy")
 
 

@@ -185,6 +185,7 @@ def held(how, noise, seeds):
     return np.mean((low < truth) & (truth < high))
 
 
+@pytest.mark.slow
 @each_trimmed
 @pytest.mark.parametrize("noise", [normal, log_normal, failing, diverging])
 def test_the_interval_holds_the_true_score(how, noise):

@@ -249,6 +249,12 @@ def test_fresh_seeds_count_only_where_they_cover_the_replicates(loss):
     assert ", seeds and opt " in lines(over_opt, "Variation")[0]
 
 
+def test_equal_scores_whose_mean_is_rounded_are_tied():
+    points = product({"opt": ["a", "b"], "seed": range(3)})
+    run = view([member(point, 0.1, dtype=np.float64) for point in points], options=BY_OPT)
+    assert table(run).tied.tolist() == [True, True]
+
+
 def test_a_run_its_file_and_a_later_reading_agree(capsys):
     def train(key, lr, width):
         last = 1 + 1 / width + jnp.log(lr * width) ** 2 + 0.01 * jax.random.normal(key)

@@ -5,7 +5,6 @@ import pytest
 from simulated import METRICS, member, view
 
 from gridtrain.errors import InputError
-from gridtrain.grid.options import Options
 from gridtrain.search.direction import sign_by_name
 from gridtrain.search.ranked_configs import rank_configs
 from gridtrain.search.ranking import Ranking
@@ -15,7 +14,7 @@ RACE = {"rank_by": "steps_to_target", "target.metric": "val_accuracy", "target.v
 
 
 def ranking(keys, metrics=METRICS):
-    return Ranking.of(Options.from_keys(keys), metrics)
+    return Ranking.of_view(view([], metrics, keys))
 
 
 def order(members, options=None, metrics=("val_loss",)):

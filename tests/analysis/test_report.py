@@ -61,6 +61,9 @@ def test_the_end_of_a_run_imports_nothing_heavy(tmp_path):
 import sys, simulated
 from gridtrain.analysis import report, tables, terminal
 run = simulated.lifelike(simulated.product({"lr": [0.01, 0.1], "seed": [0, 1]}))
+alone = simulated.lifelike(simulated.product({"lr": [0.01, 0.1]}))
+tables.write_tables(alone, "."), terminal.print_results(alone), report.write_report(alone, ".")
+assert "scipy" not in sys.modules
 tables.write_tables(run, "."), terminal.print_results(run), report.write_report(run, ".")
 assert not {"jax", "pandas", "plotly", "scipy.stats"} & set(sys.modules)
 """

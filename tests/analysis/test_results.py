@@ -1,6 +1,8 @@
 """Trained members after the run: loading, predicting and ensembles."""
 
+import doctest
 import functools
+import importlib
 import sys
 
 import flax.linen as nn
@@ -25,6 +27,13 @@ def results(tmp_path_factory):
 
 def loss(member, data):
     return cross_entropy(member.predict(data[0]), data[1]).mean()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["results", "ensemble"])
+def test_docstring_examples(name):
+    result = doctest.testmod(importlib.import_module(f"gridtrain.analysis.{name}"))
+    assert result.attempted and not result.failed
 
 
 def test_tables_are_the_files(results):

@@ -13,6 +13,8 @@ from gridtrain.analysis.statistics.optimum import find_optimum, power_law
 from gridtrain.analysis.statistics.samples import Samples
 from gridtrain.analysis.verdict import verdict
 
+pytestmark = pytest.mark.slow
+
 GAP = 3
 ONE = flat(1)
 SPIKE = Arm((0, *[1.5] * 10))
@@ -58,7 +60,6 @@ def least(trials, rate=0.95):
     return np.maximum(stats.binom.ppf(0.001, trials, rate), 0) / trials
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("study", STUDIES)
 def test_intervals_and_ties_hold_their_rate_and_keep_their_power(study):
     _, keys, power = STUDIES[study]
@@ -94,7 +95,6 @@ def test_more_tries_win_a_plain_test_and_not_the_comparison():
     assert min(held, found) >= 95
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("sigma", [0.25, 1])
 def test_equal_log_normal_losses_stay_tied_in_the_whole_verdict(sigma):
     rng, trials, tied, held = np.random.default_rng(SEED), 300, 0, np.zeros(2)
@@ -155,7 +155,6 @@ def scaling_study(rng, curve, seeds):
     return np.mean(held), abs(fitted - exponent), margin
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("curve", CURVES)
 def test_the_best_rate_and_its_exponent_are_in_their_intervals(curve):
     rng, trials, found = np.random.default_rng(SEED), 200, []

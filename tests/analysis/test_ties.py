@@ -3,16 +3,14 @@
 `pytest -s -m ""` on this file prints the rates that docs/results.md gives.
 """
 
-import functools
 import math
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
 from scipy import stats
 from simulated import member, view
 
-from gridtrain.analysis.scores import interval
+from gridtrain.analysis.statistics.intervals import loss_interval
 from gridtrain.analysis.statistics.ties import TieTest
 from gridtrain.analysis.verdict import verdict
 
@@ -124,6 +122,7 @@ def kept(draw, seeds, trials):
     return np.array(found)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("means", "noise", "seeds"),
     [
@@ -203,14 +202,13 @@ def test_two_seeds_far_apart_give_no_upper_end():
     assert "(2 seeds: too few seeds to tell its interval)" in str(judged)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("spread", "least"), [(0.1, 0.93), (0.5, 0.92), (1, 0.9), (2, 0.88)])
 def test_the_interval_covers_the_mean_of_a_skewed_loss(spread, least):
     rng, rates = np.random.default_rng(0), []
     for seeds in SEEDS:
         table, _ = log_normal([1] * 1000, spread)(rng, seeds)
-        config_of = functools.partial(SimpleNamespace, results=seeds, aggregate="mean")
-        configs = (config_of(mean=row.mean(), std=row.std(ddof=1), values=row) for row in table)
-        bounds = np.array([interval(config, 1, (0, math.inf)) for config in configs])
+        bounds = np.array([loss_interval(row, row.mean(), row.std(ddof=1)) for row in table])
         rates.append(np.mean((bounds[:, 0] < 1) & (bounds[:, 1] > 1)))
     print(spread, np.round(rates, 2))
     assert min(rates) > least

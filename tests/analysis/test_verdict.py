@@ -343,9 +343,10 @@ def odd_run(rng):
 
 
 @pytest.mark.filterwarnings("error")
-def test_any_run_can_be_judged_and_drawn():
-    rng = random.Random(0)
-    for _ in range(250):
+@pytest.mark.parametrize(("seed", "runs"), [(1, 30), pytest.param(0, 250, marks=pytest.mark.slow)])
+def test_any_run_can_be_judged_and_drawn(seed, runs):
+    rng = random.Random(seed)
+    for _ in range(runs):
         run = odd_run(rng)
         judged = verdict(run)
         assert not re.search(r"\b(nan|inf)\b", str(judged))

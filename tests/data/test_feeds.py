@@ -10,13 +10,23 @@ import jax
 import numpy as np
 import optax
 import pytest
-from by_hand import QUICK, TRAIN, VAL, assert_close, batches, dry_run, net_loop, net_loss, task
+from by_hand import (
+    QUICK,
+    TRAIN,
+    VAL,
+    assert_close,
+    batches,
+    dry_run,
+    net_loop,
+    net_loss,
+    quick_jit,
+    task,
+)
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import gridtrain as gt
-from gridtrain.data.batches import feeds, order, shuffled
-from gridtrain.engine.compiled import CompiledGroup
+from gridtrain.data.batches import feeds, order, shuffled, sources
 
 
 @pytest.fixture
@@ -34,14 +44,20 @@ def shuffles(monkeypatch):
 
 @pytest.fixture
 def sent(monkeypatch):
-    """The shapes in every feed that a program is called with."""
-    shapes, advance = [], CompiledGroup.advance
+    """The shapes in every feed that a reader hands out."""
+    shapes, read = [], sources.Reader.read
 
-    def noted(self, *arguments):
-        shapes.append([leaf.shape for leaf in jax.tree.leaves(arguments[-1])])
-        return advance(self, *arguments)
+    def noted(self, count):
+        blocks = read(self, count)
 
-    monkeypatch.setattr(CompiledGroup, "advance", noted)
+        def for_tile(seeds):
+            for feed, steps in blocks(seeds):
+                shapes.append([leaf.shape for leaf in jax.tree.leaves(feed)])
+                yield feed, steps
+
+        return for_tile
+
+    monkeypatch.setattr(sources.Reader, "read", noted)
     return shapes
 
 
@@ -56,7 +72,11 @@ def test_the_order_is_the_documented_one_from_any_position_in_any_room(rows, roo
     found = order.RowOrder(rows, 2, 300, 40 if tight and rows < 1000 else room)
     for seed, (start, count) in zip(itertools.cycle([3, 2**32 - 1]), reads):
         start += max(0, rows - 1000)
-        expected = next(batches(np.arange(rows), seed, start + count))[start:]
+        first, last = start // rows, (start + count) // rows
+        epochs = [
+            np.random.RandomState([seed, e]).permutation(rows) for e in range(first, last + 1)
+        ]
+        expected = np.concatenate(epochs)[start % rows :][:count]
         found.fill(taken := np.empty((1, count), np.int32), [seed], start)
         assert taken[0].tolist() == expected.tolist()
 
@@ -112,18 +132,23 @@ def test_a_table_serves_tiles_with_fewer_seeds_or_more(seeds):
         assert rows.ravel().tolist() == next(batches(np.arange(40), seed, 112))[96:].tolist()
 
 
+@quick_jit
+def drawn_rows(seed, batch):
+    root = jax.random.fold_in(jax.random.key(seed), np.uint32(2**32 - 1))
+    return jax.random.randint(jax.random.fold_in(root, batch), (8,), 0, 40)
+
+
 def drawn(seed):
-    root = jax.random.fold_in(jax.random.key(seed), 2**32 - 1)
     for step in itertools.count():
-        keys = (jax.random.fold_in(root, 2 * step + half) for half in range(2))
-        rows = np.concatenate([jax.random.randint(key, (8,), 0, 40) for key in keys])
+        rows = np.concatenate([drawn_rows(np.uint32(seed), 2 * step + half) for half in range(2)])
         yield TRAIN[0][rows], TRAIN[1][rows]
 
 
 @pytest.mark.core
 @pytest.mark.parity
 def test_sampled_rows_come_from_the_seed_and_the_step_and_the_host_sends_nothing(sent):
-    keys = {"batch_order": "sampled", "batch_size": 8, "accumulate": 2, "out": "run", "quiet": True}
+    keys = {"batch_order": "sampled", "batch_size": 8, "accumulate": 2, "out": "run"}
+    keys |= {"quiet": True, "report": False}
     grid = gt.Grid(lr=0.3, seed=[0, 6, 2**32 - 1])
     gt.run(task(), grid, steps=3, **keys)
     results = gt.run(task(), grid, steps=7, **keys)
