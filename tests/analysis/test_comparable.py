@@ -113,6 +113,7 @@ def test_a_steps_static_axes_define_its_metrics_and_its_rate_never_does():
     }
 
 
+@pytest.mark.slow
 def test_label_smoothing_from_the_command_line(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     main(["loss.smoothing=0,0.5", "seed=0,1", "steps=2", "lr=0.1", "report=false", "out=a b"])

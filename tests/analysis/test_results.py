@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import scipy.special
-from by_hand import QUICK, TRAIN, VAL, Net, assert_close, cross_entropy, task
+from by_hand import QUICK, TRAIN, VAL, Net, assert_close, task
 
 import gridtrain as gt
 
@@ -26,7 +26,8 @@ def results(tmp_path_factory):
 
 
 def loss(member, data):
-    return cross_entropy(member.predict(data[0]), data[1]).mean()
+    logs = scipy.special.log_softmax(member.predict(data[0]), 1)
+    return -np.take_along_axis(logs, data[1][:, None], 1).mean()
 
 
 @pytest.mark.slow

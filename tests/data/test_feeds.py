@@ -166,10 +166,10 @@ def test_a_loader_has_no_rows_to_sample():
     ("train", "seconds", "note"),
     [
         (TRAIN, [(60, 1)], "batch_order=sampled"),
-        (TRAIN, [(2, 0.1)], "batch_order=sampled"),
-        (TRAIN, [(10, 60)], None),
+        pytest.param(TRAIN, [(2, 0.1)], "batch_order=sampled", marks=pytest.mark.slow),
+        pytest.param(TRAIN, [(10, 60)], None, marks=pytest.mark.slow),
         (TRAIN, [(20, 0), (0, 60)], None),  # only the first shuffles are slow
-        ([TRAIN], [(60, 1)], "the loader"),
+        pytest.param([TRAIN], [(60, 1)], "the loader", marks=pytest.mark.slow),
     ],
 )
 def test_a_feed_that_sets_the_pace_is_named_once(train, seconds, note, monkeypatch, capsys):

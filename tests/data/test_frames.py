@@ -30,7 +30,14 @@ FORMS = {
 }
 
 
-@pytest.mark.parametrize("form", FORMS)
+@pytest.mark.parametrize(
+    "form",
+    [
+        "arrays",
+        pytest.param("streams", marks=pytest.mark.slow),
+        pytest.param("data function", marks=pytest.mark.slow),
+    ],
+)
 def test_reordered_columns_of_mixed_types_train_and_predict_as_the_array_does(form):
     axes = {"lr": 0.1} | ({"data.label_noise": 0.0} if form == "data function" else {})
     named = task(**FORMS[form](FRAME, SHUFFLED))

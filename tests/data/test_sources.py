@@ -4,9 +4,10 @@ import itertools
 import threading
 
 import jax
+import numpy as np
 import optax
 import pytest
-from by_hand import QUICK, TRAIN, VAL, X, Y, assert_close, net_loop, net_loss, task
+from by_hand import QUICK, TRAIN, VAL, X, Y, assert_close, net_loop, net_loss, quick_jit, task
 
 import gridtrain as gt
 
@@ -21,8 +22,13 @@ def sample(key, batch_size):
 def test_a_sampler_gets_each_seeds_own_keys():
     own = task(train=sample, val=VAL)
     results = gt.run(own, gt.Grid(seed=[0, 6]), lr=0.1, steps=4, batch_size=256, quiet=True)
-    root = jax.random.fold_in(jax.random.key(6), 2**32 - 1)
-    drawn = (sample(jax.random.fold_in(root, step), 256) for step in range(4))
+
+    @quick_jit
+    def batch(step):
+        root = jax.random.fold_in(jax.random.key(6), np.uint32(2**32 - 1))
+        return sample(jax.random.fold_in(root, step), 256)
+
+    drawn = map(batch, range(4))
     assert_close(results.load(results.members.member[1]).params, net_loop(optax.sgd(0.1), drawn, 4))
 
 

@@ -26,7 +26,7 @@ def test_dropout_at_a_traced_rate_has_the_masks_of_flax():
     ("axes", "count"),
     [
         ({"model.hidden": 8, "model.norm": "layer"}, 65 * 8 + 16 + 9 * 10),
-        ({"model": "cnn"}, 10 * 8 + 73 * 16 + 65 * 10),
+        pytest.param({"model": "cnn"}, 10 * 8 + 73 * 16 + 65 * 10, marks=pytest.mark.slow),
     ],
 )
 def test_sizes_follow_the_data(axes, count):

@@ -14,7 +14,7 @@ from gridtrain.store.view import RunView
 
 
 def config_axes(view: RunView) -> list[str]:
-    """The swept keys, without those that only repeat a config."""
+    """The swept keys that tell configs apart, which are all but seeds, folds and `replicates`."""
     averaged = (*REPLICATES, *(view.info["options"].get("replicates") or ()))
     return [axis for axis in view.axes if axis not in averaged]
 
@@ -75,4 +75,5 @@ def combined(keys: list[np.ndarray], rows: int) -> np.ndarray:
 
 
 def _level(value: Any) -> Hashable:
+    """A key under which 1 and 1.0 are the same value, and True is another."""
     return value if type(value) in (int, float, str) else (spell(value),)

@@ -23,7 +23,8 @@ _FAMILIES = (*PARTS, "metrics", "freeze")  # any other key is the user's own, an
 
 def write_best_yaml(view: RunView, configs: RankedConfigs, path: Path) -> None:
     """Writes the first of `configs`. If none has a result, removes what an earlier run left."""
-    if not configs or not configs[0].has_result or view.lineage:  # whose best is a schedule
+    # A population's best is a schedule, which no sweep file can hold.
+    if not configs or not configs[0].has_result or view.lineage:
         path.unlink(missing_ok=True)
         return
     best = configs[0]
@@ -69,6 +70,7 @@ def _replicates(
 
 
 def _entry(key: str, value: Any, *, from_shell: bool) -> str:
+    """One setting as `key: value`."""
     if _looks_like_an_axis(value):
         value = [value]  # an axis of one value, which is taken as it stands
     added = from_shell and key not in MEMBER_KEYS and key.split(".")[0] not in _FAMILIES
@@ -76,7 +78,7 @@ def _entry(key: str, value: Any, *, from_shell: bool) -> str:
 
 
 def _looks_like_an_axis(value: Any) -> bool:
-    """A sweep file reads a list, `a,b` and `range(3)` as several values."""
+    """Whether a sweep file would read it as several values, like a list, `a,b` or `range(3)`."""
     if isinstance(value, str):
         return "," in value or "(" in value
     return isinstance(value, list | tuple)

@@ -370,7 +370,7 @@ def _as_evaluated(state: Arrays, stored: Arrays, id_: str) -> Arrays:
 
 
 def named_objects(points: Any) -> dict[tuple[str, str], Any]:
-    """The values that JSON holds only by name, under their key and that name."""
+    """A grid's functions, classes and other objects, under their key and their stored name."""
     distinct = {(key, id(value)): value for point in points for key, value in point.items()}
     named: dict[tuple[str, str], Any] = {}
     for key in {key for key, _ in distinct}:

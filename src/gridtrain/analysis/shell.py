@@ -26,7 +26,7 @@ def shell_line(words: Sequence[str]) -> str:
 
 
 def _program() -> list[str]:
-    """The shortest way to start it. An environment that is not activated has none on the PATH."""
+    """The shortest words that start this installation, whose script may not be on the PATH."""
     script, scripts = shutil.which("gridtrain"), Path(sysconfig.get_path("scripts"))
     if script and Path(script).resolve().parent == scripts.resolve():
         return ["gridtrain"]
@@ -44,7 +44,7 @@ def _posix_word(word: str) -> str:
 
 
 def _cmd_word(word: str) -> str:
-    """`subprocess.list2cmdline` would leave cmd.exe's own characters, such as & and %, bare."""
+    """Quotes a word for cmd.exe. `subprocess.list2cmdline` would leave & and % bare."""
     if re.fullmatch(r"[\w.:/\\=+-]+", word):
         return word
     # Backslashes double before a quote. A % expands even in quotes, so it is escaped outside them.

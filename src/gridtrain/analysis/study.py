@@ -50,14 +50,19 @@ def _matching(view: RunView, configs: RankedConfigs, settings: dict[str, Any]) -
             raise InputError(f"to_optuna(): configs do not differ in {key!r}. {suggest(key, axes)}")
     ranks = configs.rank_of_member[having(view.grid.table, settings)].tolist()
     if settings and not ranks:
-        raise InputError(f"no config has {describe(settings, [*settings])}. See results.summary.")
-    return [*dict.fromkeys(ranks)]
+        raise InputError(
+            f"no config has {describe(settings, list(settings))}. See results.summary."
+        )
+    return list(dict.fromkeys(ranks))
 
 
 def _distribution(view: RunView, axis: str) -> BaseDistribution:
-    values, span = distinct(view.grid.table.column(axis)), view.info["intervals"].get(axis)
+    """Optuna's description of an axis: a range if its values are numbers, and else choices."""
+    values = distinct(view.grid.table.column(axis))
+    span = view.info["intervals"].get(axis)
     if not (values and all(map(is_number, values))):
-        return CategoricalDistribution([*dict.fromkeys(label([v]) for v in values)] or [None])
+        choices = list(dict.fromkeys(label([value]) for value in values))
+        return CategoricalDistribution(choices or [None])
     ends = [*values, span["low"], span["high"]] if span else values
     low, high = min(ends), max(ends)
     log = low > 0 and (span["log"] if span else high >= 100 * low)
@@ -69,11 +74,13 @@ def _trial(
     config: RankedConfig, configs: RankedConfigs, axes: dict[str, BaseDistribution]
 ) -> FrozenTrial:
     """A config as a trial. Only a complete one has a value, as only its score can be compared."""
-    history, state = config.progress.history, TrialState.PRUNED
     if config.complete:
         state = TrialState.COMPLETE
     elif config.status in ("failed", "pending"):
         state = TrialState.FAIL
+    else:
+        state = TrialState.PRUNED
+    history = config.progress.history
     steps, places = np.unique(history.steps, return_inverse=True)
     values = history.column(configs.ranking.metric)
     curve = aggregate(values, places, configs.ranking.aggregate)

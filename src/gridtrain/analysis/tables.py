@@ -175,8 +175,10 @@ def _cells(values: np.ndarray) -> list[str]:
     if values.dtype == object:
         return values.tolist()
     unique, codes = np.unique(values, return_inverse=True)
-    texts = [*map(str, unique if values.dtype == np.float32 else unique.tolist())]
-    if values.dtype == np.float64:  # steps are held as these, for the sake of NaN
+    # As a Python float, a float32 would be printed with digits that it does not have.
+    numbers = unique if values.dtype == np.float32 else unique.tolist()
+    texts = [str(number) for number in numbers]
+    if values.dtype == np.float64:  # steps are held as floats, so that they can be NaN
         texts = [text.removesuffix(".0") for text in texts]
     return np.where(np.isnan(unique), "", np.array(texts, object))[codes].tolist()
 

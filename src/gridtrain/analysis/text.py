@@ -24,7 +24,7 @@ def spell(value: Any) -> str:
 
 
 def label(value: Any, digits: int = 4) -> str:
-    """A setting in short."""
+    """A setting as short, printable text, with a float cut to `digits` significant digits."""
     if isinstance(value, float):
         short = f"{value:.{digits}g}"
         # 0.99999 must not read as 1, which for a decay rate means something else.
@@ -39,7 +39,7 @@ def describe(settings: Mapping[str, Any], axes: Iterable[str], digits: int = 4) 
 
 
 def number(value: float, digits: int = 4) -> str:
-    """A result. Large ones, such as counts of steps, keep all their whole digits."""
+    """A result as text, or `-` for NaN. Large ones, such as steps, keep all their whole digits."""
     if math.isnan(value):
         return "-"
     if 10 ** (max(digits, 4) - 1) <= abs(value) < 1e9:
@@ -50,7 +50,7 @@ def number(value: float, digits: int = 4) -> str:
 
 
 def count(amount: int, noun: str) -> str:
-    """Such as `1 seed` or `1,200 seeds`."""
+    """An amount and its noun, such as `1 seed` or `1,200 seeds`."""
     return f"{amount:,} {noun}{'' if amount == 1 else 's'}"
 
 
@@ -63,8 +63,8 @@ def override_value(value: Any) -> str:
     if _PLAIN.fullmatch(value) and value.lower() not in ("true", "false", "null", "inf", "nan"):
         return value
     # A backslash is special only before a quote, the closing one included.
-    quoted = re.sub(r'(\\*)("|\Z)', lambda m: 2 * m[1] + (m[2] and r"\""), uninterpolated(value))
-    return f'"{quoted}"'
+    doubled = re.sub(r'(\\+)(?="|\Z)', r"\1\1", uninterpolated(value))
+    return '"' + doubled.replace('"', r"\"") + '"'
 
 
 def uninterpolated(text: str) -> str:

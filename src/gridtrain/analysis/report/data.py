@@ -63,7 +63,10 @@ def _ties(verdict: Verdict) -> tuple[int, np.ndarray]:
 
 
 def _standing(configs: RankedConfigs) -> dict[str, np.ndarray]:
-    """[configs]: how far each got and why, by the members that did not diverge if it has any."""
+    """[configs]: how far each trained and why it stopped.
+
+    Members that diverged are left out, unless all of a config's members did.
+    """
     progress, owners = configs.progress, configs.rank_of_member
     counted = ~progress.diverged | (configs.diverged == configs.seeds)[owners]
 

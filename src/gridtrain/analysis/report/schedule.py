@@ -30,7 +30,7 @@ def schedule_data(view: RunView, winners: RankedConfigs) -> dict[str, Any]:
     replicates = [axis for axis in view.axes if axis in winners.ranking.averaged]
 
     def columns(own: Changes) -> dict[str, Any]:
-        return {"steps": packed(own.step), "values": [*map(packed, own.values.T)]}
+        return {"steps": packed(own.step), "values": [packed(row) for row in own.values.T]}
 
     return {
         "keys": list(map(printable, keys)),

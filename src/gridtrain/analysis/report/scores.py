@@ -51,7 +51,7 @@ class Result:
             "missing": "never" if self.name == STEPS_TO_TARGET else "-",
             "isTest": self.metric.startswith("test_"),
             "atRung": self.at_rung,
-            "definedBy": [*map(printable, defining_axes(view, self.metric))],
+            "definedBy": [printable(axis) for axis in defining_axes(view, self.metric)],
             "spread": self.spread,
             "counts": packed(self.counts),
             **{name: measured(array, dtype) for name, array in arrays.items()},

@@ -52,7 +52,7 @@ def resampled(table: np.ndarray, how: str) -> np.ndarray:
 def tables(
     scores: np.ndarray, configs: np.ndarray, order: np.ndarray
 ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-    """For each number of seeds, the configs that have as many and their table.
+    """Groups configs by their number of seeds, and yields each group's configs and its table.
 
     Args:
         scores, configs: [members]: each one's score, and its config as a number from 0.

@@ -102,7 +102,10 @@ def _vertex(places: np.ndarray, scores: np.ndarray) -> float | None:
 
 
 def power_law(sizes: Sequence[float], optima: Sequence[Optimum]) -> tuple[float, float, float]:
-    """The factor and exponent of `optimum = factor * size ** exponent`, and the latter's margin."""
+    """Fits `optimum = factor * size ** exponent`, by least squares on the logarithms.
+
+    Returns the factor, the exponent, and how far the exponent's 95% interval reaches to each side.
+    """
     x, y = np.log(sizes), np.log([each.value for each in optima])
     weights = (x - x.mean()) / ((x - x.mean()) ** 2).sum()
     exponent = float(weights @ y)

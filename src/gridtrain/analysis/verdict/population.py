@@ -1,4 +1,4 @@
-"""The verdict on a run of populations: that on their winners, and what selection does to them."""
+"""The verdict's lines under `search=pbt`, which judge each population by its winner."""
 
 import dataclasses
 import re
@@ -56,6 +56,7 @@ def _renamed(line: Line) -> Line:
 
 
 def _schedule(view: RunView, best: RankedConfig) -> Iterator[Line]:
+    """How the best winner's settings moved from its first step to its last."""
     assert view.lineage
     row = best_row(view, best)
     changes = ancestry(view, row)
@@ -80,6 +81,7 @@ def _schedule(view: RunView, best: RankedConfig) -> Iterator[Line]:
 
 
 def _flattered(view: RunView, best: RankedConfig) -> Iterator[Line]:
+    """A warning that a winner was chosen on the very metric that is reported for it."""
     assert view.lineage
     metric = selection(view.lineage).metric
     text = f"every round chose on {printable(metric)}, so a winner's is flattered by selection."
@@ -95,7 +97,10 @@ def _flattered(view: RunView, best: RankedConfig) -> Iterator[Line]:
 
 
 def _collapsed(view: RunView, best: RankedConfig) -> Iterator[Line]:
-    """A lower rate pays off within a round, and costs only later. So greedy selection lowers it."""
+    """A warning for each rate that fell far below its peak.
+
+    A lower rate pays off within a round and costs only later, so greedy selection favours it.
+    """
     assert view.lineage
     changes, winners = all_changes(view), best.progress.table.row
     line = lines(changes, winners)

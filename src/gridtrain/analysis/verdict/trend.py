@@ -29,7 +29,8 @@ def find_trend(config: RankedConfig, ranking: Ranking) -> Trend | None:
     """The config's trend. None if it stopped early or was evaluated too seldom."""
     progress = config.progress
     steps, history = progress.history.take(progress.status == "done").aligned()
-    metrics, twin = progress.history.metrics, ranking.metric.replace("val_", "train_", 1)
+    metrics = progress.history.metrics
+    train_metric = ranking.metric.replace("val_", "train_", 1)
     scores = ranking.sign * history[:, :, metrics.index(ranking.metric)]  # lower is better
     measured = ~np.isnan(scores).any(axis=0)  # a gap in one seed would move the mean of the rest
     if measured.sum() < _FEWEST_EVALUATIONS or steps[measured][-1] < (1 - _TAIL) * steps[-1]:
@@ -46,9 +47,10 @@ def find_trend(config: RankedConfig, ranking: Ranking) -> Trend | None:
     start = max(int(np.searchsorted(steps, (1 - _TAIL) * steps[-1], "right")) - 1, 0)
     if clear(scores[:, -1] - scores[:, peak]):
         start, kind = peak, "worsening"
-        if twin != ranking.metric and twin in metrics:
-            train = ranking.sign * history[:, :, metrics.index(twin)].mean(axis=0)
-            kind = "overfitting" if train[-1] <= train[peak] else kind
+        if train_metric != ranking.metric and train_metric in metrics:
+            train = ranking.sign * history[:, :, metrics.index(train_metric)].mean(axis=0)
+            if train[-1] <= train[peak]:
+                kind = "overfitting"
     else:
         kind = "improving" if clear(scores[:, start] - scores[:, -1]) else "level"
     then, last = (ranking.sign * mean[[start, -1]]).tolist()

@@ -83,9 +83,10 @@ def explain_variation(view: RunView, configs: RankedConfigs) -> Variation | None
 
 
 def _comparable(configs: RankedConfigs) -> tuple[str, np.ndarray]:
-    """A result's name, and [members] its values after equal training.
+    """The name of the result to explain, and each member's value of it after equal training.
 
-    Halving's survivors alone would hide what sank the rest.
+    Under halving that is the result at the first cut, as the survivors alone would hide why the
+    others were stopped.
     """
     progress, ranking = configs.progress, configs.ranking
     halved = progress.marked("halving")

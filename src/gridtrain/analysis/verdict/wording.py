@@ -57,6 +57,7 @@ class Wording:
         return describe(config.settings, self._axes)
 
     def _score(self, config: RankedConfig, bounds: Bounds | None) -> str:
+        """Such as `0.5 (95% interval 0.4 to 0.6, 3 seeds)`."""
         total = count(config.seeds, replicate_noun(self._view))
         if config.results < config.seeds and config.complete:  # the aggregate trims those away
             what = "diverged" if config.diverged else "with no value"
@@ -71,6 +72,7 @@ class Wording:
         return f"{self._number(config.score)} ({CONFIDENCE:.0%} interval {low} to {high}, {total})"
 
     def no_result(self) -> Iterator[Line]:
+        """Why no config has a result."""
         grid, target = self._view.grid, self._ranking.target
         if len(grid) and grid.diverged.all():
             text = "every member diverged. Try lower learning rates, warmup or clip_norm."
@@ -84,10 +86,12 @@ class Wording:
         yield Line("No result", text)
 
     def best(self, best: RankedConfig, bounds: Bounds | None) -> Iterator[Line]:
+        """The best config, with its score and that score's interval."""
         topic = "Best" if best.status == "done" else "Best so far"
         yield Line(topic, f"{self._name(best)}, with {self._scored} {self._score(best, bounds)}.")
 
     def unfinished(self) -> Iterator[Line]:
+        """How many members are pending or have failed."""
         grid = self._view.grid
         left = Counter(grid.status[grid.marked("", "failed")])
         if left:
@@ -99,10 +103,12 @@ class Wording:
             )
 
     def caveats(self) -> Iterator[Line]:
+        """What the run recorded about the limits of its scores."""
         for sentence in self._view.info.get("caveats") or ():
             yield Line("Scores", printable(sentence))
 
     def incomparable(self) -> Iterator[Line]:
+        """That an axis changes the ranking metric itself, and which metric to rank by instead."""
         if not self._defining:
             return
         view = self._view
@@ -124,18 +130,14 @@ class Wording:
         elif view.info.get("command") is None or view.info.get("out") is None:
             yield Line("Not comparable", text + ".")
         else:
-            keys = {
-                k: v for k, v in view.info.get("overrides", {}).items() if k != "rank_direction"
-            }
-            keys["rank_by"] = other
-            words = [
-                "show",
-                view.info["out"],
-                *(f"{k}={override_value(v)}" for k, v in keys.items()),
-            ]
+            keys = dict(view.info.get("overrides", {}), rank_by=other)
+            keys.pop("rank_direction", None)  # it was set for another metric
+            words = ["show", view.info["out"]]
+            words += [f"{key}={override_value(value)}" for key, value in keys.items()]
             yield Line("Not comparable", text + ", or see that ranking with", shell_command(words))
 
     def ties(self, best: RankedConfig, rivals: Rivals | None) -> Iterator[Line]:
+        """Which configs cannot be told apart from the best, or why that is untested."""
         same = f" with the same {self._defining}" if self._defining else ""
         if best.seeds == 1:
             yield Line("Untested", "with one seed the ranking may be luck. Try seed=0,1,2.")
@@ -160,6 +162,7 @@ class Wording:
             yield Line(topic, f"it beats {others}{same}, at {CONFIDENCE:.0%} confidence.")
 
     def confirmed(self, fresh: Sequence[tuple[RankedConfig, Bounds | None]]) -> Iterator[Line]:
+        """Each leader's score on `confirm`'s fresh seeds, beside the score that selected it."""
         for config, bounds in fresh:
             for rank in np.flatnonzero(self._configs.config == config.config):
                 old = self._configs[rank]
@@ -208,6 +211,7 @@ class Wording:
         yield Line(topic, text + ":", command)
 
     def trends(self, best: RankedConfig, trends: Sequence[Trend]) -> Iterator[Line]:
+        """Whether the leaders were still improving, getting worse or settled at the end."""
         if self._ranking.column == STEPS_TO_TARGET or not trends:
             return
         stopping = "" if self._view.info.get("whole_runs") else ", or patience=3"
@@ -237,6 +241,7 @@ class Wording:
             yield Line("Settled", f"the leaders' {self._metric} shows no clear trend at the end.")
 
     def variation(self, variation: Variation | None) -> Iterator[Line]:
+        """The share of the variance that each axis explains."""
         if variation is None or not variation.axes:
             return
         if len(variation.axes) < 2 and variation.seeds is None and not variation.unmeasured:
@@ -269,6 +274,7 @@ class Wording:
             yield Line("Budget", some(texts) + ".")
 
     def halving(self) -> Iterator[Line]:
+        """How many configs halving stopped, and what that may have missed."""
         stopped = self._view.grid.marked("halving")
         if not stopped.any():
             return
@@ -285,13 +291,16 @@ class Wording:
 
 
 def score_name(ranking: Ranking) -> str:
-    """Such as `val_loss` or `median val_loss`."""
+    """What the verdict calls a config's score, such as `val_loss` or `median val_loss`."""
     how = {"mean": "", "median": "median ", "iqm": "IQM "}[ranking.aggregate]
     return how + printable(ranking.column)
 
 
 def some(names: Sequence[str], joint: str = "; ", total: int = 0, most: int = _MOST_NAMED) -> str:
-    """The first few of `names`, of which there may be a larger `total`."""
+    """Joins the first `most` names, and says how many more there are.
+
+    Give `total` if `names` is itself only the start of a longer list.
+    """
     shown = names[:most]
     more = max(total, len(names)) - len(shown)
     return joint.join([*shown, f"and {more:,} more"] if more else shown)

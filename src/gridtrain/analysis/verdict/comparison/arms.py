@@ -150,8 +150,8 @@ class _ArmReader:
     """Finds what can be said of one arm alone."""
 
     def __init__(self, view: RunView, configs: RankedConfigs) -> None:
-        ranking = self._ranking = configs.ranking
-        self._view, self._configs = view, configs
+        ranking = configs.ranking
+        self._view, self._configs, self._ranking = view, configs, ranking
         self.limits, self.digits = natural_range(configs), _digits(configs)
         self._defining = defining_axes(view, ranking.metric)
         self._others = [axis for axis in config_axes(view) if axis not in ranking.compare]
@@ -228,12 +228,16 @@ class _ArmReader:
         return Samples.of(scores[rows], owners, self._seeds[rows], self._ranking.aggregate)
 
     def _fresh_samples(self, place: int) -> Samples:
+        """The samples of the config at this rank among those that `confirm` trained again."""
         rows = self._confirmed.rows(place)
         scores, seeds = self._confirmed.score_of_member[rows], self._fresh_seeds[rows]
         return Samples.of(scores, np.zeros_like(rows), seeds, self._ranking.aggregate)
 
     def _stopped(self, ranks: np.ndarray, own: RankedConfigs) -> tuple[np.ndarray, int]:
-        """The stopped configs that were contenders at halving's first cut, and how many more."""
+        """The configs that halving stopped though they could have been the best at its first cut.
+
+        Returns their ranks, and an estimate of how many more there are among the untested.
+        """
         halved = own.progress.marked("halving")
         if not halved.any():
             return ranks[:0], 0
@@ -255,6 +259,7 @@ class _ArmReader:
     def _optimum(
         self, own: RankedConfigs, alike: np.ndarray, near: np.ndarray, tuned: list[str]
     ) -> Optimum | None:
+        """The arm's best rate. `near` are the places in `own` of configs that may be the best."""
         if self.rate not in tuned:
             return None
         rates = np.where(alike & (own.status != "failed"), numbers(own.column(self.rate)), np.nan)
@@ -263,6 +268,7 @@ class _ArmReader:
         return find_optimum(rates, scores, near if own.seeds[0] > 1 else None, scattered=scattered)
 
     def _with_interval(self, arm: ArmResult, found: Estimate) -> ArmResult:
+        """The arm with the score and the interval of its estimate, in the metric's own sign."""
         sign, limits = self._ranking.column_sign, self.limits
         ends, score = sign * np.array(found.interval), sign * found.score
         config = arm.fresh if arm.fresh and not found.is_flattered else arm.best

@@ -28,13 +28,15 @@ class ArmResult:
     settings: dict[str, Any]
     """Its value of each compared axis."""
     best: RankedConfig
+    """The first of its configs in the run's ranking."""
     ranks: np.ndarray = field(repr=False)
     """The places of its configs in the run's ranking, from 0."""
     tuned: list[str]
     """The axes along which its configs differ."""
     edges: list[Edge]
+    """Where the grid may have cut its tuning short."""
     optimum: Optimum | None
-    """Along `Comparison.rate`."""
+    """Its best value along the axis `Comparison.rate`."""
     fresh: RankedConfig | None
     """Its best config on `confirm`'s seeds, if the comparison uses those."""
     failed: int
@@ -50,6 +52,7 @@ class ArmResult:
     tied: bool = True
     """Whether it could be the best arm: it has a sound score or may get one, and none beats it."""
     gap: Gap = Gap()
+    """How far its true best is behind that of the first arm."""
     chosen_gap: Gap = Gap()
     """On fresh seeds alone: the gap between the two chosen configs, which may not be the best."""
 

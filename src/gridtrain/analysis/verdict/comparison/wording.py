@@ -122,7 +122,8 @@ class ComparisonWording:
 
     def _always_behind(self, arm: ArmResult) -> bool:
         def by_seed(config: RankedConfig) -> dict[str, float]:
-            seeds = [spell([*map(m.settings.get, self._ranking.averaged)]) for m in config.members]
+            keys = self._ranking.averaged
+            seeds = [spell([m.settings.get(key) for key in keys]) for m in config.members]
             return dict(zip(seeds, config.scores, strict=True))
 
         first, own = by_seed(self._arms[0].scored), by_seed(arm.scored)
@@ -169,6 +170,7 @@ class ComparisonWording:
             yield Line("Failed", f"{some(parts)}. A value's true best may be among those.")
 
     def _budgets(self) -> Iterator[Line]:
+        """A warning if one arm was tuned on more configs than another."""
         arms = sorted(self._arms, key=lambda arm: len(arm.ranks))
         least, most = arms[0], arms[-1]
         allowed = _UNEVEN if self._view.info["options"].get("samples") else 1
@@ -185,6 +187,7 @@ class ComparisonWording:
         )
 
     def _shape(self, scaling: Scaling) -> Iterator[Line]:
+        """Where the best score rises and falls along a numeric compared axis."""
         if len(scaling.turns) < 2 or len(scaling.arms) < 3:
             return
         places = [f"{self._number(a.score)} at {self._at(a, scaling)}" for a in scaling.turns]
@@ -195,6 +198,7 @@ class ComparisonWording:
         )
 
     def _rates(self, scaling: Scaling) -> Iterator[Line]:
+        """The best rate at each value of a numeric compared axis, and the power law it follows."""
         arms = [arm for arm in scaling.arms if arm.optimum]
         if not arms:
             return
