@@ -14,6 +14,8 @@ CONFIDENCE = 0.95
 TAIL = (1 - CONFIDENCE) / 2
 """The chance that the truth lies beyond one given end of an interval."""
 
+_MANY = 16  # degrees of freedom in one call: above this, it pays to find the distinct ones first
+
 
 def _special() -> ModuleType:
     import scipy.special  # late, so that a run of one seed never pays for it
@@ -36,11 +38,12 @@ def t_quantile(freedom: Any, level: float = 1 - TAIL) -> Any:
 
     By default, this is how many standard errors a 95% interval reaches to each side.
     """
-    if np.ndim(freedom) == 0:
-        return float(_special().stdtrit(freedom, level))
-    # The quantile is slow to compute, and thousands of configs share a few numbers of seeds.
-    unique, codes = np.unique(freedom, return_inverse=True)
-    return _special().stdtrit(unique, level)[codes].reshape(np.shape(freedom))
+    if np.size(freedom) > _MANY:
+        # The quantile is slow to compute, and thousands of configs share a few numbers of seeds.
+        unique, codes = np.unique(freedom, return_inverse=True)
+        return _special().stdtrit(unique, level)[codes].reshape(np.shape(freedom))
+    quantile = _special().stdtrit(freedom, level)
+    return quantile if quantile.ndim else float(quantile)
 
 
 def f_quantile(freedom: Any, other_freedom: Any, level: float) -> Any:
@@ -53,6 +56,7 @@ def deviation_bound(freedom: Any, level: float) -> Any:
     return np.sqrt(freedom / _special().chdtri(freedom, level))
 
 
+@functools.cache
 def expected_luck(configs: int) -> float:
     """The standard errors by which the best of this many equal configs beats their true score.
 
