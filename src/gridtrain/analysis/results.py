@@ -265,7 +265,7 @@ class Results:
         id_ = member if isinstance(member, str) else getattr(member, "member", None)
         for part in (self.view.grid, self.view.confirming):
             if isinstance(id_, str) and id_ in part.table.id:
-                return part.member(np.argmax(part.table.id == id_))
+                return part.member(int(np.argmax(part.table.id == id_)))
         raise InputError(
             f"{member!r} is not a member of this run. Pass results.best, or an id or a row from "
             "results.members."
