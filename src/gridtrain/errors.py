@@ -23,7 +23,8 @@ class Interrupted(KeyboardInterrupt):
 def suggest(name: str, choices: Iterable[str], otherwise: str | None = None) -> str:
     """The sentence that follows an unknown name: the nearest choice, `otherwise`, or all."""
     choices = sorted(choices)
-    if close := difflib.get_close_matches(name, choices, n=1, cutoff=0.7):
+    close = difflib.get_close_matches(name, choices, n=1, cutoff=0.7)
+    if close:
         return f"Did you mean {close[0]!r}?"
     if otherwise is not None:
         return otherwise

@@ -12,9 +12,10 @@ from scipy import stats
 from simulated import member, scored, view
 
 from gridtrain.analysis.leaderboard import leaderboard
+from gridtrain.analysis.statistics import bootstrap
+from gridtrain.analysis.statistics.ties import tie_test
 from gridtrain.analysis.tables import summary_columns, to_frame
-from gridtrain.analysis.verdict import bootstrap, verdict
-from gridtrain.analysis.verdict.ties import comparison_of
+from gridtrain.analysis.verdict import verdict
 from gridtrain.search.aggregate import aggregate
 from gridtrain.search.ranked_configs import rank_configs
 
@@ -184,6 +185,7 @@ def held(how, noise, seeds):
     return np.mean((low < truth) & (truth < high))
 
 
+@pytest.mark.slow
 @each_trimmed
 @pytest.mark.parametrize("noise", [normal, log_normal, failing, diverging])
 def test_the_interval_holds_the_true_score(how, noise):
@@ -201,7 +203,7 @@ def kept(how, noise, offsets, seeds, trials):
         order = np.argsort(scores)[: np.isfinite(scores).sum()]
         places = np.indices((len(order), seeds)).reshape(2, -1)
         if len(order):
-            left[order] = comparison_of(table[order].ravel(), *places, how).contenders(-math.inf)
+            left[order] = tie_test(table[order].ravel(), *places, how).contenders(-math.inf)
     return found
 
 

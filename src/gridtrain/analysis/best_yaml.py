@@ -23,7 +23,8 @@ _FAMILIES = (*PARTS, "metrics", "freeze")  # any other key is the user's own, an
 
 def write_best_yaml(view: RunView, configs: RankedConfigs, path: Path) -> None:
     """Writes the first of `configs`. If none has a result, removes what an earlier run left."""
-    if not configs or not configs[0].has_result or view.lineage:  # whose best is a schedule
+    # A population's best is a schedule, which no sweep file can hold.
+    if not configs or not configs[0].has_result or view.lineage:
         path.unlink(missing_ok=True)
         return
     best = configs[0]
@@ -38,8 +39,9 @@ def write_best_yaml(view: RunView, configs: RankedConfigs, path: Path) -> None:
     if isinstance(task, str) and "task" not in best.settings:
         lines.append(f"task: {_yaml(task)}")
     table = best.progress.table
-    differing = [k for k in table.settings if k not in REPLICATES and varies(table, k)]
-    differing = differing if configs.ranking.replicates else []
+    differing = []
+    if configs.ranking.replicates:
+        differing = [k for k in table.settings if k not in REPLICATES and varies(table, k)]
     for key, value in best.settings.items():
         if key == "seed":
             lines.append(f"seed: {_yaml(distinct(table.column(key)))}")
@@ -56,7 +58,9 @@ def _replicates(
 ) -> Iterator[str]:
     """A joined grid for each value of the axes that are averaged over, and what follows them."""
     yield f"replicates: {_yaml(keys)}"
-    if read := [f"${{{key}}}" for key in keys if f"${{{key}}}" in str(view.info["config"])]:
+    references = ["${" + key + "}" for key in keys]
+    read = [each for each in references if each in str(view.info["config"])]
+    if read:
         yield f'+averaged_over: "{" ".join(read)}"  # as an axis that nothing reads is refused'
     yield "grids:"
     for row in np.unique(numbered(table, keys), return_index=True)[1].tolist():
@@ -66,14 +70,15 @@ def _replicates(
 
 
 def _entry(key: str, value: Any, *, from_shell: bool) -> str:
+    """One setting as `key: value`."""
     if _looks_like_an_axis(value):
         value = [value]  # an axis of one value, which is taken as it stands
     added = from_shell and key not in MEMBER_KEYS and key.split(".")[0] not in _FAMILIES
-    return f"{'+' * added}{key}: {_yaml(value)}"
+    return f"{'+' if added else ''}{key}: {_yaml(value)}"
 
 
 def _looks_like_an_axis(value: Any) -> bool:
-    """A sweep file reads a list, `a,b` and `range(3)` as several values."""
+    """Whether a sweep file would read it as several values, like a list, `a,b` or `range(3)`."""
     if isinstance(value, str):
         return "," in value or "(" in value
     return isinstance(value, list | tuple)

@@ -27,7 +27,8 @@ def schedule_columns(view: RunView) -> dict[str, np.ndarray | Column]:
 def optax_schedules(view: RunView, member: str) -> dict[str, Callable[[Any], Any]]:
     """For each setting that copies carry, a function from the steps taken so far to its value."""
     lineage = _lineage(view)
-    if not len(rows := np.flatnonzero(view.grid.table.id == member)):
+    rows = np.flatnonzero(view.grid.table.id == member)
+    if not len(rows):
         raise InputError(f"{member} is in no population. Pass an id from results.members.")
     changes = ancestry(view, rows[0])
     return {

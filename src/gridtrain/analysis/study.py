@@ -1,6 +1,5 @@
 """A run as an Optuna study, for Optuna's plots and dashboard."""
 
-import functools
 from typing import Any
 
 import numpy as np
@@ -14,9 +13,9 @@ from optuna.distributions import (
 from optuna.study import StudyDirection
 from optuna.trial import FrozenTrial, TrialState
 
-from gridtrain.analysis.axes import config_axes, distinct, is_number
+from gridtrain.analysis.axes import config_axes, distinct, having, is_number
 from gridtrain.errors import InputError, suggest
-from gridtrain.grid.ids import describe, id_text, to_json
+from gridtrain.grid.ids import describe
 from gridtrain.grid.space import label
 from gridtrain.search.aggregate import aggregate
 from gridtrain.search.ranked_configs import RankedConfig, RankedConfigs
@@ -45,23 +44,25 @@ def to_study(
 
 def _matching(view: RunView, configs: RankedConfigs, settings: dict[str, Any]) -> list[int]:
     """The ranks of the configs that have these values, in the grid's order."""
-    table, axes = view.grid.table, config_axes(view)
-    for key in (key for key in settings if key not in axes):
-        raise InputError(f"to_optuna(): configs do not differ in {key!r}. {suggest(key, axes)}")
-    matches = np.ones(len(table), bool)
-    for key, value in settings.items():
-        spell = functools.partial(id_text, key)
-        matches &= table.column(key).map(spell) == spell(to_json(value))
-    ranks = configs.rank_of_member[matches].tolist()
+    axes = config_axes(view)
+    for key in settings:
+        if key not in axes:
+            raise InputError(f"to_optuna(): configs do not differ in {key!r}. {suggest(key, axes)}")
+    ranks = configs.rank_of_member[having(view.grid.table, settings)].tolist()
     if settings and not ranks:
-        raise InputError(f"no config has {describe(settings, [*settings])}. See results.summary.")
-    return [*dict.fromkeys(ranks)]
+        raise InputError(
+            f"no config has {describe(settings, list(settings))}. See results.summary."
+        )
+    return list(dict.fromkeys(ranks))
 
 
 def _distribution(view: RunView, axis: str) -> BaseDistribution:
-    values, span = distinct(view.grid.table.column(axis)), view.info["intervals"].get(axis)
+    """Optuna's description of an axis: a range if its values are numbers, and else choices."""
+    values = distinct(view.grid.table.column(axis))
+    span = view.info["intervals"].get(axis)
     if not (values and all(map(is_number, values))):
-        return CategoricalDistribution([*dict.fromkeys(label([v]) for v in values)] or [None])
+        choices = list(dict.fromkeys(label([value]) for value in values))
+        return CategoricalDistribution(choices or [None])
     ends = [*values, span["low"], span["high"]] if span else values
     low, high = min(ends), max(ends)
     log = low > 0 and (span["log"] if span else high >= 100 * low)
@@ -72,12 +73,14 @@ def _distribution(view: RunView, axis: str) -> BaseDistribution:
 def _trial(
     config: RankedConfig, configs: RankedConfigs, axes: dict[str, BaseDistribution]
 ) -> FrozenTrial:
-    """Only a complete config has a value, as only its score can be compared."""
-    history, state = config.progress.history, TrialState.PRUNED
+    """A config as a trial. Only a complete one has a value, as only its score can be compared."""
     if config.complete:
         state = TrialState.COMPLETE
     elif config.status in ("failed", "pending"):
         state = TrialState.FAIL
+    else:
+        state = TrialState.PRUNED
+    history = config.progress.history
     steps, places = np.unique(history.steps, return_inverse=True)
     values = history.column(configs.ranking.metric)
     curve = aggregate(values, places, configs.ranking.aggregate)

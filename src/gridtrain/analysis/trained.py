@@ -200,7 +200,8 @@ class Trained:
                     f"to predict with your own model{f' ({named})' if named else ''}, open the run "
                     "with it: gt.open(path, task=gt.Task(model=...)). Its params are here already."
                 )
-        if unknown := [key for key in source.missing if key in routes.values()]:
+        unknown = [key for key in source.missing if key in routes.values()]
+        if unknown:
             raise InputError(
                 f"{unknown[0]}={self.settings[unknown[0]]} is stored by name only. Open the run "
                 "with its grid: gt.open(path, task=task, grid=grid)."
@@ -210,7 +211,8 @@ class Trained:
             nested = {argument.partition(".")[0] for argument in routes if "_target_" in argument}
             routes = {a: key for a, key in routes.items() if a.partition(".")[0] not in nested}
             bound = getattr(factory.function, "keywords", {}).keys()
-            if unbound := (nested & factory.parameters.keys()) - bound:
+            unbound = (nested & factory.parameters.keys()) - bound
+            if unbound:
                 raise InputError(
                     f"model.{min(unbound)} was built by _target_, and gt.open runs no code that "
                     f"the folder names. Pass model=functools.partial(..., {min(unbound)}=...)."

@@ -79,7 +79,9 @@ def _axes(variants: Sequence[Variant], resolved: Sequence[ResolvedVariant]) -> l
     axes = [key for key, picked in given.items() if picked or key in swept or key in differing]
 
     # Two options of a group may share a factory, and then only their arguments tell them apart.
-    for part in (part for part in PARTS if part in axes):
+    for part in PARTS:
+        if part not in axes:
+            continue
         by_factory: dict[Any, list[Mapping[str, Any]]] = {}
         for one in resolved:
             by_factory.setdefault(one.first.get(part), []).append(one.block.settings)
@@ -96,7 +98,9 @@ def _labels(
     read = set().union(*(one.read for one in resolved))
     labels = set()
     for variant, one in zip(variants, resolved, strict=True):
-        for key in (key for key in one.first if not is_known(key)):
+        for key in one.first:
+            if is_known(key):
+                continue
             setting = variant.branch.settings.get(key)
             is_used = key in read or key in variant.choices
             if variant.task:  # which refuses a key that it does not take

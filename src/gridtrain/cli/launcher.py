@@ -58,7 +58,7 @@ class _Plugin:
             self._keys: Any = OmegaConf.to_container(self._config.hydra.launcher, resolve=True)
         self.workers = command.options.workers or self._default_workers()
         self._jobs: dict[int, Any] = {}
-        """By number: what `has_ended` asks."""
+        """The thread or job behind each job number, which `has_ended` asks."""
 
     def _default_workers(self) -> int:
         raise NotImplementedError
@@ -68,7 +68,8 @@ class _Plugin:
 
     def _whole(self, key: str) -> int | None:
         """A count among the launcher's keys."""
-        if (value := self._keys.get(key)) is not None and value < 1:
+        value = self._keys.get(key)
+        if value is not None and value < 1:
             raise InputError(f"hydra.launcher.{key}={value}: this must be 1 or more.")
         return value
 
@@ -103,7 +104,8 @@ class Blocking(_Plugin):
     """joblib, or any launcher that tells nothing until all of its jobs have ended."""
 
     def _default_workers(self) -> int:
-        if (jobs := self._keys.get("n_jobs", -1)) == 0:
+        jobs = self._keys.get("n_jobs", -1)
+        if jobs == 0:
             raise InputError(
                 "hydra.launcher.n_jobs=0: this must be 1 or more, or -1 for all cores."
             )
@@ -129,7 +131,8 @@ class Blocking(_Plugin):
                         with (logs / f"{number}.log").open("a") as log:
                             print(f"the launcher failed: {error!r}", file=log)
 
-        (thread := threading.Thread(target=wait, daemon=True)).start()
+        thread = threading.Thread(target=wait, daemon=True)
+        thread.start()
         self._jobs |= dict.fromkeys(numbers, thread)
 
     def has_ended(self, number: int) -> bool:
@@ -206,7 +209,7 @@ def _shielded() -> Iterator[None]:
 
 
 class SubmititLocal(_Submitit):
-    """It starts every job at once, on this machine."""
+    """Starts every job at once, on this machine."""
 
     def _default_workers(self) -> int:
         if self._keys["gpus_per_node"]:

@@ -44,7 +44,8 @@ def _act(argv: list[str]) -> int:
 
     from gridtrain.cli.flags import only_prints, parse_flags, print_info
 
-    if only_prints(flags := parse_flags(argv)):
+    flags = parse_flags(argv)
+    if only_prints(flags):
         print_info(flags)
         return 0
     return _train(argv)

@@ -68,7 +68,7 @@ def step_seconds(learner: Learner) -> float:
 
 
 def evaluation_seconds(learner: Learner, batches: Sequence[Any]) -> float:
-    """As `step_seconds`, for an evaluation on these batches. It traces the user's code."""
+    """A rough time for one member's evaluation on these batches. It traces the user's code."""
 
     def evaluate(state: State, hparams: HParams, shared: Shared, batches: Any) -> list[Any]:
         return [learner.evaluate(state, hparams, shared, batch) for batch in batches]
@@ -79,5 +79,5 @@ def evaluation_seconds(learner: Learner, batches: Sequence[Any]) -> float:
 
 
 def seconds_for(flops: int, moved_bytes: int = 0) -> float:
-    """As `step_seconds`, for this much work."""
+    """A rough time for this much work, on one slow core or one accelerator."""
     return (flops + moved_bytes) / 2e10 if devices.on_cpu() else flops / 2e13 + moved_bytes / 2e12

@@ -24,7 +24,7 @@ class Arm(Space):
 
 
 def arms_of(whole: Space, compare: Collection[str]) -> Iterator[Arm]:
-    """In the grid's order, leaving out those whose configs are all excluded."""
+    """The arms in the grid's order, leaving out those whose configs are all excluded."""
 
     def value_of(point: Point) -> Point:
         own = {ALIASES.get(key, key): value for key, value in whole._named(point).items()}
@@ -38,7 +38,8 @@ def arms_of(whole: Space, compare: Collection[str]) -> Iterator[Arm]:
             part = dataclasses.replace(block, settings=block.settings | axes, factors=factors)
             found.setdefault(value_text(value), (value, []))[1].append(part)
     for value, blocks in found.values():
-        if (grid := whole._grid._with(blocks))._sample(1):
+        grid = whole._grid._with(blocks)
+        if grid._sample(1):
             yield Arm(value, grid, whole)
 
 

@@ -23,7 +23,7 @@ _POINTS_AT_ONCE = 16_384
 _MISSING = object()
 
 
-class Binding(Protocol):
+class KeyRules(Protocol):
     """What a task says about its keys. `task.binding.base.Binding` documents these."""
 
     filled: dict[str, Any]
@@ -35,7 +35,7 @@ class Binding(Protocol):
     def refuse(self, key: str) -> InputError: ...
 
 
-B = TypeVar("B", bound=Binding)
+B = TypeVar("B", bound=KeyRules)
 
 
 class Family(NamedTuple, Generic[B]):
@@ -61,7 +61,8 @@ def expand(
         if alias in given.settings:
             given = _resolve_alias(given, alias, key, is_axis=key in axes)
     axes = tuple(dict.fromkeys(ALIASES.get(axis, axis) for axis in axes))
-    if len(folded := _with_folds(given)) > len(given):
+    folded = _with_folds(given)
+    if len(folded) > len(given):
         given, axes = folded, tuple(dict.fromkeys([*axes, "data.fold"]))
 
     def kind(key: str, column: Column) -> np.ndarray:
@@ -82,7 +83,8 @@ def _as_columns(points: Iterable[Settings]) -> MemberTable:
         columns = {}
         for key in dict.fromkeys(itertools.chain.from_iterable(batch)):
             raw = [_MISSING] + [point.get(key, _MISSING) for point in batch]
-            distinct = dict(zip(ids := [*map(id, raw)], raw, strict=True))
+            ids = [*map(id, raw)]
+            distinct = dict(zip(ids, raw, strict=True))
             columns[key] = Column([*distinct.values()][1:], factorize(ids)[1:] - 1)
         parts.append(MemberTable.of(columns, [""] * len(batch), [""] * len(batch), 0))
     table = MemberTable.join(parts)
@@ -112,7 +114,8 @@ def _with_folds(table: MemberTable) -> MemberTable:
     is_free = table.column("data.fold").codes == ABSENT
     folds = table.column("data.folds").take(is_free)
     counts[is_free] = folds.map(lambda n: 1 if n is None else rule("data.folds", n), 1, int)
-    if (total := counts.sum()) == len(table):
+    total = counts.sum()
+    if total == len(table):
         return table
     if total > MAX_MEMBERS:
         raise InputError(f"the folds make {total:,} members, and the limit is {MAX_MEMBERS:,}.")
@@ -141,7 +144,8 @@ def _family(given: MemberTable, labels: Collection[str], binding: B, names: Name
         if binding.takes(key) and key not in UNSTORED:
             texts = [id_text(key, value) for value in settings[key].values]
             default = key in binding.defaults and id_text(key, to_json(binding.defaults[key]))
-            if any(texts := ["" if text == default else text for text in texts]):
+            texts = ["" if text == default else text for text in texts]
+            if any(texts):
                 into = replicates if key in REPLICATES else configs
                 into += np.array(texts, object)[settings[key].codes]
     config_ids = {text: digest(text) for text in set(configs)}
@@ -156,7 +160,7 @@ def _family(given: MemberTable, labels: Collection[str], binding: B, names: Name
     )
 
 
-def _checked(binding: Binding, key: str, column: Column, names: Names) -> Column:
+def _checked(binding: KeyRules, key: str, column: Column, names: Names) -> Column:
     """The column as JSON, with each value in its one spelling and held once."""
     real = [binding.check(key, v) for v in column.values] if binding.takes(key) else column.values
     stored = [*map(to_json, real)]

@@ -118,7 +118,8 @@ class Grid:
     def iter_points(self, samples: int | None) -> Iterator[Point]:
         """`points` one at a time, as a million dicts would take more memory than the rest."""
         points = iter(self if samples is None else self._sample(samples))
-        if (first := next(points, None)) is None:
+        first = next(points, None)
+        if first is None:
             raise InputError("the exclusions leave the grid with no members. Remove one of them.")
         return itertools.chain([first], points)
 

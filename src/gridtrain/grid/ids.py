@@ -59,7 +59,8 @@ def to_json(value: Any) -> Any:
     if isinstance(value, functools.partial):
         named = [f"{key}={to_json(item)}" for key, item in value.keywords.items()]
         return f"{to_json(value.func)}({', '.join([*map(str, to_json(value.args)), *named])})"
-    if isinstance(name := getattr(value, "__name__", None), str):
+    name = getattr(value, "__name__", None)
+    if isinstance(name, str):
         return name
     if hasattr(value, "__array__"):
         array = np.asarray(value)

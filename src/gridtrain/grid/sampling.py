@@ -16,7 +16,7 @@ _PATIENCE = 4096  # this many fruitless draws in a row mean that little is left 
 
 
 @dataclass
-class Part:
+class GridPart:
     """The blocks that hold the same configs, and so differ only in seeds or exclusions."""
 
     blocks: list[Block]
@@ -44,12 +44,12 @@ class Part:
             yield {key: value for row in combination for key, value in row.items()}
 
 
-def parts_of(blocks: Sequence[Block], averaged: Collection[str] = REPLICATES) -> list[Part]:
+def parts_of(blocks: Sequence[Block], averaged: Collection[str] = REPLICATES) -> list[GridPart]:
     """The parts of a joined grid, in an order that does not depend on how it was written."""
     by_configs: dict[str, list[Block]] = {}
     for block in blocks:
         by_configs.setdefault(_describe(block, averaged), []).append(block)
-    return [Part(by_configs[name], averaged) for name in sorted(by_configs)]
+    return [GridPart(by_configs[name], averaged) for name in sorted(by_configs)]
 
 
 def sample(blocks: Sequence[Block], count: int, averaged: Collection[str]) -> list[Point]:
@@ -67,7 +67,7 @@ def sample(blocks: Sequence[Block], count: int, averaged: Collection[str]) -> li
     configs: set[tuple[Any, ...]] = set()
     tried: set[tuple[Any, ...]] = set()
 
-    def add(space: Part, choice: Point) -> bool:
+    def add(space: GridPart, choice: Point) -> bool:
         name = (id(space), *(_hashable(choice[key]) for key in sorted(choice)))
         if name in tried:
             return False
@@ -96,7 +96,7 @@ def sample(blocks: Sequence[Block], count: int, averaged: Collection[str]) -> li
     return points
 
 
-def _draws(spaces: list[Part]) -> Iterator[tuple[Part, Point]]:
+def _draws(spaces: list[GridPart]) -> Iterator[tuple[GridPart, Point]]:
     from scipy.stats import qmc
 
     names = sorted({name for space in spaces for name in (*space.factors, *space.intervals)})

@@ -13,7 +13,7 @@ from gridtrain.grid.closures import told_apart
 from gridtrain.grid.grid import Grid
 from gridtrain.grid.ids import id_text, to_json
 from gridtrain.grid.keys import ALIASES, UNSTORED
-from gridtrain.grid.sampling import Part, config_of, parts_of
+from gridtrain.grid.sampling import GridPart, config_of, parts_of
 
 Proposal = tuple[Any, ...]
 """One config: the index of its part, and then a number for each of that part's dimensions."""
@@ -32,7 +32,8 @@ class Span:
 
     @property
     def size(self) -> float:
-        if isinstance(values := self.values, range):
+        values = self.values
+        if isinstance(values, range):
             return len(values)
         return values.high - values.low + 1 if values.integer else math.inf
 
@@ -94,7 +95,7 @@ class Space:
         self._grid, self._parts = grid, parts_of(grid._blocks, grid._averaged)
         self._renamed = _renamed_functions(self._parts)
         self.dimensions: list[list[Dimension]] = [[*self._of(part)] for part in self._parts]
-        """Of each part of a joined grid."""
+        """The dimensions of each part of a joined grid."""
         self.keys = {key for each in self.dimensions for one in each for key in one.keys}
         """The axes in which proposals can differ."""
         constants = [self._constants(part) for part in self._parts]
@@ -108,15 +109,16 @@ class Space:
         self._shown = constants
         self.replicates = max(part.replicates for part in self._parts)
 
-    def _of(self, part: Part) -> Iterator[Dimension]:
+    def _of(self, part: GridPart) -> Iterator[Dimension]:
         yield from (Span(key, part.intervals[key]) for key in sorted(part.intervals))
         for name, factor in part.factors.items():
-            if len(factor) == 1 and isinstance(values := factor[name], range):
+            values = factor[name] if len(factor) == 1 else None
+            if isinstance(values, range):
                 yield Span(name, values if values.step > 0 else values[::-1])
             else:
                 yield Listed(factor, self._named)
 
-    def _constants(self, part: Part) -> Point:
+    def _constants(self, part: GridPart) -> Point:
         block, drawn = part.blocks[0], {key for f in part.factors.values() for key in f}
         single = {key: axis[0] for factor in block.factors for key, axis in factor.items()}
         settings = self._named(block.settings | single)
@@ -159,7 +161,8 @@ class Space:
     def candidates(self, settings: Mapping[str, Any]) -> Iterator[Proposal]:
         """For each part that has them, the proposal with these values. Constants are ignored."""
         for part, dimensions in enumerate(self.dimensions):
-            if None not in (values := [dimension.find(settings) for dimension in dimensions]):
+            values = [dimension.find(settings) for dimension in dimensions]
+            if None not in values:
                 yield (part, *values)
 
     def sobol(self, count: int) -> list[Proposal]:
@@ -173,8 +176,8 @@ class Space:
         return found[0] if len(found) == 1 else next(matches, found[0])
 
 
-def _renamed_functions(parts: Iterable[Part]) -> dict[tuple[str, int], Any]:
-    """By key and `id`. A function's name must not depend on which others are in its round."""
+def _renamed_functions(parts: Iterable[GridPart]) -> dict[tuple[str, int], Any]:
+    """Names by key and `id`. A function's name must not depend on which others are in its round."""
     found: dict[str, dict[int, Any]] = {}
     for block in (block for part in parts for block in part.blocks):
         for key, value in block.settings.items():

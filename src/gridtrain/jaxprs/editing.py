@@ -136,7 +136,7 @@ def assembled(
 
 
 def variables(atoms: Iterable[Any]) -> Iterator[Any]:
-    """Those operands or results that are not literals."""
+    """The operands or results that are not literals."""
     return (atom for atom in atoms if not isinstance(atom, core.Literal))
 
 

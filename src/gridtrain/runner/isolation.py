@@ -29,7 +29,7 @@ def callback_error(error: BaseException) -> str | None:
 
 @contextlib.contextmanager
 def ignoring_members_errors() -> Iterator[None]:
-    """For a trial on one member's values, whose error training will meet in its turn."""
+    """Ignores what a member's callback raises in a trial, as training will meet it in its turn."""
     try:
         yield
     except Exception as error:

@@ -250,7 +250,7 @@ class RunRecorder:
                 self._saves.drop_states(keep.losers(view, self._saves, final=final), rewrite=final)
 
     def begin(self, foreseen: RunView) -> RunView:
-        """As `write`, before training. `foreseen` has the members that the search will add too."""
+        """Writes the first tables. `foreseen` also has the members that the search will add."""
         self._keep_notes.tell(foreseen)
         # The last command's report goes first, as a kill may come.
         with self._replacing(_REPORT):
@@ -273,7 +273,7 @@ class RunRecorder:
         return view
 
     def write_store(self) -> None:
-        """In this order, a reader that finds the list of members finds all that goes with it."""
+        """Writes the list of members last, so that a reader who finds it finds all the rest."""
         run = self._run_spec.run
         self.write_info()
         self._saves.write_lineage()

@@ -29,7 +29,7 @@ Planner = Callable[[Iterable[Settings], Collection[str]], "Plan"]
 """Traces the first members, from their settings and the keys that will take new values later."""
 
 
-class Console(Protocol):
+class Messages(Protocol):
     """Where a search talks to the user."""
 
     def note(self, text: str) -> None:
@@ -97,7 +97,7 @@ class Search(ABC):
         self.ranking = ranking
         return Outlook()
 
-    def open(self, saves: Saves, console: Console) -> Sequence[Settings]:
+    def open(self, saves: Saves, console: Messages) -> Sequence[Settings]:
         """Reads what earlier commands left in the folder, which this process now holds.
 
         Returns:

@@ -9,7 +9,7 @@ from gridtrain.grid.grid import Grid
 from gridtrain.grid.ids import Settings
 from gridtrain.grid.keys import RUN_KEYS
 from gridtrain.grid.options import Options
-from gridtrain.search.base import Console, Decision, FullGrid, Outlook, Planner, Search, View
+from gridtrain.search.base import Decision, FullGrid, Messages, Outlook, Planner, Search, View
 from gridtrain.search.confirm import Confirm
 from gridtrain.search.halving import Halving
 from gridtrain.search.population.replay import Replay
@@ -61,7 +61,7 @@ class ChosenSearch(Search):
             search.check(plan, ranking)
         return dataclasses.replace(outlook, unranked=options.confirm)
 
-    def open(self, saves: Saves, console: Console) -> Sequence[Settings]:
+    def open(self, saves: Saves, console: Messages) -> Sequence[Settings]:
         if not self._copies:
             refuse_populations(saves, self.options)
         return [point for each in (self._main, *self._later) for point in each.open(saves, console)]

@@ -47,7 +47,7 @@ class BufferedSaves(Saves):
         return save
 
     def set_lineage(self, lineage: Lineage) -> None:
-        """It goes to disk with the next saves."""
+        """Replaces the lineage in memory. It goes to disk before the next saves do."""
         self.lineage = lineage
 
     def end_round(self) -> None:

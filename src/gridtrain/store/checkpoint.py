@@ -42,7 +42,8 @@ def write(path: Path, arrays: Mapping[str, np.ndarray]) -> list[str]:
     tree = {str(i): arrays[name] for i, name in enumerate(names)}
     _checkpointer().save(path.absolute(), args=orbax().args.PyTreeSave(tree))
     # Orbax's own file, which no option turns off. Its text is the absolute path, and runs travel.
-    if (mark := path / "commit_success.txt").exists():
+    mark = path / "commit_success.txt"
+    if mark.exists():
         mark.write_bytes(b"")
     return names
 

@@ -22,7 +22,7 @@ class History:
 
     @classmethod
     def empty(cls, members: int, metrics: Sequence[str]) -> "History":
-        """Of members that have never been evaluated."""
+        """The history of members that have never been evaluated."""
         values = np.zeros((0, len(metrics)), np.float32)
         return cls(tuple(metrics), np.zeros(members, np.int64), np.zeros(0, np.int64), values)
 
@@ -63,7 +63,7 @@ class History:
         return History(self.metrics, lengths, self.steps[kept], self.values[kept])
 
     def extended(self, rows: np.ndarray, steps: np.ndarray, values: np.ndarray) -> "History":
-        """With later evaluations of the members in `rows`, each member's in ascending order."""
+        """The history with later evaluations of the members in `rows`, which must be in order."""
         owners = np.concatenate([self.owners, rows])
         order = np.argsort(owners, kind="stable")
         pairs = ([self.steps, steps], [self.values, values])
@@ -71,7 +71,7 @@ class History:
         return History(self.metrics, lengths, *(np.concatenate(pair)[order] for pair in pairs))
 
     def with_metrics(self, metrics: Sequence[str]) -> "History":
-        """With these columns, in this order."""
+        """The history with these columns, in this order."""
         if tuple(metrics) == self.metrics:
             return self
         values = np.stack([self.column(metric) for metric in metrics], axis=1)
@@ -98,7 +98,8 @@ class History:
         """
         values, starts = self.column(metric), self.starts[self.lengths > 0]
         ends = (self.starts + self.lengths)[self.lengths > 0] - 1
-        if (gaps := np.isnan(values)).any():
+        gaps = np.isnan(values)
+        if gaps.any():
             places = np.arange(len(values))
             last_value = np.maximum.reduceat(np.where(gaps, -1, places), starts)
             first_gap = np.minimum.reduceat(np.where(gaps, places, len(values)), starts)

@@ -77,7 +77,7 @@ def recover(run: Path) -> None:
 
 
 def _undo(run: Path) -> None:
-    """It may be cut short at any point, and done again."""
+    """Brings the old run back. This may be cut short at any point, and done again."""
     undo = read_json(run / _UNDO)
     write_json(run / "run.json", undo["info"], indent=2)
     for name in reversed((*_STORED, *_SHOWN, *_TRACKERS)):

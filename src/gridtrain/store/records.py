@@ -68,7 +68,8 @@ def read_records(path: Path) -> tuple[Records, dict[str, Any]]:
 
 
 def _parse(raw: io.BytesIO) -> tuple[Records, dict[str, Any]]:
-    if name := zipfile.ZipFile(raw).testzip():
+    name = zipfile.ZipFile(raw).testzip()
+    if name:
         raise ValueError(f"{name} fails its checksum")
     raw.seek(0)
     with np.load(raw, allow_pickle=False) as file:

@@ -23,7 +23,7 @@ class Save:
     path: Path
     records: Records
     names: list[str]
-    """Of the arrays in its state. Empty if it has none."""
+    """The names of the arrays in its state. Empty if it has none."""
     checksums: dict[str, int]
     arrays: Arrays | None = None
     """The state, while it is still in memory."""
@@ -67,7 +67,8 @@ class Save:
 
     def state(self) -> Arrays:
         """Its arrays, with a row for each member."""
-        if (arrays := self.arrays) is not None:
+        arrays = self.arrays
+        if arrays is not None:
             return arrays
         try:
             if self.is_intact():

@@ -30,15 +30,17 @@ def schedule_data(view: RunView, winners: RankedConfigs) -> dict[str, Any]:
     replicates = [axis for axis in view.axes if axis in winners.ranking.averaged]
 
     def columns(own: Changes) -> dict[str, Any]:
-        return {"steps": packed(own.step), "values": [*map(packed, own.values.T)]}
+        return {"steps": packed(own.step), "values": [packed(row) for row in own.values.T]}
 
     return {
-        "keys": [*map(printable, keys)],
+        "keys": list(map(printable, keys)),
         "tried": columns(changes.take(tried[:: len(tried) // _MOST_TRIED + 1])),
         "winners": [
             {
                 "config": int(winners.rank_of_member[member]),
-                "name": describe(view.grid.table.settings_of(row), replicates) * bool(replicates),
+                "name": describe(view.grid.table.settings_of(row), replicates)
+                if replicates
+                else "",
                 "end": int(view.grid.step[row]),
                 **columns(changes.take(line == index)),
             }

@@ -54,16 +54,16 @@ def explain_variation(view: RunView, configs: RankedConfigs) -> Variation | None
     sampled = bool(view.info["options"]["samples"])
     shares, lost, unmeasured = {}, {}, []
     for axis in config_axes(view):
-        column, is_sampled = (
-            view.grid.table.column(axis),
-            axis in (view.info["intervals"]),
-        )
+        column = view.grid.table.column(axis)
+        is_sampled = axis in (view.info["intervals"])
         every = levels(column)
         measured = np.setdiff1d(every[known], ABSENT)
-        if not is_sampled and (missing := distinct(column, ~np.isin(every, measured))):
+        missing = [] if is_sampled else distinct(column, ~np.isin(every, measured))
+        if missing:
             lost[axis] = missing
         if len(measured) < 2:
-            unmeasured += [axis] * bool(np.ptp(every))
+            if np.ptp(every):
+                unmeasured.append(axis)
             continue
         codes = _bins(numbers(column)[known], configs_seen) if is_sampled else every[known] + 1
         share, groups = _explained(values, codes), len(np.unique(codes))
@@ -83,12 +83,14 @@ def explain_variation(view: RunView, configs: RankedConfigs) -> Variation | None
 
 
 def _comparable(configs: RankedConfigs) -> tuple[str, np.ndarray]:
-    """A result's name, and [members] its values after equal training.
+    """The name of the result to explain, and each member's value of it after equal training.
 
-    Halving's survivors alone would hide what sank the rest.
+    Under halving that is the result at the first cut, as the survivors alone would hide why the
+    others were stopped.
     """
     progress, ranking = configs.progress, configs.ranking
-    if not (halved := progress.stopped_by_search).any():
+    halved = progress.stopped_by_search
+    if not halved.any():
         return ranking.column, np.where(progress.finished, configs.value_of_member, np.nan)
     if ranking.column == STEPS_TO_TARGET:
         ranking = replace(ranking, column=ranking.metric)

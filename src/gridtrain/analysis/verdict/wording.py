@@ -7,13 +7,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from gridtrain.analysis.axes import config_axes, distinct
-from gridtrain.analysis.leaderboard import digits_of
+from gridtrain.analysis.axes import config_axes, defining_axes, distinct, replicate_noun
+from gridtrain.analysis.scores import digits_of
 from gridtrain.analysis.shell import shell_command
+from gridtrain.analysis.statistics.distributions import CONFIDENCE
+from gridtrain.analysis.statistics.intervals import Bounds
 from gridtrain.analysis.verdict.edges import Edge
 from gridtrain.analysis.verdict.extension import Extension
-from gridtrain.analysis.verdict.interval import CONFIDENCE, Bounds
-from gridtrain.analysis.verdict.rivals import Rivals, defining_axes
+from gridtrain.analysis.verdict.rivals import Rivals
 from gridtrain.analysis.verdict.trend import Trend
 from gridtrain.analysis.verdict.variation import Variation
 from gridtrain.grid.axes import Interval
@@ -56,7 +57,8 @@ class Wording:
         return describe(config.settings, self._axes)
 
     def _score(self, config: RankedConfig, bounds: Bounds | None) -> str:
-        total = count(config.seeds, draw_noun(self._view))
+        """Such as `0.5 (95% interval 0.4 to 0.6, 3 seeds)`."""
+        total = count(config.seeds, replicate_noun(self._view))
         if config.results < config.seeds and config.complete:  # the aggregate trims those away
             what = "diverged" if config.diverged else "with no value"
             total += f", {config.seeds - config.results:,} {what}"
@@ -70,6 +72,7 @@ class Wording:
         return f"{self._number(config.score)} ({CONFIDENCE:.0%} interval {low} to {high}, {total})"
 
     def no_result(self) -> Iterator[Line]:
+        """Why no config has a result."""
         grid, target = self._view.grid, self._ranking.target
         if len(grid) and grid.diverged.all():
             text = "every member diverged. Try lower learning rates, warmup or clip_norm."
@@ -83,12 +86,15 @@ class Wording:
         yield Line("No result", text)
 
     def best(self, best: RankedConfig, bounds: Bounds | None) -> Iterator[Line]:
+        """The best config, with its score and that score's interval."""
         topic = "Best" if best.status == "done" else "Best so far"
         yield Line(topic, f"{self._name(best)}, with {self._scored} {self._score(best, bounds)}.")
 
     def unfinished(self) -> Iterator[Line]:
+        """How many members are pending or have failed."""
         grid = self._view.grid
-        if left := Counter(grid.status[grid.marked("", "failed")]):
+        left = Counter(grid.status[grid.marked("", "failed")])
+        if left:
             parts = ", ".join(f"{amount:,} {status}" for status, amount in sorted(left.items()))
             yield Line(
                 "Unfinished",
@@ -97,10 +103,12 @@ class Wording:
             )
 
     def caveats(self) -> Iterator[Line]:
+        """What the run recorded about the limits of its scores."""
         for sentence in self._view.info["caveats"]:
             yield Line("Scores", printable(sentence))
 
     def incomparable(self) -> Iterator[Line]:
+        """That an axis changes the ranking metric itself, and which metric to rank by instead."""
         if not self._defining:
             return
         view = self._view
@@ -122,25 +130,22 @@ class Wording:
         elif view.info["command"] is None or view.info["out"] is None:
             yield Line("Not comparable", text + ".")
         else:
-            keys = {
-                k: v for k, v in view.info.get("overrides", {}).items() if k != "rank_direction"
-            }
-            keys["rank_by"] = other
-            words = [
-                "show",
-                view.info["out"],
-                *(f"{k}={override_value(v)}" for k, v in keys.items()),
-            ]
+            keys = dict(view.info.get("overrides", {}), rank_by=other)
+            keys.pop("rank_direction", None)  # it was set for another metric
+            words = ["show", view.info["out"]]
+            words += [f"{key}={override_value(value)}" for key, value in keys.items()]
             yield Line("Not comparable", text + ", or see that ranking with", shell_command(words))
 
     def ties(self, best: RankedConfig, rivals: Rivals | None) -> Iterator[Line]:
+        """Which configs cannot be told apart from the best, or why that is untested."""
         same = f" with the same {self._defining}" if self._defining else ""
         if best.seeds == 1:
             yield Line("Untested", "with one seed the ranking may be luck. Try seed=0,1,2.")
         elif rivals is None:
             what = "diverged" if best.diverged else f"have no {self._column}"
             yield Line("Untested", f"some of its seeds {what}, and no config did better.")
-        elif tied := len(rivals.tied):
+        elif len(rivals.tied):
+            tied = len(rivals.tied)
             names = some(
                 [self._name(self._configs[r]) for r in rivals.tied[:_MOST_NAMED]], total=tied
             )
@@ -149,15 +154,15 @@ class Wording:
                 who = "It" if tied == 1 else f"{rivals.always_behind:,} of them"
                 text += f" {who} lost on every seed, but {best.seeds} are too few seeds to tell."
             yield Line("Tied", text)
-        elif beaten := len(rivals.beaten):
-            others = "the other" if beaten == 1 else f"all {beaten:,} other"
-            yield Line(
-                "Ahead" if same else "Clear",
-                f"it beats {others} finished config{'s' * (beaten > 1)}{same}, "
-                f"at {CONFIDENCE:.0%} confidence.",
-            )
+        elif len(rivals.beaten):
+            others = "the other finished config"
+            if len(rivals.beaten) > 1:
+                others = f"all {len(rivals.beaten):,} other finished configs"
+            topic = "Ahead" if same else "Clear"
+            yield Line(topic, f"it beats {others}{same}, at {CONFIDENCE:.0%} confidence.")
 
     def confirmed(self, fresh: Sequence[tuple[RankedConfig, Bounds | None]]) -> Iterator[Line]:
+        """Each leader's score on `confirm`'s fresh seeds, beside the score that selected it."""
         for config, bounds in fresh:
             for rank in np.flatnonzero(self._configs.config == config.config):
                 old = self._configs[rank]
@@ -174,7 +179,10 @@ class Wording:
         command: str | None,
         topic: str = "Edge",
     ) -> Iterator[Line]:
-        """`edges` are under the name of the value whose best has them, or "" for the run's best."""
+        """Where the grid cut the search short, and the command or the axes that extend it.
+
+        `edges` are keyed by the compared value whose best has them, or by "" for the run's best.
+        """
         owners: dict[str, list[str]] = {}
         for name, own in edges.items():
             for edge in own:
@@ -203,6 +211,7 @@ class Wording:
         yield Line(topic, text + ":", command)
 
     def trends(self, best: RankedConfig, trends: Sequence[Trend]) -> Iterator[Line]:
+        """Whether the leaders were still improving, getting worse or settled at the end."""
         if self._ranking.column == STEPS_TO_TARGET or not trends:
             return
         stopping = "" if self._view.info["whole_runs"] else ", or patience=3"
@@ -214,22 +223,25 @@ class Wording:
             "worsening": ("Getting worse", " Training got worse too: try a decaying schedule."),
         }
         for kind, (topic, advice) in kinds.items():
-            if found := [trend for trend in trends if trend.kind == kind]:
-                first, others = found[0], len(found) - 1
-                who = "the best config" if first.config is best else self._name(first.config)
-                also = f", and likewise for {count(others, 'other leader')}" if others else ""
-                then, last = self._number(first.then), self._number(first.last)
-                if kind == "worsening" and not self._metric.startswith("val_"):
-                    advice = remedy
-                yield Line(
-                    topic,
-                    f"{self._metric} went from {then} at step {first.step:,} to {last} "
-                    f"at the end for {who}{also}.{advice}",
-                )
+            found = [trend for trend in trends if trend.kind == kind]
+            if not found:
+                continue
+            first, others = found[0], len(found) - 1
+            who = "the best config" if first.config is best else self._name(first.config)
+            also = f", and likewise for {count(others, 'other leader')}" if others else ""
+            then, last = self._number(first.then), self._number(first.last)
+            if kind == "worsening" and not self._metric.startswith("val_"):
+                advice = remedy
+            yield Line(
+                topic,
+                f"{self._metric} went from {then} at step {first.step:,} to {last} "
+                f"at the end for {who}{also}.{advice}",
+            )
         if all(trend.kind == "level" for trend in trends):
             yield Line("Settled", f"the leaders' {self._metric} shows no clear trend at the end.")
 
     def variation(self, variation: Variation | None) -> Iterator[Line]:
+        """The share of the variance that each axis explains."""
         if variation is None or not variation.axes:
             return
         if len(variation.axes) < 2 and variation.seeds is None and not variation.unmeasured:
@@ -243,13 +255,13 @@ class Wording:
         parts = ", ".join(
             f"{name} {'<1%' if share < 0.005 else f'{share:.0%}'}" for name, share in shares
         )
-        overlap = " Axes that vary together share their part."
-        overlap *= sum(share for _, share in shares) > 1.05
-        text = f"{parts} (of the variance in {printable(variation.of)}).{overlap}"
+        text = f"{parts} (of the variance in {printable(variation.of)})."
+        if sum(share for _, share in shares) > 1.05:
+            text += " Axes that vary together share their part."
         yield Line("Variation", text + _left_out(variation))
 
     def budget(self, budgets: Mapping[str, np.ndarray]) -> Iterator[Line]:
-        """`budgets` are named as in `edges`, and hold the best score after each sample."""
+        """How the best score grew with the samples. `budgets` are keyed as in `edges`."""
         texts = []
         for name, so_far in budgets.items():
             marks = sorted({len(so_far) // part for part in (4, 2, 1)} - {0})
@@ -261,14 +273,16 @@ class Wording:
         if texts:
             yield Line("Budget", some(texts) + ".")
 
-    def halving(self) -> Iterator[Line]:
-        if not (stopped := self._view.grid.stopped_by_search).any():
+    def stopped_by_search(self) -> Iterator[Line]:
+        """How many configs the search stopped, and what that may have missed."""
+        stopped = self._view.grid.stopped_by_search
+        if not stopped.any():
             return
         schedules = distinct(self._view.grid.table.column("schedule"), stopped)
         decays = "cosine" in schedules or "linear" in schedules
         configs = int(np.count_nonzero(self._configs.tally(stopped)))
         yield Line(
-            "Halving",
+            self._view.info["options"]["search"].capitalize(),
             f"{count(configs, 'config')} stopped early and took no part in the comparison. "
             "That misjudges late bloomers, as in grokking"
             + (", and high rates that this run's schedule would have lowered" if decays else "")
@@ -277,20 +291,18 @@ class Wording:
 
 
 def score_name(ranking: Ranking) -> str:
-    """Such as `val_loss` or `median val_loss`."""
+    """What the verdict calls a config's score, such as `val_loss` or `median val_loss`."""
     how = {"mean": "", "median": "median ", "iqm": "IQM "}[ranking.aggregate]
     return how + printable(ranking.column)
 
 
-def draw_noun(view: RunView) -> str:
-    """What a config's members are called."""
-    averaged = {*view.axes} - {*config_axes(view)}
-    return "seed" if averaged <= {"seed"} else "fold" if averaged == {"data.fold"} else "run"
-
-
 def some(names: Sequence[str], joint: str = "; ", total: int = 0, most: int = _MOST_NAMED) -> str:
-    """The first few of `names`, of which there may be a larger `total`."""
-    more = max(total, len(names)) - len(shown := names[:most])
+    """Joins the first `most` names, and says how many more there are.
+
+    Give `total` if `names` is itself only the start of a longer list.
+    """
+    shown = names[:most]
+    more = max(total, len(names)) - len(shown)
     return joint.join([*shown, f"and {more:,} more"] if more else shown)
 
 

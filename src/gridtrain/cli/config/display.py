@@ -41,7 +41,8 @@ def _flat(variant: Variant, values: Mapping[str, Any]) -> dict[str, Any]:
         home[key] = _shown(value)
     if zips:
         flat["zip"] = list(zips.values())
-    if rules := variant.branch.exclusions:
+    rules = variant.branch.exclusions
+    if rules:
         flat["exclude"] = [{key: _shown(value) for key, value in rule.items()} for rule in rules]
     return flat
 

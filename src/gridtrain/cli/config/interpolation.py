@@ -109,10 +109,12 @@ class Interpolator:
     def resolve(self, key: str, point: Point) -> Point:
         """The flat settings that `key` stands for in the member `point`."""
         reads = self.reads[key]
-        if source := self._copies.get(key):
+        source = self._copies.get(key)
+        if source:
             reads.add(source)
             return {key: self._reader.read(key, point[source], interpolated=True)}
-        if (known := self._known.get(self._name(key, point))) is not None:
+        known = self._known.get(self._name(key, point))
+        if known is not None:
             return known
         _reading.set((point, reads))
         if self._hydra is not None:

@@ -128,6 +128,7 @@ def places(
         ("gridtrain", FolderSource, BUILT_IN),
     ]
     for provider, source, place in folders:
-        if place is not None and (found := Path(place).expanduser().resolve()).is_dir():
+        found = None if place is None else Path(place).expanduser().resolve()
+        if found and found.is_dir():
             yield provider, source, str(found)
     yield "gridtrain", NameSource, ""

@@ -51,11 +51,13 @@ def branches_of(document: Mapping[Any, Any], file: str) -> list[Branch]:
 
 def _find(composer: Composer, name: str, beside: Path | None = None) -> Path:
     path = Path(name).expanduser()
-    if beside and (sibling := beside.parent / f"{name.removesuffix('.yaml')}.yaml").is_file():
+    sibling = beside and beside.parent / f"{name.removesuffix('.yaml')}.yaml"
+    if sibling and sibling.is_file():
         return sibling
     if path.suffix and path.exists():
         return path
-    if found := composer.find("sweep", name):
+    found = composer.find("sweep", name)
+    if found:
         return found
     for candidate in (path, Path(f"{path}.yaml"), Path(f"{path}.yml"), Path(f"sweep/{name}.yml")):
         if candidate.exists() and not candidate.is_dir():

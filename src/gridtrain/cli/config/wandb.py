@@ -37,7 +37,8 @@ def refuse_wandb(document: Mapping[Any, Any]) -> None:
         sweep["samples"] = document.get("run_cap", _SAMPLES)
     if document.get("method") == "bayes":
         sweep["sampler"] = "tpe"
-    if isinstance(metric := document.get("metric"), Mapping) and "name" in metric:
+    metric = document.get("metric")
+    if isinstance(metric, Mapping) and "name" in metric:
         sweep["rank_by"] = metric["name"]
         sweep["rank_direction"] = "max" if metric.get("goal") == "maximize" else "min"
     lines = (f"  {key}: {json.dumps(value, default=str)}" for key, value in sweep.items())

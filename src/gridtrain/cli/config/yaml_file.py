@@ -34,11 +34,13 @@ def read_text(path: Path) -> str:
         raise InputError(f"{path} cannot be read: {error.strerror}.") from error
     if len(raw) > MAX_BYTES:
         raise InputError(f"{path} is over 1 MB, the limit for a config. Is it the right file?")
-    if not (match := detect_encoding(raw)):
+    match = detect_encoding(raw)
+    if not match:
         raise InputError(f"{path} is not text in a known encoding. Save it as UTF-8.")
     text = re.sub(r"\r+\n?", "\n", str(match)).strip("\ufeff\x1a")
     indents = "".join(re.findall(r"(?m)^[ \t]+(?=[^\s#])", text))
-    if "\t" in indents and " " in indents and (tab := re.search(r"(?m)^ *\t\s*[^\s#]", text)):
+    tab = re.search(r"(?m)^ *\t\s*[^\s#]", text)
+    if tab and "\t" in indents and " " in indents:
         line = text.count("\n", 0, tab.start()) + 1
         raise InputError(f"{path}, line {line}: tabs and spaces both indent. Use spaces only.")
     return _LAYOUT.sub(lambda blanks: re.sub(r"[\t\xa0]", " ", blanks[0]), text)

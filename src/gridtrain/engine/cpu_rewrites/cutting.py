@@ -25,7 +25,7 @@ class Cut(NamedTuple):
 
 
 class Trace:
-    """Of `function(state, hparams, shared, *others, batch)`, to be cut in two at its features."""
+    """A trace of `function(state, hparams, shared, *others, batch)`, to cut at its features."""
 
     def __init__(self, learner: Learner, function: Callable[..., Any], *rest: Any) -> None:
         # The inputs and the results are laid out as `own_cost` expects those of a step.
@@ -57,7 +57,7 @@ class Trace:
         return editing.assembled(self.closed, [*self._weights, *self._batch], self._pure, outputs)
 
     def cut(self, features: Collection[Any]) -> Cut:
-        """With as many of these features computed beforehand as the rest needs."""
+        """Cuts the trace so that whichever of these features it needs are computed beforehand."""
         jaxpr, known = self.closed.jaxpr, set(features)
         left = [e for e in jaxpr.eqns if not (e.outvars and known.issuperset(e.outvars))]
         left = jaxprs.needed(left, jaxpr.outvars)

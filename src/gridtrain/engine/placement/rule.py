@@ -29,7 +29,7 @@ _LONG_STEP_SECONDS = 5e-3
 """A tile's step of this length hides a wait for the host, and is slow to compile twice."""
 _BRIEF_SECONDS = 1.5
 _BLOCK_STEPS = 10
-"""It divides the intervals between evaluations that people choose."""
+"""The steps in an inner loop. Ten divides the intervals between evaluations that people choose."""
 
 
 def devices_for(

@@ -22,7 +22,7 @@ from gridtrain.grid.ids import digest
 from gridtrain.task.contract import HParams, Learner
 
 _SHARE = 0.1
-"""Of the job's time that tuning may take."""
+"""The share of the job's time that tuning may take."""
 _SHORTEST_JOB_SECONDS = 10.0
 _TRIAL_SECONDS = 0.1
 _CLEAR_GAIN = 1.05
@@ -70,7 +70,8 @@ def fastest(
     trial_seconds = first.compile_seconds + time.perf_counter() - started
     deadline = started + _SHARE * spec.member_steps / rate
     for candidate in candidates:
-        if (before := time.perf_counter()) + trial_seconds > deadline:
+        before = time.perf_counter()
+        if before + trial_seconds > deadline:
             break
         try:
             other = build(candidate)

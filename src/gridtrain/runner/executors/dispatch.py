@@ -135,9 +135,10 @@ class Dispatcher:
             self._next_refresh = now + max(_REFRESH_SECONDS, 20 * (now - started))
 
     def lost(self, part: JobPart, why: str) -> Notice | Failed:
-        """For a part whose worker has gone: `Failed`, unless it is to run again."""
+        """Judges a part whose worker has gone. It is `Failed`, unless it is to run again."""
         self.refresh()
-        steps = (stored := self._stored(part.members)).step.sum()
+        stored = self._stored(part.members)
+        steps = stored.step.sum()
         is_stuck = steps <= self._saved_steps[part.number]
         self._saved_steps[part.number] = steps
         self._strikes[part.number] = self._strikes[part.number] + 1 if is_stuck else 0

@@ -25,6 +25,6 @@ def cut(step: Cost, seeds: np.ndarray, gpus: float) -> list[np.ndarray]:
 
 
 def seconds(step: Cost, left: np.ndarray, share: float, gpus: float) -> float:
-    """For a lot that is `share` of its group, and whose members have `left` steps to go."""
+    """The time of a lot that is `share` of its group, and whose members have `left` steps to go."""
     each = max(step.work_bytes / _BYTES_PER_SECOND, step.flops / _FLOPS) / gpus
     return share * _COMPILE_SECONDS + max(left.max() * _STEP_SECONDS, left.sum() * each)

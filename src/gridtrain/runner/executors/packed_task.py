@@ -68,10 +68,12 @@ class PackedTask:
         # The originals are better where they are unchanged: they may read files beside them.
         roots = list(dict.fromkeys(str(source.root) for source in self.sources))
         if not all(source.is_in_place() for source in self.sources):
-            roots.insert(0, copy := tempfile.mkdtemp(prefix="gridtrain-modules-"))
+            copy = tempfile.mkdtemp(prefix="gridtrain-modules-")
+            roots.insert(0, copy)
             atexit.register(shutil.rmtree, copy, ignore_errors=True)
             for source in self.sources:
-                (path := copy / source.name).parent.mkdir(parents=True, exist_ok=True)
+                path = copy / source.name
+                path.parent.mkdir(parents=True, exist_ok=True)
                 path.write_bytes(source.text)
         sys.path[:0] = roots
         importlib.invalidate_caches()

@@ -31,7 +31,8 @@ class Resources:
 
     def within_slurm(self) -> "Resources":
         """Cut to the Slurm job that this process is in. Not every cluster enforces its grants."""
-        if not (cpus := int(os.environ.get("SLURM_CPUS_ON_NODE", 0))):
+        cpus = int(os.environ.get("SLURM_CPUS_ON_NODE", 0))
+        if not cpus:
             return self
         megabytes = int(os.environ.get("SLURM_MEM_PER_NODE", 0))
         megabytes = megabytes or cpus * int(os.environ.get("SLURM_MEM_PER_CPU", 0))

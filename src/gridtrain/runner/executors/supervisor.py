@@ -69,11 +69,12 @@ class Supervisor:
                 for message in pool.poll():
                     if not isinstance(message, Lost):
                         yield from dispatcher.events(message)
-                    elif not self._stopping and (
-                        left := (yield from self._on_worker_lost(message))
-                    ):
-                        loads.append(left)
-                if (text := pool.waiting_for()) is None:
+                    elif not self._stopping:
+                        left = yield from self._on_worker_lost(message)
+                        if left:
+                            loads.append(left)
+                text = pool.waiting_for()
+                if text is None:
                     served_at = time.monotonic()
                 elif time.monotonic() - served_at > _PATIENCE_SECONDS:
                     yield from dispatcher.events(Notice(text))
@@ -88,7 +89,8 @@ class Supervisor:
         """Says what becomes of a lost worker's parts, and returns those to run again."""
         again = []
         for part in lost.blamed:
-            yield (event := self._dispatcher.lost(part, lost.why))
+            event = self._dispatcher.lost(part, lost.why)
+            yield event
             if not isinstance(event, Failed):
                 again.append(part)
         return [*again, *lost.untried]

@@ -112,5 +112,6 @@ def _surprises(resources: Resources, versions: Mapping[str, str]) -> Iterator[st
             f"a worker on {host} asked for a GPU, but JAX found none there, so it trains on the "
             "CPU. Check its driver, JAX's GPU build and JAX_PLATFORMS."
         )
-    if other := [f"{k} {own[k]} (here {v})" for k, v in versions.items() if own[k] != v]:
+    other = [f"{k} {own[k]} (here {v})" for k, v in versions.items() if own[k] != v]
+    if other:
         yield f"{host} has {', '.join(other)}, so its results may differ."

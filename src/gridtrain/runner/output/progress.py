@@ -63,7 +63,8 @@ class Console:
 
     def advance(self, member_steps: int) -> None:
         self._done += member_steps
-        self._samples.append((now := time.monotonic(), self._done))
+        now = time.monotonic()
+        self._samples.append((now, self._done))
         while len(self._samples) > 2 and now - self._samples[1][0] > _RATE_SECONDS:
             self._samples.popleft()
 

@@ -162,7 +162,8 @@ class MLflow(_Tracker):
         self._directory.mkdir(parents=True, exist_ok=True)
         uri = f"sqlite:///{quote(str(self._directory / 'mlflow.db'))}"
         self._client = MlflowClient(tracking_uri=uri, registry_uri=uri)
-        if experiment := self._client.get_experiment_by_name(self._EXPERIMENT):
+        experiment = self._client.get_experiment_by_name(self._EXPERIMENT)
+        if experiment:
             self._experiment = experiment.experiment_id
         else:
             artifacts = (self._directory / "artifacts").as_uri()
@@ -173,7 +174,8 @@ class MLflow(_Tracker):
         while True:
             page = self._client.search_runs([self._experiment], page_token=token)
             self._runs |= {run.data.tags.get("gridtrain.member", ""): run for run in page}
-            if not (token := page.token):
+            token = page.token
+            if not token:
                 break
         super().on_start(view)
 
@@ -182,7 +184,8 @@ class MLflow(_Tracker):
         for member in (*view.members, *view.confirmations):
             if member.status != "pending":
                 self._write_new(member, {})  # one that diverged at once has no evaluation
-            if (run := self._runs.get(member.id)) is None:
+            run = self._runs.get(member.id)
+            if run is None:
                 continue
             if run.data.tags.get("gridtrain.status") != member.status:
                 ending = {"done": "FINISHED", "diverged": "FAILED", "failed": "FAILED"}
@@ -204,7 +207,8 @@ class MLflow(_Tracker):
         ]
         if params:
             self._client.log_batch(run.info.run_id, params=params)
-        if (name := next(iter(run.data.metrics), None)) is None:
+        name = next(iter(run.data.metrics), None)
+        if name is None:
             return -1
         return max(metric.step for metric in self._client.get_metric_history(run.info.run_id, name))
 

@@ -78,7 +78,7 @@ class Admission:
         correct(plan, plan.members.row, run_spec, saves, self._info, console.say)
 
     def admit(self, rows: np.ndarray, groups: Sequence[Group], *, is_ranked: bool) -> None:
-        """The same for members that a search has added, and any new `groups` that they made."""
+        """Checks members that a search has added, and any new `groups`, against the folder."""
         plan, run_spec, saves, console = self._plan, self._run_spec, self._saves, self._console
         if groups:
             self._renew(self._check(groups))
@@ -183,8 +183,9 @@ def _repair_shared(plan: Plan, run: Path, saves: Saves, console: Console) -> Non
     with writing(run):
         damaged = shared.remove_damaged(run, saves.programs_with_state())
         if damaged:
-            for weights in filter(None, (group.learner.shared.weights for group in plan.groups)):
-                shared.write(run, weights)
+            for group in plan.groups:
+                if group.learner.shared.weights:
+                    shared.write(run, group.learner.shared.weights)
     for path in damaged:
         fate = "written again" if path.exists() else "from another sweep, which can restore them"
         console.say(f"warning: the frozen weights {path} were missing or damaged. They are {fate}.")

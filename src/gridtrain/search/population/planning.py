@@ -31,7 +31,7 @@ class Population:
     """The members of one group, seed and fold."""
 
     rows: np.ndarray
-    """In order of id, so that the order of the grid decides nothing."""
+    """The members' rows in order of id, so that the order of the grid decides nothing."""
     ranges: Mapping[str, Range]
     """How each perturbed setting may move."""
 

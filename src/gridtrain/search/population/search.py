@@ -11,7 +11,7 @@ import numpy as np
 from gridtrain.grid.grid import Grid
 from gridtrain.grid.ids import Settings, digest
 from gridtrain.grid.options import Options
-from gridtrain.search.base import Console, Decision, Outlook, Planner, Search, View
+from gridtrain.search.base import Decision, Messages, Outlook, Planner, Search, View
 from gridtrain.search.population import planning, resuming
 from gridtrain.search.population.planning import Population
 from gridtrain.search.ranking import Ranking
@@ -49,7 +49,7 @@ class Evolution(Search):
         )
         return Outlook(copies=True)
 
-    def open(self, saves: Saves, console: Console) -> Sequence[Settings]:
+    def open(self, saves: Saves, console: Messages) -> Sequence[Settings]:
         saves.lineage = resuming.continued(self._planned, saves, self.options)
         return super().open(saves, console)
 

@@ -12,7 +12,7 @@ from gridtrain.grid.arms import Arm
 from gridtrain.grid.options import Options
 from gridtrain.grid.space import Proposal
 from gridtrain.grid.table import factorize
-from gridtrain.search.base import Console
+from gridtrain.search.base import Messages
 from gridtrain.search.ranking import Ranking
 from gridtrain.search.sampling.samplers import Sampler
 from gridtrain.search.stopping import Stopping
@@ -63,7 +63,7 @@ class ArmRounds:
         return max(0, self._samples - max(len(self.first), sum(map(len, self._stored))))
 
     def open(
-        self, plan: "Plan", options: Options, ranking: Ranking, saves: Saves, console: Console
+        self, plan: "Plan", options: Options, ranking: Ranking, saves: Saves, console: Messages
     ) -> list[Proposal]:
         """Reads the folder again, now that it is held.
 

@@ -16,7 +16,7 @@ from gridtrain.grid.grid import Grid
 from gridtrain.grid.ids import Settings, digest
 from gridtrain.grid.options import Options
 from gridtrain.grid.space import Space
-from gridtrain.search.base import Console, Decision, Outlook, Planner, Search, View
+from gridtrain.search.base import Decision, Messages, Outlook, Planner, Search, View
 from gridtrain.search.ranking import Ranking
 from gridtrain.search.sampling.rounds import ArmRounds
 from gridtrain.search.sampling.samplers import Sampler
@@ -82,7 +82,7 @@ class Proposing(Search):
         outlook = self._each_round.check(plan, ranking)
         return dataclasses.replace(outlook, adds_rounds=True, to_come=to_come)
 
-    def open(self, saves: Saves, console: Console) -> Sequence[Settings]:
+    def open(self, saves: Saves, console: Messages) -> Sequence[Settings]:
         super().open(saves, console)
         plan, later = self._plan, list(self._each_round.open(saves, console))
         plan.size_groups(self._members_in_a_group(self._space.combinations(plan.static)))

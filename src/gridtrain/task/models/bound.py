@@ -26,11 +26,11 @@ class Access:
     kwargs: Mapping[str, Any] = field(default_factory=dict)
 
     def without_values(self) -> "Access":
-        """With shapes in place of tracers, so that it can outlive their trace."""
+        """The access with shapes in place of tracers, so that it can outlive their trace."""
         return self._map(jax.core.Tracer, lambda leaf: jax.ShapeDtypeStruct(leaf.shape, leaf.dtype))
 
     def with_zeros(self) -> "Access":
-        """With zeros in place of those shapes."""
+        """The access with zeros in place of the shapes that `without_values` left."""
         return self._map(jax.ShapeDtypeStruct, lambda leaf: jnp.zeros(leaf.shape, leaf.dtype))
 
     def _map(self, kind: type, convert: Callable[[Any], Any]) -> "Access":

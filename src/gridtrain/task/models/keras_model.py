@@ -25,7 +25,7 @@ from gridtrain.task.models.base import (
 from gridtrain.task.models.bound import Access, Bound, Calls, changed_names, total
 
 _POLICIES = {"bfloat16": "mixed_bfloat16", "float16": "mixed_float16", "float64": "float64"}
-"""By `precision`. A Keras layer casts whatever it is given to the type that its policy names."""
+"""Keras's policy for each `precision`. A layer casts its inputs to the type that this names."""
 _UNNAMED = re.compile(r"variable(_\d+)?")
 _SEED_STATE = "seed_generator_state"
 

@@ -37,7 +37,7 @@ class LinenModel(Model):
     def __init__(self, factory: BoundFunction, sizes: Mapping[str, int]) -> None:
         super().__init__(factory, sizes)
         self._streams: set[str] = set()
-        """Those that need a key of their own. Linen serves any other from `params`."""
+        """The random streams that need a key of their own. Linen serves any other from `params`."""
 
     def _module(self, settings: Settings, train: bool) -> nn.Module:
         module = self.build(settings, train)

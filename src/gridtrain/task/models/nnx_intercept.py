@@ -49,7 +49,8 @@ def _subclass(kind: type) -> type:
 def _handed_over(method: Callable[..., Any]) -> Callable[..., Any]:
     @functools.wraps(method)
     def wrapper(module: nnx.Module, /, *args: Any, **kwargs: Any) -> Any:
-        if (interceptor := _interceptor.get()) is None:
+        interceptor = _interceptor.get()
+        if interceptor is None:
             return method(module, *args, **kwargs)
         with _using(None):
             return interceptor(module, method, args, kwargs)

@@ -25,7 +25,7 @@ from gridtrain.task.signatures import parameters
 from gridtrain.task.trees import is_key
 
 _FLAG_ATTRIBUTES = ("training", "is_training", "is_train", "inference")
-"""Those that `train()` and `eval()` do not set themselves."""
+"""The mode flags that `train()` and `eval()` do not set themselves."""
 
 _Path = tuple[Any, ...]
 
@@ -60,7 +60,8 @@ class NnxModel(Model):
         self._graph, params, state = parts
         for path, variable in nnx.to_flat_state(params):
             metadata = variable.get_metadata()
-            if names := metadata.get("out_sharding") or metadata.get("sharding_names"):
+            names = metadata.get("out_sharding") or metadata.get("sharding_names")
+            if names:
                 self.partitions["/".join(map(str, path))] = tuple(names)
         return {"params": nnx.to_pure_dict(params), "state": nnx.to_pure_dict(state)}
 

@@ -16,7 +16,7 @@ from gridtrain.task.models.weights import match
 from gridtrain.task.trees import named_leaves
 
 Weights = dict[str, np.ndarray]
-"""By their names in a state, such as `params/Dense_0/kernel`."""
+"""Arrays by their names in a state, such as `params/Dense_0/kernel`."""
 
 
 class WeightsFunction(BoundFunction):
@@ -55,11 +55,11 @@ class StartingWeights:
         return self._own(seed) | self._common
 
     def stacked(self, seeds: Sequence[int]) -> Weights:
-        """Those that have not been set apart, each of shape [seeds, ...]."""
+        """The starting weights that are not shared by all members, each of shape [seeds, ...]."""
         return jax.tree.map(lambda *each: np.stack(each), *map(self._own, seeds))
 
     def set_apart(self, names: Collection[str], least_bytes: int) -> Weights:
-        """Those of `names` that are the same for every seed, if they are this large together."""
+        """Takes out the named weights that are the same for every seed, if they are large enough."""
         if self._is_settled:
             return self._common
         self._is_settled = True

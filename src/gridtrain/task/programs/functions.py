@@ -21,7 +21,7 @@ _KEY = re.compile(r"(.*_)?(p?rng)?(key|p?rngs?)")
 
 
 class KeyedFunction(BoundFunction):
-    """It may take a state first. After that, its arguments go by their names.
+    """A function that may take a state first. After that, its arguments go by their names.
 
     One that is named like `key`, `rng` or `dropout_rng` gets a random key. If there are batches,
     the required arguments that nothing else fills take the batch.

@@ -88,7 +88,7 @@ class ProgramState:
         return self._filled(arrays | weak, settings, self._python)
 
     def restore(self, arrays: Arrays, settings: MemberSettings) -> Any:
-        """As `unpack`, from a checkpoint, whose types may be wider than the first state's."""
+        """The user's state from a checkpoint, whose types may be wider than the first state's."""
         fresh = self._named(self._init(settings)) if self._python else {}
         return self._filled(arrays, settings, {n for n in self._python if arrays[n] == fresh[n]})
 

@@ -24,7 +24,7 @@ from gridtrain.task.programs import metrics
 from gridtrain.task.programs.functions import KeyedFunction
 from gridtrain.task.programs.state import ProgramState, Widened, looks_like_state_and_metrics
 from gridtrain.task.scores import batching
-from gridtrain.task.scores.evaluator import Evaluator, Rows, accept_any
+from gridtrain.task.scores.evaluator import Evaluator, ScoredRows, accept_any
 from gridtrain.task.scores.of_batches import BatchScorer
 from gridtrain.task.scores.values import Value, Weighted, batch_loss
 
@@ -157,7 +157,7 @@ class Stepwise:
         def columns(member: Member, batch: Any, key: jax.Array) -> dict[str, Value]:
             return metrics.without_splits(self._values(member, batch, key))
 
-        def key_for(member: Member, rows: Rows) -> jax.Array:
+        def key_for(member: Member, rows: ScoredRows) -> jax.Array:
             return jax.random.fold_in(_stream(member, 2), rows.number)
 
         data = data.only(data.names[1:] or data.names)

@@ -26,7 +26,7 @@ from gridtrain.task.scores.host import Gathered, HostScores
 from gridtrain.task.scores.values import Tally
 
 
-class Rows(NamedTuple):
+class ScoredRows(NamedTuple):
     """One batch of an evaluation."""
 
     batch: Any
@@ -56,7 +56,7 @@ class Scorer(ABC):
     caveats: Sequence[str] = ()
 
     @abstractmethod
-    def score(self, member: Member, rows: Rows) -> tuple[dict[str, Tally], dict[str, Any]]:
+    def score(self, member: Member, rows: ScoredRows) -> tuple[dict[str, Tally], dict[str, Any]]:
         """One batch's terms by column, and the arrays of it that the scores on the host read."""
 
     @abstractmethod
@@ -69,7 +69,7 @@ def accept_any(batch: Any, name: str) -> None:
 
 
 class Evaluator:
-    """Its sums have shape [terms, splits], flattened, and its metrics [columns, splits]."""
+    """Scores a member on the splits. Sums are [terms, splits], and metrics [columns, splits]."""
 
     def __init__(
         self,
@@ -114,9 +114,9 @@ class Evaluator:
         rows_in = functools.partial(self._rows_in, member.transform)
         if self._is_numbered:
             (whole, _), split, number = batch
-            rows = Rows(whole, split, number, rows_in)
+            rows = ScoredRows(whole, split, number, rows_in)
         else:
-            rows = Rows(batch[0], batch[1], None, rows_in)
+            rows = ScoredRows(batch[0], batch[1], None, rows_in)
         tallies: dict[str, Tally] = {}
         gathered: dict[str, Any] = {}
         for scorer in self._scorers:

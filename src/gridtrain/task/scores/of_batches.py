@@ -13,7 +13,7 @@ from gridtrain.jax_config import seed_key
 from gridtrain.jaxprs.rows import FEW, MANY, by_column, follows_batches, resized
 from gridtrain.task.contract import Transform
 from gridtrain.task.member import Member, traced_keys_behind
-from gridtrain.task.scores.evaluator import Rows, Scorer
+from gridtrain.task.scores.evaluator import ScoredRows, Scorer
 from gridtrain.task.scores.values import Tally, Value, tally
 
 Values = Callable[[Member, Any, jax.Array], Mapping[str, Value]]
@@ -28,7 +28,7 @@ class BatchScorer(Scorer):
     def __init__(
         self,
         function: Values,
-        key_for: Callable[[Member, Rows], jax.Array],
+        key_for: Callable[[Member, ScoredRows], jax.Array],
         member: Member,
         example: Any,
         *,
@@ -105,6 +105,6 @@ class BatchScorer(Scorer):
     def _tallies_of(self, values: Mapping[str, Value], rows: int) -> dict[str, Tally]:
         return {c: tally(value, rows, is_total=c in self._totals) for c, value in values.items()}
 
-    def score(self, member: Member, rows: Rows) -> tuple[dict[str, Tally], dict[str, Any]]:
+    def score(self, member: Member, rows: ScoredRows) -> tuple[dict[str, Tally], dict[str, Any]]:
         values = self._function(member, rows.batch, self._key_for(member, rows))
         return self._tallies_of(values, len(rows.split)), {}

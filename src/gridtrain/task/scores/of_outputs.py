@@ -31,7 +31,7 @@ from gridtrain.task.info import Part
 from gridtrain.task.member import Member
 from gridtrain.task.models.heads import Head, head_of, reads_logits
 from gridtrain.task.scores import batching, host, named
-from gridtrain.task.scores.evaluator import Rows, Scorer, joined_columns
+from gridtrain.task.scores.evaluator import ScoredRows, Scorer, joined_columns
 from gridtrain.task.scores.function import ScoreFunction
 from gridtrain.task.scores.reading import Reading
 from gridtrain.task.scores.values import Tally, Value, batch_loss, first, tally
@@ -262,7 +262,7 @@ class OutputScorer(Scorer):
         each = jax.vmap(alone)(outputs, targets)
         return {column: tally(value, rows) for column, value in zip(columns, each, strict=True)}
 
-    def score(self, member: Member, rows: Rows) -> tuple[dict[str, Tally], dict[str, Any]]:
+    def score(self, member: Member, rows: ScoredRows) -> tuple[dict[str, Tally], dict[str, Any]]:
         # Beside an objective, the batch is in whatever form that takes.
         inputs, targets = rows.batch if "loss" in self._scores else self._data.as_pair(rows.batch)
         model = functools.partial(self._forward, member)

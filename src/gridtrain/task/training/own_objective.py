@@ -15,7 +15,7 @@ from gridtrain.task.blame import blaming
 from gridtrain.task.info import Part
 from gridtrain.task.member import Member, MemberSettings
 from gridtrain.task.models.base import Applied, Variables
-from gridtrain.task.scores.evaluator import Rows, Scorer
+from gridtrain.task.scores.evaluator import ScoredRows, Scorer
 from gridtrain.task.scores.function import ScoreFunction
 from gridtrain.task.scores.of_batches import BatchScorer
 from gridtrain.task.scores.of_outputs import OutputScorer
@@ -140,6 +140,6 @@ class OwnObjective(Objective):
         return {"objective or model": own} | (self._metrics.parts() if self._metrics else {})
 
 
-def _evaluation_key(member: Member, rows: Rows) -> jax.Array:
-    """The same for every member and every evaluation, so that their noise is no part of a gap."""
+def _evaluation_key(member: Member, rows: ScoredRows) -> jax.Array:
+    """A batch's key. All members and evaluations share it, so that noise is no part of a gap."""
     return jax.random.fold_in(jax.random.fold_in(seed_key(_LAST), rows.split[0]), rows.number)

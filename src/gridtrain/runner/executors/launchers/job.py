@@ -51,14 +51,16 @@ def run_job(mailbox: Mailbox, number: int) -> None:
         assert child.stdin
         with interrupts.catching(child.stdin.close, owns_process=False) as caught:
             status = child.wait()
-        if name := caught.number and signal.Signals(caught.number).name:
+        name = caught.number and signal.Signals(caught.number).name
+        if name:
             print(f"stopped by {name}", file=log)
         elif status < 0:
             print(f"killed by signal {-status}", file=log)
     with contextlib.suppress(OSError):
         mailbox.send(number, time.time_ns(), [Busy(False)])  # a killed child could not say so
     # submitit's handler for its warning signal requeues the job. By name, as Windows has neither.
-    if name in ("SIGUSR1", "SIGUSR2") and callable(handler := signal.getsignal(caught.number)):
+    handler = signal.getsignal(caught.number) if name in ("SIGUSR1", "SIGUSR2") else None
+    if callable(handler):
         handler(caught.number, None)
 
 
@@ -74,17 +76,20 @@ def _posting(mailbox: Mailbox, number: int, stop: threading.Event) -> Iterator[C
             is_last = closing.is_set()
             batch += [messages.get() for _ in range(messages.qsize())]
             with contextlib.suppress(OSError):  # the batch goes with the next one
-                if (state := mailbox.state()) == "gone":
+                state = mailbox.state()
+                if state == "gone":
                     os._exit(1)  # the folder is another command's now, so nothing may be saved
                 if state == "stop":
                     stop.set()
                 if batch:
-                    mailbox.send(number, serial := serial + 1, batch)
+                    serial += 1
+                    mailbox.send(number, serial, batch)
                     batch = []
             closing.wait(_POST_SECONDS)
 
     messages.put(Busy(True))
-    (thread := threading.Thread(target=send, daemon=True)).start()
+    thread = threading.Thread(target=send, daemon=True)
+    thread.start()
     try:
         yield messages.put
     finally:

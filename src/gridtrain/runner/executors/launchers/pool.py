@@ -64,7 +64,8 @@ class LauncherPool:
         with writing(self._run):
             self._logs.mkdir(parents=True, exist_ok=True)
             for parts, number in zip(loads, self._numbers, strict=False):
-                jobs[number] = _Status(parts, log := self._logs / f"{number}.log")
+                log = self._logs / f"{number}.log"
+                jobs[number] = _Status(parts, log)
                 self._mailbox.put(f"job-{number}", LaunchedJob(parts, resources, log))
         self._launcher.launch(self._mailbox, self._logs, list(jobs))
         self._jobs |= jobs

@@ -98,7 +98,8 @@ class RayPool:
         self._actors.remove(actor)
         ray.kill(actor.handle)
         why = f"Ray says: {str(error).strip().splitlines()[-1].strip()}"
-        if part := actor.part:  # without a receipt, the actor died while it was free
+        part = actor.part
+        if part:  # without a receipt, the actor died while it was free
             return Lost(why, [part], []) if actor.has_received else Lost(why, [], [part])
         self._false_starts += 1
         if self._stopping or self._false_starts < ATTEMPTS * (len(self._actors) + 1):

@@ -8,7 +8,7 @@ const UNSCORED = {
     symbol: "square-open",
     shape: "square",
     ink: "muted",
-    text: "stopped early by halving",
+    text: "stopped early by the search",
   },
   unfinished: { symbol: "diamond-open", shape: "diamond", ink: "muted", text: "pending or failed" },
   diverged: { symbol: "x-thin", shape: "cross", ink: "alert", text: "diverged" },

@@ -101,7 +101,7 @@ function selectionNote() {
           `Ranks and the verdict are by ${ranked}.`),
     isAsRanked() &&
       firstRung &&
-      `To compare the configs that halving stopped, choose ${firstRung.name}.`,
+      `To compare the configs that the search stopped, choose ${firstRung.name}.`,
     result.atRung && "It compares all the configs that reached that step, as they stood there.",
     result.definedBy?.length &&
       `${result.name} is measured differently at each value of ${result.definedBy.join(", ")}.`,
