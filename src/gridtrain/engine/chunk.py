@@ -148,7 +148,7 @@ class Chunk:
         return self._by_row(diverged_at, HEALTHY), self._metrics(sums) if evaluate else None
 
     def advance_and_evaluate(self, evaluations: int, every: int) -> tuple[np.ndarray, np.ndarray]:
-        """Trains and evaluates several times in one call for each tile. Returns what `advance` does."""
+        """Like `advance`, but with several evaluations in one call for each tile."""
         group, get = self._group, self._layout.get
         starts = range(self.step, self.step + evaluations * every, every)
         blocks = self._reader.read(evaluations * every)

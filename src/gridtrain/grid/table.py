@@ -131,7 +131,7 @@ class MemberTable:
         return MemberTable(settings, *(getattr(self, name)[rows] for name in _ARRAYS))
 
     def with_values(self, values: Mapping[str, np.ndarray]) -> "MemberTable":
-        """The table with new floats, each of shape [members], for some settings. NaN is no change."""
+        """The table with new floats, of shape [members], for some settings. NaN is no change."""
         settings = {**self.settings}
         for key, new in values.items():
             old = self.column(key)

@@ -16,7 +16,7 @@ class JobPart:
     program: str
     """The id of the group's fingerprint, as the driver took it and will check it."""
     tile: tuple[int, bool] | None
-    """The tile's width and whether it has one seed, so that a worker rounds as a local run would."""
+    """The tile's width and whether it has one seed, so that it rounds as a local run would."""
     members: MemberTable
     stop: int
     late_group: PackedTask | None = None

@@ -59,7 +59,7 @@ class StartingWeights:
         return jax.tree.map(lambda *each: np.stack(each), *map(self._own, seeds))
 
     def set_apart(self, names: Collection[str], least_bytes: int) -> Weights:
-        """Takes out the named weights that are the same for every seed, if they are large enough."""
+        """Takes out the named weights that are the same for every seed, if large enough."""
         if self._is_settled:
             return self._common
         self._is_settled = True
