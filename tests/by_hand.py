@@ -1,6 +1,9 @@
 """Plain training loops, written from docs/training.md, and short runs to hold against them."""
 
+import contextlib
 import itertools
+import re
+from unittest import mock
 
 import flax.linen as nn
 import jax
@@ -8,8 +11,6 @@ import numpy as np
 import optax
 
 import gridtrain as gt
-from gridtrain.engine.plan import Plan
-from gridtrain.task.binding.bindings import Bindings
 
 _random = np.random.default_rng(0)
 X = _random.normal(size=(61, 4)).astype(np.float32)
@@ -89,9 +90,22 @@ def task(**parts):
     return gt.Task(**{"model": Net, "optimizer": "sgd"} | data | parts)
 
 
-def plan(task, grid=None, **axes):
-    grid = grid or gt.Grid(axes)
-    return Plan(grid, None, Bindings(task))
+class _Planned(BaseException):
+    """Ends a run from a callback, which an ordinary exception does not."""
+
+
+def planned(task, grid=None, **keys):
+    """The view that a run starts with: its members, metrics and groups. Nothing is compiled."""
+    views = []
+
+    class Stop(gt.Callback):
+        def on_start(self, view):
+            views.append(view)
+            raise _Planned
+
+    with contextlib.suppress(_Planned):
+        gt.run(task, grid, callbacks=[Stop()], report=False, **keys)
+    return views[0]
 
 
 def run(task, steps=1, **axes):
@@ -116,3 +130,31 @@ def assert_close(found, expected, tolerance=1e-5):
     assert len(found) == len(expected) > 0
     for one, other in zip(found, expected, strict=True):
         np.testing.assert_allclose(one, other, rtol=tolerance, atol=tolerance, equal_nan=False)
+
+
+def equations(jaxpr):
+    """Every equation of a trace, at any depth."""
+    for equation in jaxpr.eqns:
+        yield equation
+        for value in jax.tree.leaves(list(equation.params.values())):
+            if hasattr(value, "eqns"):
+                yield from equations(value)
+
+
+def lowered(task, **axes):
+    """The StableHLO text of a grid's programs as they were written. None is compiled."""
+    texts = []
+
+    def record(program, *options):
+        texts.append(program.as_text())
+        raise _Planned
+
+    with mock.patch.object(jax.stages.Lowered, "compile", record), contextlib.suppress(_Planned):
+        gt.run(task, axes, dry_run=True, rewrites=False)
+    return "\n".join(texts)
+
+
+def product_types(text):
+    """The element types of the operands of the products and convolutions in StableHLO text."""
+    operands = re.findall(r"stablehlo\.(?:dot_general|convolution).* : \((.*)\) ->", text)
+    return set(re.findall(r"b?f\d+(?=>)", " ".join(operands)))

@@ -20,8 +20,10 @@ if PLATFORM == "gpu":
 else:
     os.environ["JAX_PLATFORMS"] = "cpu"
     # Most of the suite's time is compiling, which XLA's older kernels halve. Newer XLA has none.
-    if version("jaxlib").startswith("0.10."):
-        os.environ.setdefault("XLA_FLAGS", "--xla_cpu_use_fusion_emitters=false")
+    flags = ["--xla_cpu_use_fusion_emitters=false"] if version("jaxlib").startswith("0.10.") else []
+    # The level holds for the tests' own loops. For gridtrain's programs, see `_compile_quickly`.
+    flags += ["--xla_backend_optimization_level=0", "--xla_cpu_parallel_codegen_split_count=1"]
+    os.environ.setdefault("XLA_FLAGS", " ".join(flags))
 
 
 def pytest_configure(config):
@@ -40,6 +42,51 @@ def pytest_configure(config):
         folder = tempfile.TemporaryDirectory(prefix="gridtrain-test-cache-")
         os.environ["GRIDTRAIN_CACHE"] = folder.name
         config.add_cleanup(folder.cleanup)
+    _never_evict_from(os.path.abspath(os.environ["GRIDTRAIN_CACHE"]))
+    config.addinivalue_line(
+        "markers",
+        "optimized: compiles as gridtrain does for a user, as it is about bits or trains for long",
+    )
+
+
+def _never_evict_from(folder):
+    """To keep a cache within its limit, JAX reads a file for every entry whenever it adds one.
+
+    With the suite's thousands of entries, that takes longer than compiling them.
+    """
+    from jax._src.lru_cache import LRUCache
+
+    evict = LRUCache._evict_if_needed
+
+    def evict_elsewhere(cache, **keywords):
+        if not str(cache.path).startswith(folder):
+            evict(cache, **keywords)
+
+    LRUCache._evict_if_needed = evict_elsewhere
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_protocol(item):
+    """Wraps the test's fixtures too, so that a module's own runs are compiled as its tests' are."""
+    is_optimized = item.get_closest_marker("optimized") or item.get_closest_marker("release")
+    with pytest.MonkeyPatch.context() as patch:
+        if not is_optimized:
+            _compile_quickly(patch)
+        return (yield)
+
+
+def _compile_quickly(patch):
+    """Turns off LLVM's passes, which are most of a tiny run's time. XLA's own passes still run."""
+    import jax
+
+    compile_it, level = jax.stages.Lowered.compile, "xla_backend_optimization_level"
+
+    def at_level_0(lowered, compiler_options=None, **keywords):
+        if compiler_options and level in compiler_options:
+            compiler_options = compiler_options | {level: 0}
+        return compile_it(lowered, compiler_options, **keywords)
+
+    patch.setattr(jax.stages.Lowered, "compile", at_level_0)
 
 
 def pytest_runtest_setup(item):
@@ -61,3 +108,26 @@ def _own_logging(monkeypatch):
     level = logging.root.level
     yield
     logging.root.setLevel(level)
+
+
+@pytest.fixture(autouse=True)
+def _small_cache_for_subprocesses(request, monkeypatch):
+    """The processes that slow tests start do evict, so each file's tests get a cache apart."""
+    if request.node.get_closest_marker("slow"):
+        folder = os.path.join(os.environ["GRIDTRAIN_CACHE"], request.path.stem)
+        monkeypatch.setenv("GRIDTRAIN_CACHE", folder)
+
+
+@pytest.fixture
+def programs(monkeypatch):
+    """The StableHLO text of everything that gridtrain compiles."""
+    import jax
+
+    texts, compile_it = [], jax.stages.Lowered.compile
+
+    def record(lowered, *arguments):
+        texts.append(lowered.as_text())
+        return compile_it(lowered, *arguments)
+
+    monkeypatch.setattr(jax.stages.Lowered, "compile", record)
+    return texts

@@ -11,6 +11,7 @@ import sys
 import threading
 import time
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
@@ -91,6 +92,48 @@ def wait_for(condition, process):
 def saves(out):
     """The folders of a run's saves."""
     return sorted(Path(out).glob("store/saves/2*"))
+
+
+def header(save):
+    """The header of a save's records, as docs/format.md describes it."""
+    with np.load(save / "records.npz") as records:
+        return json.loads(records["header"].tobytes())
+
+
+def edit_records(save, edit):
+    """Has `edit(header, history)` change a save's records in place."""
+    with np.load(save / "records.npz") as records:
+        arrays = dict(records)
+    content = header(save)
+    edit(content, arrays["history"])
+    arrays["header"] = np.frombuffer(json.dumps(content).encode(), np.uint8)
+    np.savez(save / "records.npz", **arrays)
+
+
+class Record(NamedTuple):
+    version: int
+    step: int
+    has_state: bool
+
+
+def stored(out):
+    """The current record of every stored member, by id."""
+    current = {}
+    for save in saves(out):
+        with contextlib.suppress(FileNotFoundError):  # a running sweep has replaced it
+            found = header(save)
+            has_state = bool(found["names"]) and not (save / "dropped").exists()
+            for id_, version, step in zip(
+                found["id"], found["version"], found["step"], strict=True
+            ):
+                if id_ not in current or version > current[id_].version:
+                    current[id_] = Record(version, step, has_state)
+    return current
+
+
+def with_weights(out):
+    """The ids of the members whose state is stored."""
+    return {id_ for id_, record in stored(out).items() if record.has_state}
 
 
 def rows(out, table="results"):

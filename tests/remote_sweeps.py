@@ -2,7 +2,6 @@
 
 import contextlib
 import functools
-import json
 import os
 import re
 import shlex
@@ -14,6 +13,8 @@ from pathlib import Path
 
 import pandas as pd
 import psutil
+import seams
+from processes import stored
 
 ROOT = Path(__file__).parents[1]
 SWEEP = ["lr=1e-3,3e-3,1e-2,3e-2", "seed=0,1"]
@@ -25,7 +26,6 @@ import os, time
 from pathlib import Path
 
 import flax.linen as nn
-from gridtrain.engine import chunk
 from gridtrain.engine.placement import devices
 from gridtrain.presets.data import DATA
 
@@ -44,20 +44,19 @@ def data():
     return DATA["digits"]()
 
 
-def is_held(self):
-    return self.step >= 200 and (WATCH / "hold").exists()
+def is_held(step):
+    return step >= 200 and (WATCH / "hold").exists()
 
 
-def advance(self, *args, advance=chunk.Chunk.advance):
+def before_round(step):
     with (WATCH / f"worker-{{os.getpid()}}").open("a") as file:
-        print(self.step, devices.cores(), file=file)
-    if is_held(self):
+        print(step, devices.cores(), file=file)
+    if is_held(step):
         time.sleep(0.5)  # a step at a time, with checkpoints and signals still at work
-    return advance(self, *args)
 
 
-chunk.Chunk.advance = advance
-chunk.Chunk.longest_round = property(lambda self: 1 if is_held(self) else 100)
+def longest_round(step):
+    return 1 if is_held(step) else 100
 """
 
 
@@ -68,7 +67,8 @@ class Watch:
         self.notes = Path(notes).absolute()
         self.notes.mkdir()
         self.hold = self.notes / "hold"
-        Path(folder, "own.py").write_text(_OWN_MODULE.format(watch=str(self.notes)))
+        module = _OWN_MODULE.format(watch=str(self.notes)) + seams.WATCHED_ROUNDS
+        Path(folder, "own.py").write_text(module)
 
     def workers(self):
         """For each process that has trained, the step and the cores of each round."""
@@ -146,9 +146,7 @@ def is_gone(pid):
 
 
 def saved_steps(run):
-    from gridtrain.store.saves import Saves
-
-    return [step for records in Saves(Path(run)).current() for step in records.progress.step]
+    return [record.step for record in stored(run).values()]
 
 
 def history(run):
@@ -182,17 +180,3 @@ def assert_halved_as_local(run):
     assert list(results.status) == ["done" if lr == leader else "stopped" for lr in results.lr]
     expected = local.query(f"step <= {RUNG} or lr == @leader")
     pd.testing.assert_frame_equal(history(run), expected, rtol=1e-5)
-
-
-WHOLE_RUN = """
-import jax.numpy as jnp
-
-def train(gain):
-    return {"score": gain * jnp.arange(1, 4)}
-"""
-WHOLE_RUN_KEYS = ["task=mine.train", "gain=1.0,2.0", "report=false", "keep=none"]
-
-
-def assert_whole_runs(run):
-    assert pd.read_csv(Path(run, "history.csv")).score.tolist() == [1, 2, 3, 2, 4, 6]
-    assert " on " in json.loads(Path(run, "run.json").read_text())["devices"][0]  # in a worker

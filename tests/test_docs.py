@@ -18,10 +18,8 @@ import sys
 from pathlib import Path
 
 import pytest
+import seams
 from pages import FENCE, run_examples
-
-from gridtrain.grid.keys import MEMBER_KEYS, YIELDING_KEYS
-from gridtrain.grid.options import ALL_RUN_KEYS
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -34,6 +32,7 @@ def commands(block):
 
 @pytest.mark.slow
 @each_page
+@pytest.mark.optimized
 def test_examples_run(page, monkeypatch):
     run_examples(page, monkeypatch)
     for fence, block in FENCE.findall(page.read_text()):
@@ -66,7 +65,7 @@ def test_the_readme_lists_every_page():
 
 def test_the_reference_has_every_key():
     named = set(re.findall(r"`([\w.]+)`", (ROOT / "docs" / "reference.md").read_text()))
-    assert {*ALL_RUN_KEYS, *MEMBER_KEYS, *YIELDING_KEYS} <= named
+    assert seams.every_key() <= named
 
 
 def test_the_architecture_names_code_that_exists():

@@ -19,7 +19,7 @@ OBJECTIVES = ["vae.py", "flow_matching.py", "char_lm.py", "pinn.py"]
 """tests/test_objective_examples.py runs these."""
 PUBLISHED = ["double_descent.py", "mup.py"]
 """tests/test_published.py runs these."""
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.optimized]
 
 
 def run(name):

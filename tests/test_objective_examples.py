@@ -12,7 +12,7 @@ from by_hand import assert_close, batches, cross_entropy
 from by_hand_objective import evaluation_key, objective_loop
 from flax import nnx
 
-pytestmark = [pytest.mark.slow, pytest.mark.parity]
+pytestmark = [pytest.mark.slow, pytest.mark.parity, pytest.mark.optimized]
 KEY = jax.random.key(0)
 
 

@@ -10,7 +10,7 @@ import optax
 import pytest
 from by_hand import assert_close, batches, cross_entropy
 
-pytestmark = [pytest.mark.slow, pytest.mark.parity]
+pytestmark = [pytest.mark.slow, pytest.mark.parity, pytest.mark.optimized]
 
 
 def run(monkeypatch, command):

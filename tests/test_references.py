@@ -5,7 +5,7 @@ import pytest
 import gridtrain as gt
 from gridtrain.cli.main import main
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.optimized]
 
 
 def sweep(line):

@@ -1,15 +1,12 @@
 import json
 import os
-import sys
-import types
 
 import pytest
+import seams
 from hydra._internal.config_loader_impl import ConfigLoaderImpl
 
+import gridtrain as gt
 from gridtrain.cli.command import parse
-from gridtrain.errors import InputError
-from gridtrain.grid.keys import MEMBER_KEYS
-from gridtrain.grid.options import RUN_KEYS, Options
 
 
 def part(point, name):
@@ -29,11 +26,12 @@ def compositions(monkeypatch):
 def test_the_config_shows_the_defaults():
     command = parse([])
     (point,) = command.grid.points()
-    assert {key: point[key] for key in MEMBER_KEYS} == {k: v[0] for k, v in MEMBER_KEYS.items()}
+    run_keys, defaults = seams.keys()
+    assert {key: point[key] for key in defaults} == defaults
     assert (point["model"], point["data"], point["optimizer"]) == ("mlp", "digits", "adamw")
-    assert command.options == Options()
-    assert {key.split(".")[0] for key in RUN_KEYS} <= command.config.keys()
-    assert not command.grid.axes and not command.grid.labels and not RUN_KEYS.keys() & point.keys()
+    assert command.options == type(command.options)()
+    assert {key.split(".")[0] for key in run_keys} <= command.config.keys()
+    assert not command.grid.axes and not command.grid.labels and not run_keys & point.keys()
     assert not os.listdir()
 
 
@@ -89,14 +87,11 @@ def test_losses_metrics_and_weights(table):
     )
 
 
-def test_the_factory_says_what_takes_a_list(table, monkeypatch):
-    def takes_list(*question):
-        return question in [("model", "my.Net", "sizes"), ("model", "my.Block", "width")]
-
-    catalog = types.SimpleNamespace(takes_list=takes_list)
-    monkeypatch.setitem(sys.modules, "gridtrain.task.binding.catalog", catalog)
-    monkeypatch.setattr("gridtrain.task.binding.catalog", catalog, raising=False)
-    line = "model=my.Net model.sizes=[1,2] model.width=[3,4] model.b={_target_:my.Block,width:[5]}"
+def test_the_factory_says_what_takes_a_list(table, write, monkeypatch):
+    write("lists.py", "def Net(sizes: list, width: int, b): ...\ndef Block(width: list): ...")
+    monkeypatch.syspath_prepend(os.getcwd())
+    line = "model=lists.Net model.sizes=[1,2] model.width=[3,4]"
+    line += " model.b={_target_:lists.Block,width:[5]}"
     assert table(line, "model.sizes", "model.b.width") == (
         ("model.width",),
         [(3, (1, 2), (5,)), (4, (1, 2), (5,))],
@@ -217,7 +212,7 @@ def test_own_primary_config(write):
     ]
 
     write("my/config.yaml", "weight_decy: 1")
-    with pytest.raises(InputError, match="Did you mean 'weight_decay'"):
+    with pytest.raises(gt.InputError, match="Did you mean 'weight_decay'"):
         parse(["--config-path", "my"])
 
 
@@ -232,7 +227,7 @@ def test_own_configs_take_the_place_of_the_built_in_ones(write):
     assert (point["steps"], point["model"], point["data"], point["lr"]) == (7, "cnn", "digits", 0.5)
 
     write("my/config.yaml", "defaults: [config, _self_]\nsteps: 7")
-    with pytest.raises(InputError, match="give the file another name"):
+    with pytest.raises(gt.InputError, match="give the file another name"):
         parse(["--config-dir=my"])
 
 
@@ -277,6 +272,6 @@ def test_own_configs_take_the_place_of_the_built_in_ones(write):
     ],
 )
 def test_bad_input(line, message):
-    with pytest.raises(InputError, match=message) as error:
+    with pytest.raises(gt.InputError, match=message) as error:
         parse(line.split()).grid.points()
     assert "\n" not in str(error.value)

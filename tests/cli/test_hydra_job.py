@@ -3,9 +3,9 @@ from pathlib import Path
 
 import pytest
 
+import gridtrain as gt
 from gridtrain.cli.command import parse
 from gridtrain.cli.hydra_job import as_hydra_job
-from gridtrain.errors import RunError
 
 
 def test_hydra_writes_nothing():
@@ -40,10 +40,10 @@ def test_callbacks_hear_of_a_failure(flags, kind, write, monkeypatch):
     monkeypatch.syspath_prepend(Path.cwd())
 
     def fail(options):
-        raise RunError("the disk is full")
+        raise gt.RunError("the disk is full")
 
     command = parse(["+hydra.callbacks.a._target_=listener.Listener", "lr=1,2", *flags])
-    with pytest.raises(RunError, match="disk is full"):
+    with pytest.raises(gt.RunError, match="disk is full"):
         as_hydra_job(command, fail)
     assert Path("heard").read_text().splitlines() == [
         f"on_{kind}_start [1, 2] ",

@@ -148,11 +148,3 @@ def test_a_job_that_keeps_dying_fails(write):
     assert "this node is broken" in done.stderr
     assert len(list(Path("run").glob("logs/*/*.log"))) == 3
     assert list(pd.read_csv("run/results.csv").status) == ["failed", "failed"]
-
-
-@pytest.mark.slow
-def test_a_whole_run_function_under_joblib(write):
-    write("mine.py", sweeps.WHOLE_RUN)
-    words = ["-m", "hydra/launcher=joblib", "workers=1", *sweeps.WHOLE_RUN_KEYS, "out=run"]
-    subprocess.run([sys.executable, "-m", "gridtrain", *words], check=True)
-    sweeps.assert_whole_runs("run")

@@ -2,66 +2,39 @@
 
 import errno
 import os
+import shutil
 import subprocess
 import sys
-from types import SimpleNamespace
 
-import numpy as np
 import pytest
-from simulated import view
 
+import gridtrain as gt
 from gridtrain.cli.main import main
-from gridtrain.errors import InputError, Interrupted, RunError
-from gridtrain.grid.options import Options
-from gridtrain.store.view import MemberView, RunView
 
 
-def view_of(*statuses):
-    """A higher rate has the lower loss and the lower accuracy."""
-    members = [
-        MemberView(
-            f"m{i}",
-            f"c{i}",
-            {"lr": (0.125, 0.75)[i], "weight_decay": 0.0, "seed": 0},
-            status,
-            10,
-            10 if status == "done" else 20,
-            np.array([10]),
-            np.float32([[2 - i, 0.9 - i / 2]]),
-        )
-        for i, status in enumerate(statuses)
-    ]
-    options = Options(rank_by="val_loss", rank_direction="min").to_keys()
-    return view(members, ("val_loss", "val_accuracy"), options, axes=["lr"])
+@pytest.mark.parametrize(("rates", "status"), [("0.1,1e30", 0), ("1e30,1e31", 1)])
+def test_the_status_is_1_only_if_every_member_diverges(rates, status, capsys):
+    words = ["task=descent.PROGRAM", f"lr={rates}", "steps=10", "report=false", "quiet=true"]
+    assert main(words) == status
+    out, err = capsys.readouterr()
+    assert "diverged" in out and not err
 
 
 @pytest.mark.parametrize(
-    ("outcome", "status", "message"),
+    ("error", "status", "message"),
     [
-        (None, 0, ""),
-        (view_of("done", "diverged"), 0, ""),
-        (view_of("done", "failed"), 1, ""),
-        (view_of("diverged", "diverged"), 1, ""),
-        (InputError("bad \x1b[2J"), 2, "error: bad \\x1b[2J\n"),
-        (RunError("full"), 1, "error: full\n"),
-        (Interrupted(15), 143, ""),
+        (gt.InputError("bad \x1b[2J"), 2, "error: bad \\x1b[2J\n"),
+        (gt.RunError("full"), 1, "error: full\n"),
         (KeyboardInterrupt(), 130, ""),
     ],
 )
-def test_exit_status(outcome, status, message, monkeypatch, capsys):
-    def run_sweep(task, grid, options, origin, make_executor):
-        assert (task, len(grid), origin.command) == (None, 2, ["lr=1,2"])
-        assert os.getcwd() in sys.path
-        if isinstance(outcome, BaseException):
-            raise outcome
-        return outcome and SimpleNamespace(view=outcome)
+def test_an_error_is_a_message_and_a_status(error, status, message, monkeypatch, capsys):
+    def fails(path):
+        raise error
 
-    runner = SimpleNamespace(run_sweep=run_sweep, Origin=SimpleNamespace)
-    monkeypatch.setitem(sys.modules, "gridtrain.runner.sweep", runner)
-    assert main(["lr=1,2"]) == status
-    out, err = capsys.readouterr()
-    assert err == message
-    assert bool(out) == isinstance(outcome, RunView)
+    monkeypatch.setattr(shutil, "disk_usage", fails)
+    assert main(["task=descent.PROGRAM", "quiet=true"]) == status
+    assert capsys.readouterr() == ("", message)
 
 
 def test_a_closed_pipe_is_quiet():
@@ -73,15 +46,25 @@ def test_a_closed_pipe_is_quiet():
     assert (done.returncode, done.stderr) == (141, b"")
 
 
+@pytest.fixture(scope="module")
+def original(tmp_path_factory):
+    """A run in which the higher rate has the lower loss and the lower accuracy."""
+
+    def train(lr):
+        return {"val_loss": 2 - lr, "val_accuracy": 1 - lr}
+
+    out = tmp_path_factory.mktemp("original")
+    return gt.run(train, {"lr": [0.125, 0.75]}, out=out, report=False).path
+
+
 @pytest.fixture
-def stored(monkeypatch):
-    reader = SimpleNamespace(read_run=lambda folder: view_of("done", "done"))
-    monkeypatch.setitem(sys.modules, "gridtrain.store.reader", reader)
+def stored(original):
+    shutil.copytree(original, "a")
 
 
 @pytest.mark.parametrize(("words", "best"), [([], "0.75"), (["rank_by=val_accuracy"], "0.125")])
 def test_show_ranks_again(words, best, stored, capsys):
-    os.mkdir("lr=1")
+    os.rename("a", "lr=1")
     assert main(["show", "lr=1", *words]) == 0
     out = capsys.readouterr().out
     assert min(["0.75", "0.125"], key=out.index) == best
@@ -108,8 +91,8 @@ def test_a_report_that_cannot_be_written(code, stored, monkeypatch, capsys):
     def refuse(*_):
         raise OSError(code, os.strerror(code))
 
-    os.mkdir("a")
+    before = sorted(os.listdir("a"))
     monkeypatch.setattr(os, "fsync", refuse)  # permissions would not stop root
     assert main(["report", "a"]) == 1
     assert os.strerror(code) in capsys.readouterr().err
-    assert not os.listdir("a")
+    assert sorted(os.listdir("a")) == before

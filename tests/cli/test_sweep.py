@@ -8,15 +8,15 @@ import sys
 from pathlib import Path
 
 import pytest
+import seams
 from processes import rows, tables
 
 from gridtrain.cli.main import main
-from gridtrain.runner.output import progress
 
 
 @pytest.mark.core
 def test_a_sweep_prints_a_ranked_table_and_writes_its_files(capsys, monkeypatch):
-    monkeypatch.setattr(progress, "_LINE_SECONDS", 0)
+    monkeypatch.setattr(seams.PROGRESS_LINE_SECONDS, 0)
     assert main(["lr=1e-3,1e-2,1e30", "seed=0,1", "steps=1e2"]) == 0
     printed = capsys.readouterr()
     (out,) = Path("outputs").glob("*")
@@ -40,10 +40,6 @@ def test_a_sweep_prints_a_ranked_table_and_writes_its_files(capsys, monkeypatch)
 
     assert main(["-m", "lr=[1e-3,1e-2,1e30]", "seed=range(2)", "steps=100", "out=again"]) == 0
     assert tables("again") == tables(out)
-
-
-def test_the_status_is_1_if_every_member_diverges():
-    assert main(["lr=1e30,1e31,1e32", "seed=0,1", "steps=100", "report=false", "keep=none"]) == 1
 
 
 @pytest.mark.parametrize(

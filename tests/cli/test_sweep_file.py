@@ -2,10 +2,10 @@ from pathlib import Path
 
 import pytest
 
+import gridtrain as gt
 from gridtrain.cli.command import parse
 from gridtrain.cli.config.sources import BUILT_IN
 from gridtrain.cli.config.yaml_file import parse_yaml, read_text
-from gridtrain.errors import InputError
 
 MEMBERS = {"smoke": 4, "digits": 64, "modular": 4, "grokking": 2}
 SHIPPED = [path for path in sorted(BUILT_IN.glob("*/*.yaml")) if path.parent.name != "hydra"]
@@ -74,7 +74,7 @@ def test_zip_grids_and_exclude(table, write):
         ],
     )
     line = "sweep=s.yaml lr=0.2 seed=7 steps=9 ~optimizer.momentum"
-    with pytest.raises(InputError, match=r"exclude names 'optimizer\.momentum'"):
+    with pytest.raises(gt.InputError, match=r"exclude names 'optimizer\.momentum'"):
         table(line)
     assert table(line.rpartition(" ")[0], "lr", "seed", "steps", "epochs")[1] == [
         (size, *optimizer, 0.2, 7, 9, None)
@@ -153,7 +153,7 @@ def test_sweeps_join(table, write):
 )
 def test_bad_files(text, message, write):
     write("s.yaml", text)
-    with pytest.raises(InputError, match=message):
+    with pytest.raises(gt.InputError, match=message):
         parse(["sweep=s.yaml"])
 
 
@@ -165,7 +165,7 @@ def test_aliases_within_the_limit(table, write):
 def translated(text):
     """The command for the sweep file that the error about `text` shows."""
     Path("s.yaml").write_text(text)
-    with pytest.raises(InputError, match="Weights & Biases") as error:
+    with pytest.raises(gt.InputError, match="Weights & Biases") as error:
         parse(["sweep=s.yaml"])
     Path("s.yaml").write_text(str(error.value).partition("\n")[2])
     return parse(["sweep=s.yaml"])

@@ -33,15 +33,19 @@ def values(key, *words):
 
 
 @pytest.mark.parametrize(
-    ("key", "expected"),
+    ("as_none", "as_text"),
     [
-        *((f"model.{name}", None) for name in ("norm", "old", "bare", "width", "tag", "rate")),
-        *((key, None) for key in ("+norm", "clip_norm", "loss", "weights", "data.folds")),
-        *((key, "None") for key in ("model.title", "model.mode", "+title", "+note")),
+        (
+            "model.norm model.old model.bare model.width model.tag model.rate",
+            "model.title model.mode",
+        ),
+        ("+norm clip_norm loss weights data.folds", "+title +note"),
     ],
 )
-def test_none_is_none_unless_the_argument_takes_only_text(key, expected):
-    assert values(key.lstrip("+"), f"{key}=None") == [expected]
+def test_none_is_none_unless_the_argument_takes_only_text(as_none, as_text):
+    expected = dict.fromkeys(as_none.split()) | dict.fromkeys(as_text.split(), "None")
+    (point,) = parse(["model=typed.net", *(f"{key}=None" for key in expected)]).grid
+    assert {key: point[key.lstrip("+")] for key in expected} == expected
 
 
 def test_text_is_a_switch_or_a_number_for_an_argument_that_takes_no_text(write):
@@ -71,31 +75,36 @@ def test_none_in_axes_files_exclusions_and_interpolations(write):
 
 
 @pytest.mark.parametrize(
-    ("key", "text", "expected"),
+    "cases",
     [
-        ("lr", "0.01", 0.01),
-        ("seed", "3", 3),
-        ("batch_size", "full", "full"),
-        ("optimizer.b1", "0.5", 0.5),
-        ("data.seed", "4", 4),
-        ("model.rate", "1e-3", 0.001),
-        ("model.skip", "false", False),
-        ("model.sizes", "[4,4]", (4, 4)),
-        ("model.either", "4", 4),
-        ("model.width", "4", 4),
-        ("model.bare", "4", 4),
-        ("model.norm", "None", None),
-        ("model.norm", "1", "1"),
-        ("model.title", "007", "007"),
-        ("model.tag", "true", "true"),
-        ("+rate", "0.5", 0.5),
-        ("+note", "007", "007"),
+        [
+            ("lr", "0.01", 0.01),
+            ("seed", "3", 3),
+            ("batch_size", "full", "full"),
+            ("optimizer.b1", "0.5", 0.5),
+            ("data.seed", "4", 4),
+            ("model.rate", "1e-3", 0.001),
+            ("model.skip", "false", False),
+            ("model.sizes", "[4,4]", (4, 4)),
+            ("model.either", "4", 4),
+            ("model.width", "4", 4),
+            ("model.bare", "4", 4),
+            ("model.norm", "None", None),
+            ("model.title", "007", "007"),
+            ("model.tag", "true", "true"),
+        ],
+        [("model.norm", "1", "1"), ("+rate", "0.5", 0.5), ("+note", "007", "007")],
     ],
 )
-def test_a_value_from_the_environment_has_the_type_of_its_key(key, text, expected, monkeypatch):
-    monkeypatch.setenv("GIVEN", text)
-    (value,) = values(key.lstrip("+"), key + "=${oc.env:GIVEN}")
-    assert (value, type(value)) == (expected, type(expected))
+def test_a_value_from_the_environment_has_the_type_of_its_key(cases, monkeypatch):
+    words = ["model=typed.net"]
+    for number, (key, text, _) in enumerate(cases):
+        monkeypatch.setenv(f"GIVEN{number}", text)
+        words.append(f"{key}=${{oc.env:GIVEN{number}}}")
+    (point,) = parse(words).grid
+    for key, _, expected in cases:
+        value = point[key.lstrip("+")]
+        assert (value, type(value)) == (expected, type(expected)), key
 
 
 def test_the_environment_in_lists_run_keys_and_at_second_hand(monkeypatch):

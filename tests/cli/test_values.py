@@ -4,9 +4,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+import gridtrain as gt
 from gridtrain.cli.config.branches import from_overrides
 from gridtrain.cli.config.values import parse_value, parse_yaml_value
-from gridtrain.errors import InputError
 from gridtrain.grid.axes import interval
 
 
@@ -54,7 +54,7 @@ def test_a_path_stays_as_typed(text):
     ],
 )
 def test_bad_values(text, message):
-    with pytest.raises(InputError, match=message):
+    with pytest.raises(gt.InputError, match=message):
         parse_value("lr", text)
 
 
@@ -77,5 +77,5 @@ def test_text_in_a_file_stays_text(write):
     ),
 )
 def test_any_word_is_read_or_refused(start, pieces):
-    with contextlib.suppress(InputError):
+    with contextlib.suppress(gt.InputError):
         assert from_overrides([start + "".join(pieces)]).settings

@@ -8,15 +8,13 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+import seams
 from by_hand import QUICK, task
 from descent import assert_exact, descend, evaluate, step
 
 import gridtrain as gt
-from gridtrain.engine import compiled
 from gridtrain.engine.placement import devices, memory, rule, width
 from gridtrain.engine.placement.layouts import Layout
-from gridtrain.errors import InputError
-from gridtrain.runner import rounds
 
 pytestmark = pytest.mark.cpu
 RATES = [0.01 * n for n in range(1, 17)]
@@ -74,7 +72,7 @@ def test_memory_is_budgeted_for_each_device(monkeypatch):
     assert_exact(one)
     assert 1 < one.view.info["tiles"][0]["width"] <= 4  # five copies of each state, in 21 MB
     assert every.view.info["tiles"][0]["width"] == 16
-    with pytest.raises(InputError, match=r"one member needs at least .* There is 21(\.0)? ?MB"):
+    with pytest.raises(gt.InputError, match=r"one member needs at least .* There is 21(\.0)? ?MB"):
         descend(program=program(12))
 
 
@@ -99,14 +97,14 @@ def test_a_wide_tile_narrows_as_members_stop(monkeypatch):
 
 @pytest.mark.parametrize("layout", ["vmap", "pmap"])
 def test_the_inner_loop_has_a_known_trip_count(layout, monkeypatch):
-    texts, real = [], compiled.compile_for
+    texts, real = [], jax.stages.Lowered.compile
 
     def keeping_text(*arguments):
         program = real(*arguments)
         texts.append(program.as_text())
         return program
 
-    monkeypatch.setattr(compiled, "compile_for", keeping_text)
+    monkeypatch.setattr(jax.stages.Lowered, "compile", keeping_text)
     assert_exact(descend(RATES, steps=69, eval_every=23, layout=layout, compile_cache=False))
     (advance,) = (text for text in texts if "while" in text)
     assert re.findall(r'"known_trip_count":{"n":"(\d+)"}', advance) == ["10"]
@@ -119,10 +117,11 @@ def test_a_round_makes_one_call_to_train_and_two_transfers_back(monkeypatch):
         real = getattr(owner, name)
         monkeypatch.setattr(owner, name, lambda *a: counts.update([name]) or real(*a))
 
-    for owner, name in [(Layout, "get"), (Layout, "put"), (compiled.CompiledGroup, "advance")]:
+    for owner, name in [(Layout, "get"), (Layout, "put")]:
         count(owner, name)
-    monkeypatch.setattr(rounds, "_ROUND_SECONDS", 1e9)
+    calls = seams.spy(monkeypatch, seams.ADVANCE)
+    monkeypatch.setattr(seams.ROUND_SECONDS, 1e9)
     grid = gt.Grid(lr=RATES, seed=range(4))
     gt.run(task(), grid, steps=1000, eval_every=250, batch_size=8, checkpoint_every=1e9, **QUICK)
     # A short first round finds the pace. Each fetches who diverged, and four of them the scores.
-    assert counts == {"put": 1, "advance": 5, "get": 5 + 4}
+    assert (len(calls), counts) == (5, {"put": 1, "get": 5 + 4})

@@ -17,19 +17,6 @@ ORTHOGONAL = nn.initializers.orthogonal()
 BASE = np.float32([[2, 1, 0], [1, 3, 1], [0, 1, 4]])
 
 
-@pytest.fixture
-def programs(monkeypatch):
-    """The text of everything that gridtrain compiles."""
-    texts, compile_it = [], jax.stages.Lowered.compile
-
-    def record(lowered, *arguments):
-        texts.append(lowered.as_text())
-        return compile_it(lowered, *arguments)
-
-    monkeypatch.setattr(jax.stages.Lowered, "compile", record)
-    return texts
-
-
 def lapack_ranks(programs):
     shapes = re.findall(r"custom_call @lapack.* : \(tensor<([^>]*)>", "\n".join(programs))
     return {shape.count("x") for shape in shapes}

@@ -6,11 +6,10 @@ import flax.linen as nn
 import jax
 import numpy as np
 import pytest
-from by_hand import assert_close, quick_jit
+from by_hand import assert_close, equations, quick_jit
 from jax import lax
 
 from gridtrain.engine.cpu_rewrites import convolutions, steps
-from gridtrain.task import jaxprs
 
 pytestmark = pytest.mark.core
 NATIVE = {"conv_general_dilated", "reduce_window_max", "reduce_window_sum"}
@@ -21,7 +20,7 @@ def normal(*shape):
 
 
 def operations(function, *arguments):
-    return {each.primitive.name for each in jaxprs.equations(jax.make_jaxpr(function)(*arguments))}
+    return {each.primitive.name for each in equations(jax.make_jaxpr(function)(*arguments))}
 
 
 def outputs_and_gradients(function, *arguments, edit=lambda both: both):

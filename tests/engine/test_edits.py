@@ -3,21 +3,20 @@
 import contextlib
 import sys
 
+import by_hand
 import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
 import pytest
 from by_hand import TRAIN, assert_close, batches, final_params, net_loop, quick_jit, task
+from descent import assert_exact, descend
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import gridtrain as gt
-from gridtrain.engine import compiled
 from gridtrain.engine.cpu_rewrites import editing, products, steps
 from gridtrain.engine.cpu_rewrites.editing import inlined, rewritten
-from gridtrain.engine.placement.layouts import Layout
-from gridtrain.task import jaxprs
 
 pytestmark = pytest.mark.core
 
@@ -27,7 +26,7 @@ def normal(*shape):
 
 
 def equations(function, *arguments):
-    return list(jaxprs.equations(jax.make_jaxpr(function)(*arguments)))
+    return list(by_hand.equations(jax.make_jaxpr(function)(*arguments)))
 
 
 def products_of(function, *arguments):
@@ -187,16 +186,24 @@ def test_the_edits_keep_what_a_step_does_on_the_side():
     assert (list(results.members.loss), seen) == ([3], [0, 1, 2])
 
 
+@pytest.mark.cpu
 def test_an_option_that_xla_has_dropped_costs_no_other(monkeypatch):
-    class Spy:
-        def compile(self, options):
-            program = jax.jit(jnp.sin).lower(0.0).compile(options)
-            return options, program
+    dropped, unknown = "xla_backend_optimization_level", "xla_cpu_no_such_option"
+    with pytest.raises(jax.errors.JaxRuntimeError) as refusal:
+        jax.jit(jnp.sin).lower(0.0).compile({unknown: True})
+    used = []
 
-    monkeypatch.setattr(compiled, "_SERIAL", {"xla_cpu_no_such_option": True})
-    used, program = compiled.compile_for(Layout("loop", 1, (jax.devices()[0],), serial=True), Spy())
-    assert used == {"xla_backend_optimization_level": 1}
-    assert program(0.0) == 0
+    def compile_it(lowered, options, real=jax.stages.Lowered.compile):
+        if is_dropped and dropped in options:
+            raise jax.errors.JaxRuntimeError(str(refusal.value).replace(unknown, dropped))
+        program = real(lowered, options)
+        used.append(set(options))
+        return program
+
+    monkeypatch.setattr(jax.stages.Lowered, "compile", compile_it)
+    for is_dropped in (False, True):  # noqa: B007
+        assert_exact(descend(out=None))
+    assert dropped in used[0] and used[-1] == used[0] - {dropped} != set()
 
 
 def broken(*arguments, **keywords):

@@ -1,20 +1,16 @@
 """Training on the stored outputs of frozen layers, against running the model as it was written."""
 
-from unittest import mock
-
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
 import pytest
+import seams
 from by_hand import TRAIN, VAL, assert_close, batches, cross_entropy, final_params, fixed, task
 
 import gridtrain as gt
-from gridtrain.engine import compiled, frequent
-from gridtrain.engine.chunk import Chunk
 from gridtrain.engine.cpu_rewrites import features
-from gridtrain.task.scores.dependence import FEW, MANY, Dependence, dependences
 
 pytestmark = [pytest.mark.core, pytest.mark.cpu]
 WIDTH = 60
@@ -47,14 +43,14 @@ def tuning(between=None):
 @pytest.fixture
 def stored(monkeypatch):
     """The arrays that each group trains on. Any gain counts, as these jobs are tiny."""
-    found, shared = [], compiled.CompiledGroup.shared.func
+    found, shared = [], seams.find(seams.SHARED_ON_DEVICE)
 
     def spy(group):
         found.append([leaf.shape for leaf in jax.tree.leaves(shared(group).data)])
         return shared(group)
 
     monkeypatch.setattr(features, "_LEAST_GAIN_SECONDS", 0)
-    monkeypatch.setattr(compiled.CompiledGroup.shared, "func", spy)
+    monkeypatch.setattr(seams.SHARED_ON_DEVICE, spy)
     return found
 
 
@@ -92,20 +88,31 @@ def test_a_head_learns_what_it_does_in_a_plain_loop(stored):
 @pytest.mark.parametrize(
     "between",
     [
+        lambda module, x, train: nn.Dropout(0.3, deterministic=not train, parent=module)(x),
+        lambda module, x, train: nn.BatchNorm(not train, parent=module)(x),
+        lambda module, x, train: x / len(x),
+    ],
+    ids=["dropout", "batch norm", "by count"],
+)
+def test_the_layers_past_a_draw_or_a_use_of_the_batch_run_as_written(between, stored):
+    assert_as_written(tuning(between), {"lr": [0.05, 0.1]})
+    assert {*floats_in_a_row(stored)} == {4, WIDTH}  # the inputs, and the first layer's outputs
+
+
+@pytest.mark.parametrize(
+    "between",
+    [
         lambda module, x, train: x - x.mean(0),
         lambda module, x, train: x + jnp.roll(x, 1, 0),
         lambda module, x, train: x * jnp.arange(len(x))[:, None] / 9,
-        lambda module, x, train: x / len(x),
         lambda module, x, train: nn.avg_pool(x[None], (2,), padding="SAME")[0],
         lambda module, x, train: jnp.pad(x, [(1, 0), (0, 0)])[:-1],
-        lambda module, x, train: nn.Dropout(0.3, deterministic=not train, parent=module)(x),
-        lambda module, x, train: nn.BatchNorm(not train, parent=module)(x),
     ],
-    ids=["centred", "rolled", "by place", "by count", "pooled", "shifted", "dropout", "batch norm"],
+    ids=["centred", "rolled", "by place", "pooled", "shifted"],
 )
-def test_nothing_is_stored_past_a_layer_that_sees_other_rows_or_draws(between, stored):
-    assert_as_written(tuning(between), {"lr": [0.05, 0.1]})
-    assert {*floats_in_a_row(stored)} == {4, WIDTH}  # the inputs, and the first layer's outputs
+def test_nothing_is_stored_past_a_layer_that_sees_other_rows(between, stored):
+    gt.run(tuning(between), {"lr": [0.05, 0.1]}, keep="none", **KEYS)
+    assert {*floats_in_a_row(stored)} == {4, WIDTH}
 
 
 @pytest.mark.parametrize(
@@ -117,8 +124,8 @@ def test_nothing_is_stored_past_a_layer_that_sees_other_rows_or_draws(between, s
     ],
 )
 def test_a_convolution_keeps_rows_apart_only_as_its_examples(convolve, is_by_row):
-    traces = (jax.make_jaxpr(convolve)(np.ones((rows, 4), "f")) for rows in (FEW, MANY))
-    assert (dependences(*traces) == [Dependence("rows")]) == is_by_row
+    found = seams.dependence(convolve, np.ones((2, 4), "f"))
+    assert (found.kind == "rows" and found.is_separable) == is_by_row
 
 
 @pytest.mark.parametrize(
@@ -130,11 +137,11 @@ def test_other_orders_and_layouts(keys, stored):
 
 
 def test_evaluations_inside_the_device_loop(stored, monkeypatch):
-    monkeypatch.setattr(frequent, "_FEWEST_IN_A_RUN", 1)
-    with mock.patch.object(Chunk, "_means", autospec=True, side_effect=Chunk._means) as means:
-        assert_as_written(tuning(), steps=260, eval_every=3)
+    monkeypatch.setattr(seams.FEWEST_EVALUATIONS_ON_DEVICE, 1)
+    means = seams.spy(monkeypatch, seams.EVALUATION_MEANS)
+    assert_as_written(tuning(), steps=260, eval_every=3)
     assert floats_in_a_row(stored) == [WIDTH + 4]
-    assert [call.args[1].shape[1] for call in means.call_args_list].count(85) >= 2
+    assert [sums.shape[1] for _, sums, *_ in means].count(85) >= 2
 
 
 def test_convolutions_and_sequences_of_tokens(stored):

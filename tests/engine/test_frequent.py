@@ -5,12 +5,11 @@ import itertools
 import jax.numpy as jnp
 import numpy as np
 import pytest
+import seams
 from by_hand import QUICK, task
 from descent import descend, evaluate, init
 
 import gridtrain as gt
-from gridtrain.engine import frequent
-from gridtrain.engine.chunk import Chunk
 
 pytestmark = [pytest.mark.core, pytest.mark.parity]
 
@@ -18,13 +17,13 @@ pytestmark = [pytest.mark.core, pytest.mark.parity]
 @pytest.fixture
 def calls(monkeypatch):
     """The evaluations that each return to the host brought."""
-    made, real = [], Chunk._means
+    made, real = [], seams.find(seams.EVALUATION_MEANS)
 
     def counted(chunk, sums, *rest):
         made.append(sums.shape[1])
         return real(chunk, sums, *rest)
 
-    monkeypatch.setattr(Chunk, "_means", counted)
+    monkeypatch.setattr(seams.EVALUATION_MEANS, counted)
     return made
 
 
@@ -65,6 +64,6 @@ def test_a_task_with_several_seeds_and_step_metrics_scores_the_same(layout, call
         return gt.run(task(), grid, **keys, **QUICK).history.select_dtypes("number")
 
     one_by_one = history()
-    monkeypatch.setattr(frequent, "_FEWEST_IN_A_RUN", 1)
+    monkeypatch.setattr(seams.FEWEST_EVALUATIONS_ON_DEVICE, 1)
     np.testing.assert_allclose(history(), one_by_one, rtol=1e-5)
     assert [size for size, _ in itertools.groupby(calls)] == [1, 85, 1]

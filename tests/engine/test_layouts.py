@@ -1,16 +1,15 @@
 """Every layout against a plain Optax loop that knows nothing of injection, vmap or gridtrain."""
 
 import functools
-import logging
 
 import jax
 import numpy as np
 import optax
 import pytest
+import seams
 from by_hand import TRAIN, VAL, Net, assert_close, batches, bulky_net, cross_entropy, net_loop, task
 
 import gridtrain as gt
-from gridtrain.task.scores.dependence import MANY
 
 STEPS = 50
 FIVE = gt.Grid.zip(
@@ -51,6 +50,7 @@ def assert_plain(results):
     ],
 )
 @pytest.mark.parity
+@pytest.mark.optimized
 def test_five_members_match_a_plain_loop(layout, devices, used):
     results = run(FIVE, layout=layout, devices=devices)
     auto = "tiles" if jax.default_backend() == "cpu" else "vmap"
@@ -89,13 +89,12 @@ def test_a_diverged_member_is_marked_with_its_step_and_harms_no_other():
         assert_close(results.load(row.member).params, plain(row.lr, row.weight_decay, row.seed))
 
 
-def test_a_group_compiles_its_step_once_whatever_its_size(caplog):
+def test_a_group_compiles_its_step_once_whatever_its_size():
     grid = gt.Grid(hidden=[3, 4], lr=gt.logspace(1e-4, 1e-2, 150), seed=[0, 1])
-    with caplog.at_level(logging.DEBUG, "jax._src.dispatch"):
+    with seams.step_compiles() as compiles:
         results = run(grid, steps=20, keep="none")
-    compiled = [m for m in caplog.messages if m.startswith("Finished XLA compilation")]
     assert set(results.members.status) == {"done"}
-    assert sum("advance" in message for message in compiled) == 2
+    assert len(compiles) == 2
 
 
 @pytest.mark.cpu
@@ -110,7 +109,7 @@ def test_evaluation_in_batches_covers_every_example_once():
         metrics=marks,
     )
     (row,) = gt.run(own, steps=1, batch_size=8, quiet=True).members.itertuples()
-    assert max(sizes - {MANY}) == 8  # which does not divide the 61 rows
+    assert max(sizes - {seams.find(seams.PROBED_ROWS)}) == 8  # which does not divide the 61 rows
     assert round(row.val_mark * len(ranks)) == 2 ** len(ranks) - 1
     assert row.train_mark == 1
 

@@ -5,12 +5,11 @@ import functools
 import flax.linen as nn
 import numpy as np
 import pytest
-from by_hand import assert_close, fixed, plan, task
+import seams
+from by_hand import assert_close, fixed, task
 from jax.sharding import PartitionSpec as P
 
 import gridtrain as gt
-from gridtrain.engine.packing import Packing
-from gridtrain.engine.placement import rule
 
 pytestmark = pytest.mark.cpu
 GRID = gt.Grid(lr=[0.03, 0.1, 0.2], **{"optimizer.momentum": 0.5})
@@ -61,10 +60,7 @@ class Annotated(nn.Module):
 
 def test_annotations_are_followed_and_the_longest_axis_is_the_default():
     keys = {"devices": 8, "mesh.model": 2}
-    (group,) = plan(task(model=Annotated, optimizer="adam"), **keys).groups
-    layout = rule.by_rule(group.learner, group.spec.settings, group.spec.seeds, 10**9)
-    packing = Packing(group.learner.state_shape)
-    specs = {name: each.sharding.spec for name, each in layout.state_shapes(packing.shapes).items()}
+    specs = seams.state_partitions(task(model=Annotated, optimizer="adam"), **keys)
     for ending, count, expected in [
         ("Dense_0/kernel", 3, P("members", "model", None)),  # the parameter and two moments
         ("Dense_2/kernel", 3, P("members", None, "model")),

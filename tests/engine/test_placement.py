@@ -7,12 +7,12 @@ import flax.linen as nn
 import jax
 import numpy as np
 import pytest
-from by_hand import QUICK, TRAIN, fixed, plan, task
+import seams
+from by_hand import QUICK, TRAIN, fixed, task
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import gridtrain as gt
-from gridtrain.engine.cost import cost
 from gridtrain.engine.placement import devices, rule, tuning
 from gridtrain.engine.placement.layouts import Layout, PmapLayout
 
@@ -42,8 +42,15 @@ def test_tiles_hold_every_member_once(counts, most, lanes, spread, per_seed):
 
 
 def layout_for(own, **axes):
-    (group,) = plan(own, lr=gt.logspace(1e-4, 1e-2, 64), **axes).groups
-    return rule.by_rule(group.learner, group.spec.settings, group.spec.seeds, 10**9)
+    return seams.layout_by_rule(own, lr=gt.logspace(1e-4, 1e-2, 64), **axes)
+
+
+def cost(learner):
+    return seams.find(seams.COST)(learner)
+
+
+def work_bytes(**axes):
+    return cost(*seams.learners(task(), **axes)).work_bytes
 
 
 def test_the_rule_follows_the_size_of_a_step_and_the_hardware(monkeypatch):
@@ -70,24 +77,21 @@ def test_larger_members_join_up_if_they_share_batches_and_fill_the_cores(
     rates, seeds, order, width, monkeypatch
 ):
     axes = {"lr": gt.logspace(1e-3, 1e-1, rates), "seed": range(seeds), "batch_order": order}
-    (group,) = plan(task(), **axes).groups
-    monkeypatch.setattr(rule, "_TILE_BYTES", cost(group.learner).work_bytes)
+    monkeypatch.setattr(rule, "_TILE_BYTES", work_bytes(**axes))
     monkeypatch.setattr(devices, "cores", lambda: 2)
-    layout = rule.by_rule(group.learner, group.spec.settings, group.spec.seeds, 10**9)
+    layout = seams.layout_by_rule(task(), **axes)
     assert layout.width == width
     assert layout.one_seed or order == "shared"
 
 
 def test_tiles_that_read_one_batch_are_half_as_wide(monkeypatch):
-    (group,) = plan(task(), lr=0.1).groups
-    monkeypatch.setattr(rule, "_TILE_BYTES", 32 * cost(group.learner).work_bytes)
+    monkeypatch.setattr(rule, "_TILE_BYTES", 32 * work_bytes(lr=0.1))
     monkeypatch.setattr(devices, "cores", lambda: 2)
     shared, own = (
         layout_for(task(), seed=range(4), batch_order=order) for order in ("shared", "per_seed")
     )
     assert (shared.width, own.width, own.one_seed) == (16, 16, True)
-    (apart,) = plan(task(), seed=range(64)).groups
-    assert rule.by_rule(apart.learner, apart.spec.settings, apart.spec.seeds, 10**9).width == 32
+    assert seams.layout_by_rule(task(), seed=range(64)).width == 32
 
 
 def test_a_group_is_brief_only_if_no_loop_hides_its_cost():
@@ -95,8 +99,8 @@ def test_a_group_is_brief_only_if_no_loop_hides_its_cost():
         return jax.lax.fori_loop(0, 10**6, lambda _, each: descent.step(each, lr), state)
 
     def is_brief(step, member_steps):
-        (group,) = plan(gt.Program(descent.init, step, descent.evaluate), lr=0.1).groups
-        return rule.is_brief(group.learner, member_steps)
+        (learner,) = seams.learners(gt.Program(descent.init, step, descent.evaluate), lr=0.1)
+        return rule.is_brief(learner, member_steps)
 
     assert is_brief(descent.step, 1000)
     assert not is_brief(descent.step, 10**8)
@@ -158,8 +162,7 @@ def test_timing_widens_the_tiles_of_a_full_grid_and_not_those_of_halving(tmp_pat
         keys = {**QUICK, "search": search, "compile_cache": str(tmp_path)}
         return gt.run(task(), grid, steps=20, **keys).view.info["tiles"][0]["width"]
 
-    (group,) = plan(task(), lr=0.1).groups
-    monkeypatch.setattr(rule, "_TILE_BYTES", 2 * cost(group.learner).work_bytes)
+    monkeypatch.setattr(rule, "_TILE_BYTES", 2 * work_bytes(lr=0.1))
     monkeypatch.setattr(rule, "_SHARING_BYTES", 0)
     monkeypatch.setattr(devices, "cores", lambda: 2)
     monkeypatch.setattr(tuning, "_SHORTEST_JOB_SECONDS", 0)

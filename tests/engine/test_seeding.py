@@ -8,7 +8,8 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 import pytest
-from by_hand import TRAIN, plan, quick_jit, task
+import seams
+from by_hand import TRAIN, quick_jit, task
 from descent import PROGRAM
 from flax import nnx
 from hypothesis import given, settings
@@ -50,7 +51,7 @@ def draws_left(function, most_bytes=10**6):
     def init(own, shared, initial):
         return jax.tree.leaves(function(jax.random.key(own.seed), own.values["scale"]))
 
-    as_written = dataclasses.replace(plan(PROGRAM).groups[0].learner, init=init, hparams_shape=OWN)
+    as_written = dataclasses.replace(*seams.learners(PROGRAM), init=init, hparams_shape=OWN)
     seeded, shared = with_bits_from_numpy(as_written, 0, most_bytes), as_written.shared
     rest, whole, values = quick_jit(seeded.init), quick_jit(init), seeded.initial_weights(SEEDS)
     for row, seed in enumerate(SEEDS):

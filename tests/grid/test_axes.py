@@ -3,7 +3,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from gridtrain.errors import InputError
+import gridtrain as gt
 from gridtrain.grid.axes import interval, linspace, logspace
 
 ends = st.floats(1e-12, 1e12)
@@ -41,7 +41,7 @@ def test_spaces_match_numpy(first, last, count):
     ],
 )
 def test_bad_arguments_are_refused(make, message):
-    with pytest.raises(InputError, match=message):
+    with pytest.raises(gt.InputError, match=message):
         make()
 
 

@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 from omegaconf import OmegaConf
 
-from gridtrain.errors import InputError
+import gridtrain as gt
+from gridtrain import Grid
 from gridtrain.grid import axes, grid
 from gridtrain.grid.axes import interval
-from gridtrain.grid.grid import Grid
 
 
 @pytest.mark.parametrize("module", [axes, grid])
@@ -98,7 +98,7 @@ def test_repr_rebuilds_the_grid():
     ],
 )
 def test_bad_grids_are_refused(make, message):
-    with pytest.raises(InputError, match=message):
+    with pytest.raises(gt.InputError, match=message):
         make().points()
 
 

@@ -2,9 +2,9 @@ from collections import Counter
 
 import pytest
 
-from gridtrain.errors import InputError
+import gridtrain as gt
+from gridtrain import Grid
 from gridtrain.grid.axes import interval
-from gridtrain.grid.grid import Grid
 
 LR = interval(1e-4, 1, log=True)
 
@@ -88,5 +88,5 @@ def test_intervals_span_a_join():
     ],
 )
 def test_bad_sampling_is_refused(grid, samples, message):
-    with pytest.raises(InputError, match=message):
+    with pytest.raises(gt.InputError, match=message):
         grid.points(samples)

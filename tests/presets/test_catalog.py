@@ -1,19 +1,25 @@
-from collections.abc import Sequence
+"""The parts of a task by name, by import path and as finished objects."""
 
+import sys
+from pathlib import Path
+
+import numpy as np
 import optax
 import pytest
+from by_hand import TRAIN, Net, assert_close, dry_run, net_params, run, task
 
-from gridtrain.errors import InputError
-from gridtrain.task import metrics
-from gridtrain.task.binding import catalog
+import gridtrain as gt
+from gridtrain.cli.command import parse
 
 
-def test_names_paths_functions_and_finished_objects():
-    assert catalog.resolve("optimizer", "lion") is optax.lion
-    assert catalog.resolve("optimizer", "contrib.muon") is optax.contrib.muon
-    assert catalog.resolve("loss", "optax.losses.huber_loss") is optax.huber_loss
-    assert catalog.resolve("metrics.error", "mae") is metrics.mae
-    assert catalog.resolve("optimizer", sgd := optax.sgd(0.1))() is sgd
+def test_a_loss_by_its_path_a_metric_by_its_name_and_a_finished_optimizer():
+    x, targets = TRAIN[0], TRAIN[0][:, :3]
+    parts = {"loss": "optax.losses.huber_loss", "metrics": {"error": "mae"}}
+    own = task(optimizer=optax.set_to_zero(), train=(x, targets), val=None, **parts)
+    (row,) = run(own).members.itertuples()
+    outputs = Net().apply({"params": net_params()}, x)
+    expected = [optax.huber_loss(outputs, targets).mean(), np.abs(outputs - targets).mean()]
+    assert_close([row.train_loss, row.train_error], expected)
 
 
 @pytest.mark.parametrize(
@@ -27,30 +33,41 @@ def test_names_paths_functions_and_finished_objects():
     ],
 )
 def test_unknown(part, value, message):
-    with pytest.raises(InputError, match=message):
-        catalog.resolve(part, value)
+    with pytest.raises(gt.InputError, match=message):
+        dry_run(task(**{part: value}))
 
 
-def test_a_module_that_fails_to_import_is_blamed_at_its_line(tmp_path, monkeypatch):
-    (tmp_path / "half_done.py").write_text("x = 1\nimport not_installed\n")
-    monkeypatch.syspath_prepend(tmp_path)
-    with pytest.raises(InputError, match=r"(?s)No module named 'not_installed'.*half_done.py:2"):
-        catalog.resolve("model", "half_done.Net")
+def test_a_module_that_fails_to_import_is_blamed_at_its_line(monkeypatch):
+    Path("half_done.py").write_text("x = 1\nimport not_installed\n")
+    monkeypatch.syspath_prepend(Path.cwd())
+    with pytest.raises(gt.InputError, match=r"(?s)No module named 'not_installed'.*half_done.py:2"):
+        dry_run(task(model="half_done.Net"))
 
 
-def own(sizes: Sequence[int], rate: float, bare, pair=(1, 2), name="a"):
-    pass
+LISTING = """
+from collections.abc import Sequence
+
+def own(sizes: Sequence[int], rate: float, bare, pair=(1, 2), label="a"): ...
+"""
 
 
-@pytest.mark.parametrize("part", ["model", "metrics"])
+@pytest.mark.parametrize("part", ["model", "metrics.mine"])
 def test_whether_a_list_is_one_value(part, monkeypatch):
-    monkeypatch.setattr(catalog, "locate", lambda path, key: own)
-    arguments = ["sizes", "rate", "bare", "pair", "name"]
-    lists = [name for name in arguments if catalog.takes_list(part, "mine.own", name)]
-    assert lists == ["sizes", "bare", "pair"]
+    Path("listing.py").write_text(LISTING)
+    monkeypatch.syspath_prepend(Path.cwd())
+    words = [f"{part}.{name}=[1,2]" for name in ("sizes", "rate", "bare", "pair", "label")]
+    grid = parse([f"{part}._target_=listing.own", *words]).grid
+    del sys.modules["listing"]
+    assert grid.axes == (f"{part}.rate", f"{part}.label")
 
 
-def test_a_list_for_a_built_ins_number_is_an_axis():
-    assert not catalog.takes_list("optimizer", "sgd", "momentum")
-    assert not catalog.takes_list("optimizer", "optax.adamw", "b2")
-    assert not catalog.takes_list("loss", "cross_entropy", "smoothing")
+@pytest.mark.parametrize(
+    ("part", "key"),
+    [
+        ("optimizer=sgd", "optimizer.momentum"),
+        ("optimizer=optax.adamw", "optimizer.b2"),
+        ("loss=cross_entropy", "loss.smoothing"),
+    ],
+)
+def test_a_list_for_a_built_ins_number_is_an_axis(part, key):
+    assert parse([part, f"{key}=[0.1,0.2]"]).grid.axes == (key,)

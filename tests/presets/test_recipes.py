@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 import pytest
-from by_hand import TRAIN, VAL, Net, X, Y, cross_entropy, dry_run, final_params, run, task
+from by_hand import TRAIN, VAL, Net, X, Y, cross_entropy, dry_run, final_params, planned, run, task
 
 import gridtrain as gt
 
@@ -106,7 +106,7 @@ def test_mistakes(parts, axes, message):
     ],
 )
 def test_where_the_rate_and_decay_come_from(optimizer, expected):
-    settings = run(task(optimizer=optimizer)).view.members[0].settings
+    settings = planned(task(optimizer=optimizer)).members[0].settings
     assert {key: settings[key] for key in ("lr", "weight_decay") if key in settings} == expected
 
 

@@ -48,6 +48,7 @@ def test_more_steps_continue_and_fewer_are_new_members(capsys):
         assert trained("run") == 0
 
 
+@pytest.mark.optimized
 def test_a_continued_model_has_the_bits_of_one_long_run():
     grid = {"lr": [0.01, 0.1]}
     train(grid, steps=7, eval_every=7)

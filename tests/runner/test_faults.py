@@ -12,7 +12,6 @@ from processes import STEERED, rows, saves, trained
 
 import gridtrain as gt
 from gridtrain.cli.main import main
-from gridtrain.errors import InputError, RunError
 
 LARGE = gt.Program(lambda key, seed: {"w": jnp.ones(50_000) + seed}, step, evaluate)
 """200 kB a member."""
@@ -57,7 +56,7 @@ def file_size_limit(size):
 def test_a_failed_save_is_an_error_and_the_last_one_stays_good(capsys):
     descend(program=LARGE)
     stored = saves("run")
-    with file_size_limit(100_000), pytest.raises(RunError, match="could not be written"):
+    with file_size_limit(100_000), pytest.raises(gt.RunError, match="could not be written"):
         descend(program=LARGE, steps=20)
     assert list(Path("run/store/saves").iterdir()) == stored
     assert [(row["status"], row["steps"]) for row in rows("run")] == [("pending", "10")] * 2
@@ -82,12 +81,12 @@ def test_a_disk_that_really_fills(small_disk):
             (small_disk / "filler").write_bytes(bytes(shutil.disk_usage(small_disk).free - 100_000))
 
     keys = {"program": LARGE, "out": small_disk / "run"}
-    with pytest.raises(InputError, match=r"need 4(\.0+)? ?MB.*has 2.* free.*keep=best"):
+    with pytest.raises(gt.InputError, match=r"need 4(\.0+)? ?MB.*has 2.* free.*keep=best"):
         descend(seed=range(10), **keys)
     assert not list(small_disk.iterdir())
 
     descend(**keys)
-    with pytest.raises(RunError, match="No space left on device"):
+    with pytest.raises(gt.RunError, match="No space left on device"):
         descend(steps=20, callbacks=[Filler()], **keys)
     (small_disk / "filler").unlink()
     assert_exact(descend(steps=20, **keys))
@@ -121,7 +120,7 @@ def test_a_damaged_checkpoint_is_named_and_its_members_fall_back(damage, capsys)
 def test_with_no_earlier_checkpoint_members_retrain_and_bystanders_keep_their_results(capsys):
     first = descend([0.01, 0.02, 0.03])
     flip_a_bit(largest_file(saves("run")[0] / "state"))
-    with pytest.raises(RunError, match="is damaged"):
+    with pytest.raises(gt.RunError, match="is damaged"):
         first.load(first.best)
     again = descend([0.01, 0.02])
     assert trained("run") == 20

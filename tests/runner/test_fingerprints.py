@@ -14,7 +14,6 @@ from descent import descend, evaluate, init
 from processes import snapshot, trained
 
 import gridtrain as gt
-from gridtrain.errors import InputError
 
 X = np.random.default_rng(0).normal(size=(8, 3)).astype(np.float32)
 BIAS = {"Dense_0/bias": np.ones(1, np.float32)}
@@ -59,7 +58,7 @@ def test_each_change_is_refused_by_name_and_touches_nothing():
         ({"weights": {"Dense_0/bias": np.zeros(1)}}, "with another set of starting weights"),
         ({"freeze": "*/bias"}, r"with other frozen parts\."),
     ]:
-        with pytest.raises(InputError, match=f"^run was trained {words}.*overwrite=true"):
+        with pytest.raises(gt.InputError, match=f"^run was trained {words}.*overwrite=true"):
             train(**change)
     assert snapshot("run") == before
 
@@ -76,7 +75,7 @@ def test_a_changed_default_is_refused_although_the_id_is_the_same():
         gt.run(gt.Program(init, step, evaluate), grid, steps=2, out="run", report=False)
 
     run(1.0)
-    with pytest.raises(InputError, match=r"default of scale was 1.0 \(it is now 2.0\)"):
+    with pytest.raises(gt.InputError, match=r"default of scale was 1.0 \(it is now 2.0\)"):
         run(2.0)
 
 
@@ -95,11 +94,11 @@ def test_under_another_jax_the_source_text_decides(capsys):
     descend()
     assert trained("run") == 0
     assert "trained with jax 0.0.1" in capsys.readouterr().err
-    with pytest.raises(InputError, match="with another step function"):
+    with pytest.raises(gt.InputError, match="with another step function"):
         descend(program=gt.Program(init, lambda s, lr: {"w": s["w"] * lr}, evaluate))
 
     path.write_text("{")
-    with pytest.raises(InputError, match="no telling what these members were trained on"):
+    with pytest.raises(gt.InputError, match="no telling what these members were trained on"):
         descend()
 
 
@@ -122,7 +121,9 @@ def test_an_edited_custom_gradient_is_refused():
     for _ in range(2):
         train(loss=loss(2.0))
         assert trained("run") == 0
-        with pytest.raises(InputError, match=r"trained with another gradient or training step\."):
+        with pytest.raises(
+            gt.InputError, match=r"trained with another gradient or training step\."
+        ):
             train(loss=loss(1.0))
         if "0.1.0" not in next(Path("run/store/programs").iterdir()).read_text():
             stored_as_by_the_release()  # which learns the rule when it is next resumed
@@ -149,7 +150,7 @@ def test_a_table_that_encodes_to_the_same_arrays_is_still_other_data():
         ({"column": "age"}, "its columns have other names"),
         ({"names": ("008", "009")}, "its classes have other labels"),
     ]:
-        with pytest.raises(InputError, match=rf"on other data \({words}\)"):
+        with pytest.raises(gt.InputError, match=rf"on other data \({words}\)"):
             run(**change)
     assert snapshot("run") == before
 
@@ -170,14 +171,14 @@ def sampler(scale=1.0, rare=0.0):
 def test_a_sampler_is_known_by_its_trace_and_by_what_the_host_hands_it():
     train(train=sampler())
     for change in ({"train": sampler(rare=1.0)}, {"train": sampler(), "val": (X, X[:, 1:2])}):
-        with pytest.raises(InputError, match="on other data"):
+        with pytest.raises(gt.InputError, match="on other data"):
             train(**change)
 
     def unlike(stored):
         stored["parts"]["data"] = {"content": "other bits", "name": "the data"}
 
     stored_as_by_the_release(unlike)
-    with pytest.raises(InputError, match=r"or on another processor.*once on that processor"):
+    with pytest.raises(gt.InputError, match=r"or on another processor.*once on that processor"):
         train(train=sampler())
 
     def from_host(rows):
@@ -185,7 +186,7 @@ def test_a_sampler_is_known_by_its_trace_and_by_what_the_host_hands_it():
 
     shutil.rmtree("run")
     train(train=from_host(X), val=None)
-    with pytest.raises(InputError, match="on other data"):
+    with pytest.raises(gt.InputError, match="on other data"):
         train(train=from_host(X[::-1]), val=None)
 
 

@@ -5,10 +5,11 @@ from pathlib import Path
 
 import jax
 import pytest
+import seams
 from absl import logging as absl_logging
+from descent import PROGRAM
 
 import gridtrain as gt
-from gridtrain.engine import cache
 
 
 def test_libraries_stay_off_a_console_that_shows_info(caplog):
@@ -19,7 +20,7 @@ def test_libraries_stay_off_a_console_that_shows_info(caplog):
             logging.getLogger("jax").warning("a warning")
 
     with caplog.at_level(logging.INFO):
-        results = gt.run(gt.Task(), steps=2, quiet=True, callbacks=[Talker()])
+        results = gt.run(PROGRAM, steps=2, quiet=True, callbacks=[Talker()])
         results.load(results.best)
         logging.getLogger("jax").info("afterwards")
     assert caplog.messages == ["the user's own", "a warning", "afterwards"]
@@ -32,10 +33,18 @@ def test_a_cache_at_a_url_is_left_to_jax(source, monkeypatch):
     monkeypatch.setattr("platformdirs.user_cache_dir", lambda name: "default")
     setting = url if source == "key" else True
     before = dict(jax.config.values)
-    with cache.enabled(setting):
-        assert jax.config.values == before | {"jax_compilation_cache_dir": url}
-        assert cache.folder(setting).parent == Path("default").absolute()
+    during = []
+
+    class Looking(gt.Callback):
+        def on_start(self, view):
+            during.append(dict(jax.config.values))
+            raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        gt.run(PROGRAM, compile_cache=setting, callbacks=[Looking()])
+    assert during == [before | {"jax_compilation_cache_dir": url}]
     assert jax.config.values == before
+    assert seams.find(seams.CACHE_FOLDER)(setting).parent == Path("default").absolute()
     assert [path.name for path in Path().iterdir()] == ["default"]
 
 

@@ -1,27 +1,24 @@
-import dataclasses
 from pathlib import Path
 
+import jax
 import numpy as np
 import pytest
 from descent import assert_exact, descend
-from processes import trained
+from processes import edit_records, saves, trained, with_weights
 
-from gridtrain.errors import InputError
-from gridtrain.runner.worker import Worker
-from gridtrain.store.saves import Saves
+import gridtrain as gt
 
 
 def with_state(results):
-    saves = Saves(Path("run"))
-    members = results.view.members
-    return [(m.settings["lr"], m.settings["seed"]) for m in members if saves.has_state([m.id])]
+    kept = [member for member in results.view.members if member.id in with_weights("run")]
+    return [(member.settings["lr"], member.settings["seed"]) for member in kept]
 
 
 def test_keep_best_follows_the_best_config_through_an_extension():
     results = descend([0.01, 0.03, 0.02], seed=[0, 1], keep="best")
     assert with_state(results) == [(0.03, 0), (0.03, 1)]
     np.testing.assert_allclose(results.load(results.best).params["w"], 0.97**10, 1e-6)
-    with pytest.raises(InputError, match="keep=best"):
+    with pytest.raises(gt.InputError, match="keep=best"):
         results.load(results.members.member[0])
 
     results = descend([0.01, 0.03, 0.04], seed=[0, 1], keep="best")
@@ -62,7 +59,7 @@ def test_the_best_weights_stay_while_a_better_config_has_none(monkeypatch):
 
     descend([0.03], keep="none")
     descend([0.01, 0.02])
-    monkeypatch.setattr(Worker, "compile", fails)
+    monkeypatch.setattr(jax.stages.Lowered, "compile", fails)
     assert with_state(descend([0.01, 0.02, 0.03], keep="best")) == [(0.02, 0)]
 
 
@@ -91,11 +88,14 @@ def test_the_note_counts_confirmations_and_members_that_halving_stopped(capsys):
 
 
 def test_leaders_with_stale_scores_are_trained_again_until_one_has_weights():
+    def flatter_the_losers(header, history):
+        owners = np.repeat(header["id"], header["evaluations"])
+        history[owners != winner] /= 10
+
     rates = [0.01, 0.02, 0.03]
-    stale, saves = descend(rates, keep="best").view.grid.take(slice(2)), Saves(Path("run"))
-    history = dataclasses.replace(stale.history, values=stale.history.values / 10)
-    saves.write(dataclasses.replace(stale, history=history), saves.program(stale.table.id[0]), None)
-    saves.flush()
+    winner = descend(rates, keep="best").best
+    for save in saves("run"):
+        edit_records(save, flatter_the_losers)
     results = descend(rates, keep="best")
     assert_exact(results)
     assert (trained("run"), with_state(results)) == (20, [(0.03, 0)])

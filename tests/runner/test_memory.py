@@ -8,33 +8,28 @@ import jax
 import jax.numpy as jnp
 import psutil
 import pytest
+import seams
 from descent import assert_exact, descend, evaluate, init, step
 from processes import saves, snapshot, trained
 
 import gridtrain as gt
 from gridtrain.cli.main import main
-from gridtrain.engine import compiled
 from gridtrain.engine.placement import devices, memory, tuning
-from gridtrain.errors import InputError
 
 LARGE = gt.Program(lambda key, seed: {"w": jnp.ones(2**16) + seed}, step, evaluate)
 RATES = [0.01 * n for n in range(1, 10)]
 
 
 @pytest.mark.core
-def test_chunks_fit_max_memory_and_share_one_compile(caplog, capsys):
+def test_chunks_fit_max_memory_and_share_one_compile(capsys):
     keys = {"program": LARGE, "layout": "vmap", "max_memory": "7MB"}
     descend(RATES, dry_run=True, **keys)
     chunks = int(re.search(r"9 members in (\d+) chunks", capsys.readouterr().out)[1])
 
-    jax.config.update("jax_log_compiles", True)
-    try:
+    with seams.step_compiles() as compiles:
         assert_exact(descend(RATES, **keys))
-    finally:
-        jax.config.update("jax_log_compiles", False)
     assert len(saves("run")) == chunks > 2
-    # JAX also logs a compile as finished when XLA refuses one of its options.
-    assert caplog.text.count("Compiling jit(advance)") == 1
+    assert len(compiles) == 1
 
     for steps, size in [(20, "10MB"), (30, "7MB")]:  # chunks that cut across the saves
         assert_exact(descend(RATES, steps=steps, **keys | {"max_memory": size}))
@@ -43,7 +38,7 @@ def test_chunks_fit_max_memory_and_share_one_compile(caplog, capsys):
 
 def test_one_member_that_cannot_fit_is_refused_before_starting():
     with pytest.raises(
-        InputError, match=r"needs at least .*262 ?kB of state.*max_memory.*batch_size"
+        gt.InputError, match=r"needs at least .*262 ?kB of state.*max_memory.*batch_size"
     ):
         descend(program=LARGE, max_memory="300kB")
     assert not os.listdir()
@@ -53,7 +48,7 @@ def test_states_that_cannot_fit_on_disk_are_refused_before_starting(monkeypatch)
     free = shutil.disk_usage(".").free
     monkeypatch.setattr(memory, "budget", lambda most: 2**60)
     vast = gt.Program(lambda key: {"w": jnp.ones((2**20, free // 2**22))}, step, evaluate)
-    with pytest.raises(InputError, match=r"keep=all: .* need .* free\. Set keep=best"):
+    with pytest.raises(gt.InputError, match=r"keep=all: .* need .* free\. Set keep=best"):
         descend(RATES, program=vast)
     assert not os.listdir()
 
@@ -84,7 +79,7 @@ def test_out_of_memory_halves_the_chunk(monkeypatch, capsys):
 def test_out_of_memory_before_training_halves_the_tile(phase, monkeypatch, capsys):
     """A TPU runs out while it compiles, and a GPU while it times kernels."""
     owner, name = {
-        "compiling": (compiled, "compile_for"),
+        "compiling": (jax.stages.Lowered, "compile"),
         "fitting": (memory, "needed"),
         "tuning": (tuning, "_rate"),
     }[phase]
@@ -92,7 +87,11 @@ def test_out_of_memory_before_training_halves_the_tile(phase, monkeypatch, capsy
     real = getattr(owner, name)
 
     def fails_if_wide(first, *rest):
-        if getattr(first, "layout", first).width > 4:
+        if phase == "compiling":
+            is_wide = "tensor<8x3xf32>" in first.as_text()  # eight members' w
+        else:
+            is_wide = first.layout.width > 4
+        if is_wide:
             raise jax.errors.JaxRuntimeError("RESOURCE_EXHAUSTED: ran out of memory in hbm")
         return real(first, *rest)
 

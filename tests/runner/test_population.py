@@ -17,15 +17,13 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 import pytest
+import seams
 from chase import RATES, assert_follows_schedule, assert_same, evolve
 from flax.training.train_state import TrainState
 from processes import saves, snapshot, trained
 
 import gridtrain as gt
 from gridtrain.cli.main import main
-from gridtrain.engine import compiled
-from gridtrain.errors import Interrupted
-from gridtrain.store import checkpoint
 
 
 @pytest.fixture(scope="module")
@@ -115,14 +113,14 @@ def injected(lr, weight_decay):
 @pytest.mark.parametrize(
     "optimizer",
     [
-        "adamw",
-        pytest.param(injected, marks=pytest.mark.slow),
+        pytest.param("adamw", marks=pytest.mark.slow),
+        injected,
     ],
 )
 def test_a_tasks_winner_and_its_replay_equal_a_plain_optax_loop(optimizer):
     task, grid = by_hand.task(optimizer=optimizer), {"lr": [1e-3, 3e-3], "weight_decay": [0.1, 1]}
     keys = {"steps": 12, "batch_size": 8, "pbt": {"every": 3, "share": 0.5}, "out": "run"}
-    with pytest.raises(Interrupted):
+    with pytest.raises(KeyboardInterrupt):
         gt.run(task, grid, search="pbt", callbacks=[Terminate(6)], report=False, **keys)
     results = gt.run(task, grid, search="pbt", confirm=1, report=False, **keys)
     schedules = results.to_optax()
@@ -153,7 +151,7 @@ def test_a_perturbed_value_takes_effect_in_every_part_of_a_task():
     keys = {"steps": 12, "batch_size": 8, "schedule": "linear", "diagnostics": True, "out": "run"}
     keys |= {"search": "pbt", "pbt": {"every": 2}, "report": False}
     task = by_hand.task(model=Gained, optimizer=optax.sgd)
-    with pytest.raises(Interrupted):
+    with pytest.raises(KeyboardInterrupt):
         gt.run(task, grid, callbacks=[Terminate(5)], **keys)
     results = gt.run(task, grid, **keys)
 
@@ -225,18 +223,14 @@ def test_a_value_that_init_puts_in_the_state_follows_too(program, whole):
     np.testing.assert_allclose(*fresh, atol=1e-5)
 
 
-def test_copies_need_no_compile_and_no_disk(monkeypatch):
-    calls = []
-    for module, name in [(compiled, "compile_for"), (checkpoint, "write"), (checkpoint, "read")]:
-        real = getattr(module, name)
-
-        def counted(*arguments, name=name, real=real):
-            calls.append(name)
-            return real(*arguments)
-
-        monkeypatch.setattr(module, name, counted)
+def test_copies_need_no_compile_and_no_disk(programs, monkeypatch):
+    evolve(search="grid", pbt=None, out="plain")
+    for_a_grid = len(programs)
+    writes = seams.spy(monkeypatch, seams.WRITE_STATE)
+    reads = seams.spy(monkeypatch, seams.READ_STATE)
     evolve(confirm=2, pbt={"every": 1})
-    assert calls == ["compile_for"] * 3 + ["write"]
+    assert len(programs) == 2 * for_a_grid > 0
+    assert (len(writes), len(reads)) == (1, 0)
 
 
 @pytest.mark.slow
@@ -261,7 +255,7 @@ def test_rounds_without_a_copy_do_not_fill_the_disk(monkeypatch):
         def on_evaluation(self, member, step, metrics):
             counts.append(len(saves("run")))
 
-    monkeypatch.setattr("gridtrain.runner.population.run._COPIES", 10**15)  # so none fits
+    monkeypatch.setattr(seams.COPIES_OF_A_POPULATION, 10**15)  # so none fits
     tied = gt.Program(chase.init, chase.step, lambda state: {"loss": state["t"]})
     results = evolve(program=tied, pbt={"every": 2}, callbacks=[Count()])
     assert results.schedule.parent.isna().all() and 2 <= max(counts) <= 3
@@ -344,7 +338,7 @@ def test_a_loader_is_not_read_again_for_each_round():
 
 @pytest.mark.parametrize(("step", "keys"), [(8, {}), (10, {"checkpoint_every": 0})])
 def test_an_interrupted_run_resumes_with_the_same_decisions(step, keys, whole):
-    with pytest.raises(Interrupted):
+    with pytest.raises(KeyboardInterrupt):
         evolve(callbacks=[Terminate(step)], **keys)
     before = trained("run")
     assert "Best so far" in text(gt.open("run"))
@@ -356,7 +350,7 @@ def test_an_interrupted_run_resumes_with_the_same_decisions(step, keys, whole):
 @pytest.mark.parametrize("step", [2, 10])
 def test_an_interrupted_replay_goes_on_with_its_schedule(step, whole):
     evolve()
-    with pytest.raises(Interrupted):
+    with pytest.raises(KeyboardInterrupt):
         evolve(confirm=2, callbacks=[Terminate(step)])
     assert evolve(confirm=2).verdict.confirmed == whole.verdict.confirmed
     assert 0 < trained("run") < 2 * 20
@@ -399,18 +393,18 @@ def test_a_population_that_lost_a_state_starts_again(whole, capsys):
 @pytest.mark.slow
 @pytest.mark.parametrize("fits", [True, False])
 def test_a_kill_after_any_save_or_damage_to_it_changes_no_decision(fits, monkeypatch):
-    from gridtrain.runner.population import run
-    from gridtrain.store.save import Save
-
-    def write(self, real=Save.write):
-        real(self)
-        leftovers = shutil.ignore_patterns(".*", "lock")
-        shutil.copytree("run", f"killed{len(os.listdir())}", ignore=leftovers)
+    def rename(source, target, real=Path.rename):
+        moved = real(source, target)
+        if moved.parent.name == "saves" and not moved.name.startswith("."):  # a save is whole
+            leftovers = shutil.ignore_patterns(".*", "lock")
+            shutil.copytree("run", f"killed{len(os.listdir())}", ignore=leftovers)
+        return moved
 
     grid, keys = {"lr": [0.1, 0.3, 0.7, 100.0]}, {"steps": 12, "layout": "loop", "quiet": True}
     with monkeypatch.context() as patched:
-        patched.setattr(Save, "write", write)
-        patched.setattr(run, "_COPIES", 8 if fits else 10**15)
+        patched.setattr(Path, "rename", rename)
+        if not fits:
+            patched.setattr(seams.COPIES_OF_A_POPULATION, 10**15)
         expected = evolve(grid, checkpoint_every=0, **keys)
     folders = sorted(Path().glob("killed*"))
     assert len(folders) >= 2
@@ -423,24 +417,40 @@ def test_a_kill_after_any_save_or_damage_to_it_changes_no_decision(fits, monkeyp
         assert trained(folder) < 4 * 12
 
 
+FATAL = """
+import os, time
+from pathlib import Path
+import chase, jax
+import gridtrain as gt
+
+def die_at(t):
+    if (t == 12).any():  # the first step after a round's copies
+        while not list(Path("run").glob("store/saves/2*")):
+            time.sleep(0.05)
+        if Path("fatal").exists():
+            os.kill(os.getpid(), 9)
+    return t
+
+def step(state, lr):
+    t = jax.pure_callback(die_at, state["t"], state["t"], vmap_method="expand_dims")
+    return chase.step(state | {"t": t}, lr)
+
+PROGRAM = gt.Program(chase.init, step, chase.evaluate)
+"""
+
+
 @pytest.mark.slow
-def test_sigkill_from_the_command_line(whole):
-    Path("fatal.py").write_text(
-        "import os, time, chase\n"
-        "from gridtrain.runner.population.run import PopulationRun\n"
-        "PROGRAM, real = chase.PROGRAM, PopulationRun.copy\n"
-        "def copy(self, copies):\n"
-        "    real(self, copies)\n"
-        "    while not list(self._run.glob('store/saves/2*')): time.sleep(0.05)\n"
-        "    if copies.step[0] == 12: os.kill(os.getpid(), 9)\n"
-        "PopulationRun.copy = copy\n"
-    )
-    words = [*chase.WORDS[1:], "steps=20", "pbt.every=4", "checkpoint_every=0", "out=run"]
-    paths = os.pathsep.join([str(Path(chase.__file__).parent), *sys.path])
-    command = [sys.executable, "-m", "gridtrain", "task=fatal.PROGRAM", *words]
-    done = subprocess.run(command, env=os.environ | {"PYTHONPATH": paths}, timeout=200)
+def test_sigkill_from_the_command_line(whole, monkeypatch):
+    Path("fatal.py").write_text(FATAL)
+    Path("fatal").touch()
+    words = ["task=fatal.PROGRAM", *chase.WORDS[1:], "steps=20", "pbt.every=4", "out=run"]
+    words += ["checkpoint_every=0"]
+    monkeypatch.setenv("PYTHONPATH", str(Path(chase.__file__).parent), prepend=os.pathsep)
+    done = subprocess.run([sys.executable, "-m", "gridtrain", *words], timeout=200)
     assert done.returncode == -signal.SIGKILL
-    assert_same(evolve(), whole)
+    Path("fatal").unlink()
+    assert main(words) == 0
+    assert_same(gt.open("run"), whole)
     assert 0 < trained("run") < 8 * 20
 
 

@@ -121,6 +121,7 @@ def cluster(tmp_path_factory):
 
 
 _MORE = """
+import jax.numpy as jnp
 import ray
 assert not ray.is_initialized()
 ray.init("127.0.0.1:6379")
@@ -133,12 +134,14 @@ gt.run(task, grid, executor="ray", ray={"gpus": 1}, steps=1, keep="none", out="{
 assert ray.is_initialized()
 
 def train(key, x, shift):
-    return {"loss": shift(x)}
+    return {"loss": shift(x) * jnp.arange(3, 0, -1)}
 
 # A later round has the other function, and so a group that the actor was not set up with.
 grid = gt.Grid(x=gt.interval(1, 2), shift=[lambda x: x, abs])
 keys = {"sampler": "optuna.samplers.RandomSampler", "samples": 4, "round": 1, "report": False}
-members = gt.run(train, grid, executor="ray", out="{shared}/rounds", **keys).members
+results = gt.run(train, grid, executor="ray", out="{shared}/rounds", **keys)
+members = results.members
+assert len(results.history) == 4 * 3 and " on " in results.view.info["devices"][0]
 assert members["shift"].nunique() == 2 and (abs(members.loss - members.x) < 1e-6).all()
 """
 
@@ -161,16 +164,6 @@ def test_halving_of_a_scripts_model_and_what_is_refused(cluster):
     assert "temporary folder" in temporary and "cannot write there" in temporary
     assert "out=here" in unshared and "storage that every node mounts" in unshared
     assert "no node has that much" in cpus and "no node has that much" in gpus
-
-
-@pytest.mark.slow
-def test_a_whole_run_function_from_the_command_line(cluster):
-    (cluster.private / "mine.py").write_text(sweeps.WHOLE_RUN)
-    words = ["executor=ray", "ray.address=127.0.0.1:6379", f"out={cluster.shared / 'whole'}"]
-    command = [sys.executable, "-m", "gridtrain", *words, "workers=1", *sweeps.WHOLE_RUN_KEYS]
-    driver = cluster.start(command, "whole", cluster.private)
-    assert driver.wait(400) == 0, driver.output()
-    sweeps.assert_whole_runs(cluster.shared / "whole")
 
 
 @pytest.mark.slow

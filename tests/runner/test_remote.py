@@ -11,45 +11,29 @@ from pathlib import Path
 import jax
 import numpy as np
 import pytest
+import seams
 from descent import descend
 
 import gridtrain as gt
 from gridtrain.engine.placement import devices
-from gridtrain.engine.plan import Plan
-from gridtrain.grid.options import Options
 from gridtrain.runner.executors import worker
-from gridtrain.runner.executors.dispatch import Dispatcher
 from gridtrain.runner.executors.local import LocalExecutor
 from gridtrain.runner.executors.packed_task import PackedTask
 from gridtrain.runner.executors.resources import Resources
-from gridtrain.runner.jobs import Advanced, Failed, Job, Notice, RunSpec
-from gridtrain.search.ranking import Ranking
-from gridtrain.store.saves import Saves
-from gridtrain.store.view import Progress
-from gridtrain.task.binding.bindings import Bindings
 
 pytestmark = pytest.mark.cpu
-
-
-def dispatcher(folder, grid, steps, **options):
-    (folder / "store" / "programs").mkdir(parents=True)
-    bindings, options, saves = Bindings(gt.Task()), Options(**options), Saves(folder)
-    plan = Plan(grid, None, bindings, local=False)
-    run_spec = RunSpec(folder, options, Ranking.of(options, plan.metrics), plan.metrics)
-    jobs = [Job(group.spec, members, steps) for group, members in plan.by_group()]
-    return Dispatcher(bindings, run_spec, saves, plan), jobs, saves
 
 
 @pytest.fixture
 def sweep(tmp_path, monkeypatch):
     """Two groups of 24 members, which a machine of six cores runs in tiles of four."""
     monkeypatch.setattr(devices, "cores", lambda: 6)
-    grid = gt.Grid(lr=gt.logspace(1e-4, 1e-1, 12), seed=[0, 1], batch_size=[8, 9])
-    return dispatcher(tmp_path, grid, 1000)
+    grid = {"lr": gt.logspace(1e-4, 1e-1, 12), "seed": [0, 1], "batch_size": [8, 9]}
+    return seams.dispatcher(tmp_path, grid, 1000)
 
 
 def test_groups_are_cut_into_whole_tiles(sweep):
-    dispatch, jobs, _ = sweep
+    dispatch, jobs = sweep
 
     def sizes(workers, resources):
         runs = dispatch.divide(jobs, workers, resources)
@@ -67,14 +51,7 @@ def test_groups_are_cut_into_whole_tiles(sweep):
     ("members", "hidden", "steps", "gpus", "workers", "jobs"),
     [
         (512, 32, 10**6, 1, None, 1),  # more cards would each wait for their launches as long
-        (
-            8192,
-            32,
-            1000,
-            1,
-            None,
-            1,
-        ),  # enough to fill several, for less time than they take to start
+        (8192, 32, 1000, 1, None, 1),  # it fills several, for less time than they take to start
         (8192, 32, 10**6, 1, None, range(4, 20)),
         (8192, 32, 10**6, 4, None, range(1, 5)),
         (16, 100_000, 10**6, 1, None, 16),  # each member fills a card
@@ -82,8 +59,8 @@ def test_groups_are_cut_into_whole_tiles(sweep):
     ],
 )
 def test_jobs_are_cut_to_fill_a_gpu(members, hidden, steps, gpus, workers, jobs, tmp_path):
-    grid = gt.Grid({"lr": gt.logspace(1e-4, 1e-1, members), "model.hidden": hidden})
-    dispatch, whole, _ = dispatcher(tmp_path, grid, steps, workers=workers)
+    grid = {"lr": gt.logspace(1e-4, 1e-1, members), "model.hidden": hidden}
+    dispatch, whole = seams.dispatcher(tmp_path, grid, steps, workers=workers)
     loads = dispatch.divide(whole, workers or 256, Resources(8, gpus))
     sizes = [len(part.members) for (part,) in loads]
     assert len(sizes) in np.atleast_1d(jobs) and max(sizes) - min(sizes) <= 1
@@ -92,22 +69,20 @@ def test_jobs_are_cut_to_fill_a_gpu(members, hidden, steps, gpus, workers, jobs,
     )
 
 
-def test_only_attempts_without_progress_count(sweep):
-    dispatch, jobs, saves = sweep
+def test_only_attempts_without_progress_count(sweep, tmp_path):
+    dispatch, jobs = sweep
     part = dispatch.divide(jobs, 2, Resources(1))[0][0]
-    finished = Progress.new(part.members.take([0]), ("val_loss",))
-    finished.step[0] = 1000
     outcomes = [dispatch.lost(part, "") for _ in range(2)]
-    saves.write(finished, part.program, None)
+    seams.save_first_member(tmp_path, part, 1000)
     outcomes += [dispatch.lost(part, "") for _ in range(4)]
-    assert [type(outcome) for outcome in outcomes] == [Notice] * 5 + [Failed]
+    assert [type(outcome).__name__ for outcome in outcomes] == ["Notice"] * 5 + ["Failed"]
     assert list(outcomes[-1].rows) == list(part.members.row[1:])
 
 
 def test_callbacks_hear_once_of_an_evaluation_that_a_resumed_job_repeats(monkeypatch):
     def twice(self, jobs, run=LocalExecutor.run):
         for event in run(self, jobs):
-            yield from [event] * (2 if isinstance(event, Advanced) else 1)
+            yield from [event] * (2 if isinstance(event, seams.find(seams.ADVANCED)) else 1)
 
     class Listener(gt.Callback):
         def on_evaluation(self, member, step, metrics):
@@ -119,17 +94,11 @@ def test_callbacks_hear_once_of_an_evaluation_that_a_resumed_job_repeats(monkeyp
     assert heard == [(5, [5], "pending"), (10, [5, 10], "done")]
 
 
-def test_a_worker_gets_the_loaded_data_of_a_function():
-    def data():
-        with open("calls", "a") as file:
-            file.write("x")
-        return np.arange(40.0).reshape(20, 2), np.arange(20) % 2
-
-    bindings, grid = Bindings(gt.Task(data=data)), gt.Grid(seed=[0])
-    spec = Plan(grid, None, bindings, local=False).groups[0].spec
-    packed = pickle.loads(pickle.dumps(PackedTask.pack(bindings)))
-    pickle.loads(packed.body, buffers=packed.arrays)(spec.settings).learner(spec.settings, ())
-    assert Path("calls").read_text() == "x" and packed.arrays
+def test_large_arrays_travel_beside_the_pickle():
+    rows = np.arange(100_000.0)
+    packed = pickle.loads(pickle.dumps(PackedTask.pack(gt.Task(train=(rows, rows)))))
+    assert len(packed.body) < rows.nbytes / 10
+    np.testing.assert_array_equal(pickle.loads(packed.body, buffers=packed.arrays).train[0], rows)
 
 
 def test_own_modules_travel_as_they_were(monkeypatch):

@@ -12,7 +12,8 @@ from processes import STEERED, STEPS, rows, saves, started, status, tables, trai
 
 import gridtrain as gt
 from gridtrain.cli.main import main
-from gridtrain.errors import Interrupted
+
+pytestmark = pytest.mark.optimized
 
 
 def command(*more):
@@ -163,7 +164,7 @@ def test_python_is_interrupted_too_and_a_copy_carries_on(unbroken, capsys):
 
     Path("slow").touch()
     Path("signal").write_text("SIGINT")
-    with pytest.raises(Interrupted):
+    with pytest.raises(KeyboardInterrupt):
         call("run")
     assert "Make the same call to continue" in capsys.readouterr().err
     Path("slow").unlink()

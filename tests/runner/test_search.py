@@ -1,23 +1,24 @@
 """Halving, early stopping and sampling inside the sweep loop, on losses known by formula."""
 
-import logging
+import json
+from pathlib import Path
 
 import jax.numpy as jnp
 import pytest
+import seams
 from descent import PROGRAM, assert_exact, descend
 from processes import STEERED, rows, saves, started, status, tables, trained, wait_for
 
 import gridtrain as gt
 from gridtrain.cli.main import main
-from gridtrain.runner.resume import course
 
 RATES = [round(0.001 * n, 3) for n in range(1, 17)]
 
 
-def test_halving_trains_what_it_says_and_a_later_grid_finishes_the_rest(caplog):
-    with caplog.at_level(logging.DEBUG, "jax._src.dispatch"):
+def test_halving_trains_what_it_says_and_a_later_grid_finishes_the_rest():
+    with seams.step_compiles() as compiles:
         halved = descend(RATES, [0, 1], steps=100, search="halving")
-    assert sum("Finished XLA compilation of jit(advance)" in m for m in caplog.messages) == 1
+    assert len(compiles) == 1
     reached = halved.members.groupby("lr").steps.agg(list)
     assert list(reached) == [[10, 10]] * 12 + [[40, 40]] * 3 + [[100, 100]]
     assert list(halved.summary.status) == ["done"] + ["stopped"] * 15
@@ -68,12 +69,13 @@ def test_patience_that_comes_later_stops_where_it_would_have(capsys):
     assert first.load(first.members.member[0]).step == 100
 
 
-def test_what_the_release_finished_under_mixed_spacing_repeats_without_training(monkeypatch):
-    descend(steps=20, patience=5)
-    with monkeypatch.context() as patch:
-        patch.setattr(course, "_misleads", lambda stored, *_: stored.diverged)
-        descend(steps=30, patience=5)
+def test_what_the_release_finished_under_mixed_spacing_repeats_without_training():
+    descend(steps=20)
+    descend(steps=30)
     assert trained("run") == 2 * 10
+    info = json.loads(Path("run/run.json").read_text())
+    info["options"]["patience"] = 5  # with which 0.1.0 continued these members too
+    Path("run/run.json").write_text(json.dumps(info))
     for _ in range(2):
         descend(steps=30, patience=5)
         assert trained("run") == 0
@@ -145,6 +147,7 @@ def test_a_first_step_past_the_end_is_refused():
 
 
 @pytest.mark.slow
+@pytest.mark.optimized
 def test_halving_decides_the_same_after_a_kill(tmp_path):
     line = STEERED.replace("0.001,0.01", "0.0001,0.001,0.003,0.01") + " search=halving"
     line += " halving.factor=2 halving.first_step=16 eval_every=8"

@@ -17,18 +17,14 @@ import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 import pytest
+import seams
 from hypothesis import stateful
 from hypothesis import strategies as st
-from processes import snapshot
+from processes import snapshot, with_weights
 
 import gridtrain as gt
-from gridtrain.data.splits import hash_arrays
-from gridtrain.engine.placement import width
 from gridtrain.search.ranked_configs import rank_configs
 from gridtrain.search.ranking import Ranking
-from gridtrain.store import checkpoint
-from gridtrain.store.saves import Saves
-from gridtrain.task import jaxprs
 
 SEQUENCES = int(os.environ.get("GRIDTRAIN_TEST_SEQUENCES", 5))
 SEED = int(os.environ.get("GRIDTRAIN_TEST_SEED", 0))
@@ -162,14 +158,9 @@ class Folder(stateful.RuleBasedStateMachine):
     def teardown(self):
         shutil.rmtree(self.out)
 
-    def with_state(self):
-        saves = Saves(self.out)
-        ids = [id_ for records in saves.current() for id_ in records.progress.table.id]
-        return set(np.array(ids)[saves.has_state(ids)])
-
     def play(self, overwrite=False, **changes):
         self.command = command = dataclasses.replace(self.command, **changes)
-        before = self.with_state()
+        before = with_weights(self.out)
         results, expected = command.run(self.out, overwrite=overwrite), fresh(command)
         assert outcome(results) == outcome(expected)
         pd.testing.assert_frame_equal(gt.open(self.out).members, results.members)
@@ -179,7 +170,7 @@ class Folder(stateful.RuleBasedStateMachine):
             assert kept_weights(results) == kept_weights(expected)
         if not overwrite:
             may_go = {m.id for m in (*results.view.members, *results.view.confirmations)}
-            assert before - self.with_state() <= (set() if command.keep == "all" else may_go)
+            assert before - with_weights(self.out) <= (set() if command.keep == "all" else may_go)
         for old, weights in self.earlier[-2:]:
             assert best_weights(old) in (None, weights)
         if weights := best_weights(expected):
@@ -234,11 +225,6 @@ class Folder(stateful.RuleBasedStateMachine):
 @pytest.fixture
 def _cheap(monkeypatch):
     """Compiling and Orbax take most of a tiny run's time, and decide nothing here."""
-    compile_group, groups = width.CompiledGroup, {}
-
-    def compiled(learner, layout, *rest):
-        key = jaxprs.digest(learner.step_jaxpr), hash_arrays(learner.shared), layout
-        return groups.get(key) or groups.setdefault(key, compile_group(learner, layout, *rest))
 
     def write(path, arrays):
         path.mkdir()
@@ -249,9 +235,9 @@ def _cheap(monkeypatch):
         with np.load(path / "arrays.npz") as file:
             return dict(zip(names, file.values(), strict=True))
 
-    monkeypatch.setattr(width, "CompiledGroup", compiled)
-    monkeypatch.setattr(checkpoint, "write", write)
-    monkeypatch.setattr(checkpoint, "read", read)
+    seams.compile_each_program_once(monkeypatch)
+    monkeypatch.setattr(seams.WRITE_STATE, write)
+    monkeypatch.setattr(seams.READ_STATE, read)
     monkeypatch.setattr(os, "fsync", lambda descriptor: None)
 
 

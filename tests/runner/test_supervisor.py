@@ -15,7 +15,6 @@ from gridtrain.runner.executors.launchers import job
 from gridtrain.runner.executors.launchers.mailbox import Mailbox
 from gridtrain.runner.executors.messages import Busy, Fatal, Lost
 from gridtrain.runner.executors.resources import Resources
-from gridtrain.runner.jobs import Failed, Notice
 
 
 class ScriptedPool:
@@ -44,7 +43,7 @@ class ScriptedPool:
 
 @pytest.fixture
 def supervise(sweep):  # noqa: F811
-    dispatcher, jobs, _ = sweep
+    dispatcher, jobs = sweep
 
     def start(pool):
         executor = supervisor.Supervisor(dispatcher, lambda *_: pool)
@@ -57,7 +56,7 @@ def test_a_part_fails_at_its_third_strike_and_the_next_goes_on(supervise):
     pool = ScriptedPool(lambda load: [Lost("Killed.", load[:1], load[1:])] if load[1:] else [])
     _, run = supervise(pool)
     events = list(run())
-    assert [type(event) for event in events] == [Notice, Notice, Failed]
+    assert [type(event).__name__ for event in events] == ["Notice", "Notice", "Failed"]
     assert len(events[-1].rows) == 24 and events[0].text.endswith("Killed.")
     assert pool.started == [[0, 1]] * 3 + [[1]] and not pool.stopped
 
@@ -86,11 +85,11 @@ def test_the_first_fatal_message_ends_the_run_once_the_others_have_saved(supervi
     assert pool.stopped and len(pool.started) == 3 and not pool.running
 
 
-@pytest.mark.parametrize(("patience", "told"), [(-1, [Notice("no room")]), (1e9, [])])
+@pytest.mark.parametrize(("patience", "told"), [(-1, ["no room"]), (1e9, [])])
 def test_a_long_wait_is_told_once(supervise, monkeypatch, patience, told):
     monkeypatch.setattr(supervisor, "_PATIENCE_SECONDS", patience)
     _, run = supervise(ScriptedPool(lambda load: [], workers=3, waiting_for="no room"))
-    assert list(run()) == told
+    assert [notice.text for notice in run()] == told
 
 
 def test_a_launched_job_ends_where_there_are_no_user_signals(monkeypatch):

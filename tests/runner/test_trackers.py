@@ -1,78 +1,70 @@
 """Trackers are read back with the real libraries."""
 
-import dataclasses
 import importlib.util
 import os
+import signal
+import sys
+from pathlib import Path
 from urllib.parse import quote
 
 import psutil
 import pytest
-import simulated
+import seams
+from descent import descend
 
-from gridtrain.errors import InputError
-from gridtrain.runner.output.callbacks import Callback, Guarded
-from gridtrain.runner.output.trackers import make_trackers
+import gridtrain as gt
 
-METRICS = ("val_loss", "top-1 (%)")
-CURVE = [[4, 10], [3, 20], [2, 30], [1, 40]]
-
-
-def run_at(evaluations, status="done", rates=(0.1, 0.01)):
-    members = [
-        simulated.member({"lr": lr, "hidden": [8, 8], "clip_norm": None}, CURVE, status)
-        for lr in rates
-    ]
-    cut = [
-        dataclasses.replace(
-            m, eval_steps=m.eval_steps[:evaluations], history=m.history[:evaluations]
-        )
-        for m in members
-    ]
-    return simulated.view(cut, METRICS)
+LOSSES = [(10, 4), (20, 3), (30, 2), (40, 1)]
+COUNTING = gt.Program(
+    lambda key, lr, hidden, clip: 0.0,
+    lambda count: count + 1,
+    lambda count: {"val_loss": 5 - count / 10, "top-1 (%)": count},
+)
 
 
-def evaluate(tracker, view, indices):
-    for index in indices:
-        for member in view.members:
-            tracker.on_evaluation(
-                member, 10 * (index + 1), dict(zip(METRICS, CURVE[index], strict=True))
-            )
+def train(tracker, rates=(0.1, 0.01), **keys):
+    grid = {"lr": list(rates), "hidden": [(8, 8)], "clip": None}
+    keys = {"steps": 40, "eval_every": 10, "out": "run", "report": False} | keys
+    return gt.run(COUNTING, grid, trackers=[tracker], **keys)
 
 
-def interrupted_then_resumed(name, directory):
-    """The first attempt writes 3 evaluations. The second goes on from a checkpoint at the 2nd."""
-    (first,) = make_trackers([name], directory)
-    first.on_start(run_at(0, "pending"))
-    evaluate(first, run_at(0, "pending"), range(3))
-    first.on_end(run_at(2, "pending"))
-    (second,) = make_trackers([name], directory)
-    second.on_start(run_at(2, "pending"))
-    evaluate(second, run_at(2, "pending"), range(2, 4))
-    second.on_end(run_at(4))
-    return run_at(4)
+class Interrupting(gt.Callback):
+    def on_evaluation(self, member, step, metrics):
+        if step == 20 and member.settings["lr"] == 0.1:
+            signal.raise_signal(signal.SIGTERM)
 
 
-def read_tensorboard(folder):
+def stopped_and_trained_again(tracker, out):
+    """The first command is interrupted. The last has no state, and so repeats three evaluations."""
+    with pytest.raises(KeyboardInterrupt):
+        train(tracker, out=out, callbacks=[Interrupting()])
+    train(tracker, out=out, steps=30, keep="none")
+    results = train(tracker, out=out)
+    assert results.view.info["member_steps"] == 2 * 40
+    return results.view
+
+
+def read_tensorboard():
     from tensorboard.backend.event_processing.plugin_event_multiplexer import EventMultiplexer
 
     runs = EventMultiplexer(tensor_size_guidance={"scalars": 0, "hparams": 0})
-    return runs.AddRunsFromDirectory(str(folder / "tensorboard")).Reload()
+    return runs.AddRunsFromDirectory("run/tensorboard").Reload()
 
 
 def scalars(runs, member, tag="val_loss"):
     from tensorboard.util.tensor_util import make_ndarray
 
-    return [(e.step, make_ndarray(e.tensor_proto).item()) for e in runs.Tensors(member.id, tag)]
+    events = runs.Tensors(member.id, tag)
+    return [(event.step, round(make_ndarray(event.tensor_proto).item(), 5)) for event in events]
 
 
-def test_tensorboard_holds_each_evaluation_once_with_hparams(tmp_path):
+def test_tensorboard_holds_each_evaluation_once_with_hparams():
     metadata = pytest.importorskip("tensorboard.plugins.hparams.metadata")
-    view = interrupted_then_resumed("tensorboard", tmp_path)
-
-    runs = read_tensorboard(tmp_path)
+    view = stopped_and_trained_again("tensorboard", "run")
+    runs = read_tensorboard()
     assert set(runs.Runs()) == {member.id for member in view.members}
     for member in view.members:
-        assert scalars(runs, member) == [(10, 4), (20, 3), (30, 2), (40, 1)]
+        assert scalars(runs, member) == LOSSES
         assert scalars(runs, member, "top-1 (%)")[-1] == (40, 40)
         assert runs.SummaryMetadata(member.id, "val_loss").plugin_data.plugin_name == "scalars"
         start = runs.SummaryMetadata(member.id, metadata.SESSION_START_INFO_TAG)
@@ -81,28 +73,30 @@ def test_tensorboard_holds_each_evaluation_once_with_hparams(tmp_path):
         assert hparams["hidden"].string_value == "[8,8]"
 
 
-def test_tensorboard_recovers_from_a_file_cut_short(tmp_path):
+def test_tensorboard_recovers_from_a_file_cut_short():
     pytest.importorskip("tensorboard")
-    make_trackers(["tensorboard"], tmp_path)[0].on_start(run_at(3, "pending"))
-    for path in tmp_path.glob("tensorboard/*/events*"):
+    member = train("tensorboard", steps=30).view.members[0]
+    for path in Path("run").glob("tensorboard/*/events*"):
         path.write_bytes(path.read_bytes()[:-20])
-
-    make_trackers(["tensorboard"], tmp_path)[0].on_start(run_at(4))
-
-    member = run_at(4).members[0]
-    assert scalars(read_tensorboard(tmp_path), member) == [(10, 4), (20, 3), (30, 2), (40, 1)]
+    assert scalars(read_tensorboard(), member) == LOSSES[:2]
+    train("tensorboard")
+    assert scalars(read_tensorboard(), member) == LOSSES
 
 
-def test_tensorboard_writes_during_a_run_and_keeps_no_file_open(tmp_path, monkeypatch):
+def test_tensorboard_writes_during_a_run_and_keeps_no_file_open(monkeypatch):
     pytest.importorskip("tensorboard")
-    monkeypatch.setattr("gridtrain.runner.output.trackers._FLUSH_SECONDS", -1)
-    view = run_at(0, "pending", rates=range(1, 51))
-    (tracker,) = make_trackers(["tensorboard"], tmp_path)
-    tracker.on_start(view)
-    evaluate(tracker, view, [0])
+    seen = []
 
-    assert not [f for f in psutil.Process().open_files() if f.path.startswith(str(tmp_path))]
-    assert scalars(read_tensorboard(tmp_path), view.members[-1]) == [(10, 4)]
+    class Looking(gt.Callback):
+        def on_evaluation(self, member, step, metrics):
+            if step == 20:
+                files = [file.path for file in psutil.Process().open_files()]
+                held = [path for path in files if "/run/tensorboard/" in path]
+                seen.append((held, scalars(read_tensorboard(), member)[0]))
+
+    monkeypatch.setattr(seams.TRACKER_FLUSH_SECONDS, -1)
+    train("tensorboard", callbacks=[Looking()])
+    assert seen == [([], LOSSES[0])] * 2
 
 
 @pytest.mark.slow
@@ -110,10 +104,8 @@ def test_mlflow_holds_each_evaluation_once_with_parameters(tmp_path, monkeypatch
     if not all(map(importlib.util.find_spec, ("mlflow", "sqlalchemy", "alembic"))):
         pytest.skip("needs the mlflow extra")
     monkeypatch.setenv("MLFLOW_DISABLE_TELEMETRY", "1")  # and put back afterwards
-    monkeypatch.chdir(tmp_path)
     directory = tmp_path / "my run? 100%41 #1"
-    view = interrupted_then_resumed("mlflow", directory)
-
+    view = stopped_and_trained_again("mlflow", directory)
     from mlflow import MlflowClient
 
     assert os.environ["MLFLOW_DISABLE_TELEMETRY"] == "true"
@@ -125,40 +117,35 @@ def test_mlflow_holds_each_evaluation_once_with_parameters(tmp_path, monkeypatch
     assert {run.data.params["lr"] for run in runs} == {"0.1", "0.01"}
     for run in runs:
         history = client.get_metric_history(run.info.run_id, "val_loss")
-        assert sorted((m.step, m.value) for m in history) == [(10, 4), (20, 3), (30, 2), (40, 1)]
+        assert sorted((m.step, round(m.value, 5)) for m in history) == LOSSES
         assert run.data.metrics["top-1 ___"] == 40
         assert run.info.status == "FINISHED"
 
 
 @pytest.mark.parametrize("name", ["tensorboard", "mlflow"])
-def test_a_missing_extra_is_refused_before_anything_is_written(name, tmp_path, monkeypatch):
-    monkeypatch.setattr(importlib.util, "find_spec", lambda module: None)
-    with pytest.raises(InputError, match=rf"pip install 'gridtrain\[{name}\]'"):
-        make_trackers([name], tmp_path)
-    assert not list(tmp_path.iterdir())
+def test_a_missing_extra_is_refused_before_anything_is_written(name, monkeypatch):
+    monkeypatch.setitem(sys.modules, name, None)
+    with pytest.raises(gt.InputError, match=rf"pip install 'gridtrain\[{name}\]'"):
+        train(name)
+    assert not os.listdir()
 
 
-def test_a_callback_that_raises_is_reported_once_and_the_others_go_on():
-    steps, warnings = [], []
+def test_a_callback_that_raises_is_reported_once_and_the_others_go_on(capsys):
+    steps = []
 
-    class Broken(Callback):
+    class Broken(gt.Callback):
         def on_evaluation(self, member, step, metrics):
             raise OSError("disk full")
 
         def on_end(self, view):
             steps.append("a dropped callback was called")
 
-    class Recorder(Callback):
+    class Recorder(gt.Callback):
         def on_evaluation(self, member, step, metrics):
             steps.append(step)
 
-    view = run_at(4, rates=[0.1])
-    guarded = Guarded([Broken(), Recorder()], warnings.append)
-    guarded.on_start(view)
-    evaluate(guarded, view, range(3))
-    guarded.on_end(view)
-
+    descend([0.1], steps=30, eval_every=10, quiet=True, callbacks=[Broken(), Recorder()])
     assert steps == [10, 20, 30]
-    assert warnings == [
-        "Broken.on_evaluation failed (OSError: disk full). The run goes on without it."
-    ]
+    assert capsys.readouterr().err == (
+        "warning: Broken.on_evaluation failed (OSError: disk full). The run goes on without it.\n"
+    )

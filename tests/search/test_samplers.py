@@ -1,7 +1,6 @@
 """`sampler=`, on a program whose loss is a known function of its settings."""
 
 import functools
-import importlib.util
 import json
 import os
 import re
@@ -13,12 +12,12 @@ from pathlib import Path
 import jax.numpy as jnp
 import numpy as np
 import pytest
+import seams
 from processes import snapshot
 
 import gridtrain as gt
 from gridtrain.cli.command import parse
 from gridtrain.cli.main import main
-from gridtrain.search.samplers import Sampler
 
 optuna = pytest.importorskip("optuna")
 
@@ -56,16 +55,12 @@ def steps_trained(results):
     return results.view.info["member_steps"]
 
 
-def compiles(caplog):
-    return caplog.text.count("Finished XLA compilation of jit(advance)")
-
-
 @pytest.mark.parametrize("sampler", ["tpe", "cmaes"])
-def test_rounds_start_with_sobol_and_close_in_on_the_mean_over_seeds(sampler, caplog, capfd):
+def test_rounds_start_with_sobol_and_close_in_on_the_mean_over_seeds(sampler, capfd):
     grid = PLANE * gt.Grid(seed=[0, 4])
-    with caplog.at_level("DEBUG", "jax._src.dispatch"):
+    with seams.step_compiles() as compiles:
         results = search(grid, sampler=sampler, samples=83, layout="vmap")
-    assert compiles(caplog) == 1  # though the last round has three configs
+    assert len(compiles) == 1  # though the last round has three configs
     assert "study" not in capfd.readouterr().err.replace(str(Path.cwd()), "")
     members = results.members
     assert (len(members), len(results.summary), results.view.info["groups"]) == (166, 83, 1)
@@ -95,18 +90,18 @@ def test_tpe_proposes_what_optunas_own_loop_does_with_those_scores():
             study.tell(trial, ours.value)
 
 
-def test_lists_joins_and_exclusions(caplog):
+def test_lists_joins_and_exclusions():
     shapes = gt.Grid(shape=["high", "flat"], x=gt.interval(0, 1), y=[0.9, 0.1, 0.7, 0.3, 0.5])
     raised = gt.Grid(shape="raised", x=gt.interval(0.01, 1, log=True), y=range(2))
     grid = (shapes + raised).exclude(lambda point: 0.15 < point["x"] < 0.3)
-    with caplog.at_level("DEBUG", "jax._src.dispatch"):
+    with seams.step_compiles() as compiles:
         results = search(grid, samples=96, round=12)
     members = results.members
     assert len(members) == len(results.summary) == 96
     assert not members.x.between(0.15, 0.3, "neither").any()
     assert set(members.query("shape == 'raised'").y) == {0, 1}
     assert set(members.query("shape != 'raised'").y) <= {0.1, 0.3, 0.5, 0.7, 0.9}
-    assert compiles(caplog) == results.view.info["groups"] == 3
+    assert len(compiles) == results.view.info["groups"] == 3
     assert (members["shape"][48:] == "flat").mean() > 0.6  # of a quarter at random
     assert results.best_config == pytest.approx({"shape": "flat", "x": 0.15, "y": 0.7}, abs=0.03)
 
@@ -328,9 +323,9 @@ def test_mistakes_are_refused_before_anything_is_written(keys, message):
 
 
 def test_a_missing_extra_is_named(monkeypatch):
-    monkeypatch.setattr(importlib.util, "find_spec", lambda name: None)
+    monkeypatch.setitem(sys.modules, "optuna", None)
     with pytest.raises(gt.InputError, match=r"optuna is not installed.*gridtrain\[optuna\]"):
-        Sampler("tpe")
+        search()
 
 
 def test_the_users_own_sampler_and_round_stay_theirs(monkeypatch):
@@ -378,7 +373,7 @@ _OWN = """
 import jax.numpy as jnp
 
 def train(key, x, width):
-    return {"loss": jnp.full(width, x).sum()}
+    return {"loss": jnp.full(width, x).sum() * jnp.arange(3, 0, -1)}
 """
 
 
@@ -392,6 +387,9 @@ def test_a_launchers_jobs_get_the_groups_of_later_rounds():
     command = [sys.executable, "-m", "gridtrain", *words.split()]
     done = subprocess.run(command, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
-    members = gt.open("run").members
-    assert members.width.nunique() == 2
+    results = gt.open("run")
+    members = results.members
+    assert members.width.nunique() == 2 and " on " in results.view.info["devices"][0]
+    curves = np.outer(members.x * members.width, [3, 2, 1])
+    np.testing.assert_allclose(results.history.loss, curves.ravel(), 1e-5)
     np.testing.assert_allclose(members.loss, members.x * members.width, 1e-5)

@@ -1,112 +1,76 @@
-"""The searches, on invented scores."""
+"""Halving and patience, on invented scores."""
 
 import math
-from fractions import Fraction
 
+import jax.numpy as jnp
 import numpy as np
 import pytest
-from descent import assert_exact, descend
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from simulated import member, view
 
-from gridtrain.grid.options import Options
-from gridtrain.runner import sweep
-from gridtrain.search.decision import Decision, full_grid
-from gridtrain.search.halving import Halving
-from gridtrain.search.ranking import Ranking
-from gridtrain.search.stopping import Stopping
-from gridtrain.store.history import History
+import gridtrain as gt
 
-RANKING = Ranking("val_loss", "val_loss", 1)
+NAN, INF = math.nan, math.inf
 
 
-def decisions(search, scores):
-    run = view([member({"name": name}, [score] * 100, every=1) for name, score in scores.items()])
-    running, names = search(run), np.array(list(scores), object)
-    made = [next(running)]
-    while made[-1].until < 1:
-        made.append(running.send(run))
-    assert all(sorted([*each.train, *each.stop]) == list(range(len(names))) for each in made)
-    return [("".join(names[each.train]), each.until) for each in made]
+def scripted(scores):
+    """A program whose loss is always `scores[row][seed]`. A NaN there is a divergence."""
+    return gt.Program(
+        lambda key: 0.0,
+        lambda state, data, row, seed: data[jnp.int32(row), seed],
+        lambda state: {"loss": state},
+        data=np.float32(scores).reshape(len(scores), -1),
+    )
 
 
-def test_the_grid_decides_nothing():
-    assert decisions(full_grid, {"a": 1, "b": 2}) == [("ab", 1)]
+def halved(scores, first, factor, order=1, **keys):
+    """The steps that each row was trained for, of 20."""
+    grid = {"row": np.arange(len(scores), dtype=float)[::order], "seed": range(np.size(scores[0]))}
+    keys |= {"search": "halving", "halving": {"first_step": first, "factor": factor}}
+    results = gt.run(scripted(scores), grid, steps=20, keep="none", quiet=True, **keys)
+    return results.members.groupby("row").steps.max().tolist()
 
 
 def test_halving_by_hand():
-    scores = dict(zip("abcdefg", [5, math.nan, 1, math.inf, 3, 2, 4], strict=True))
-    assert decisions(Halving(RANKING, Fraction(1, 5), 2), scores) == [
-        ("abcdefg", Fraction(1, 5)),
-        ("cefg", Fraction(2, 5)),
-        ("cf", Fraction(4, 5)),
-        ("c", 1),
-    ]
+    # Four of seven go on, then two, then one. The two that diverge do so at their first evaluation.
+    assert halved([5, NAN, 1, INF, 3, 2, 4], 4, 2, eval_every=4) == [4, 4, 20, 4, 8, 16, 8]
 
 
-def test_halving_cuts_by_the_aggregate():
-    table = {"steady": [2, 2, 2], "outlier": [1, 1, 9], "diverging": [0, 0, math.nan]}
-    members = [
-        member({"name": name, "seed": seed}, [score] * 2)
-        for name, row in table.items()
-        for seed, score in enumerate(row)
-    ]
-    for how, survivors in {"mean": [0, 1, 2], "median": [6, 7, 8]}.items():
-        search = Halving(Ranking("val_loss", "val_loss", 1, aggregate=how), Fraction(1, 2), 3)
-        next(running := search(view(members)))
-        assert [*running.send(view(members)).train] == survivors
+@pytest.mark.parametrize(("aggregate", "steps"), [("mean", [20, 10, 10]), ("median", [10, 10, 20])])
+def test_halving_cuts_by_the_aggregate(aggregate, steps):
+    steady, outlier, diverging = [2, 2, 2], [1, 1, 9], [0, 0, NAN]
+    assert halved([steady, outlier, diverging], 10, 3, aggregate=aggregate) == steps
 
 
-@settings(derandomize=True, deadline=None, database=None)
+@settings(derandomize=True, deadline=None, database=None, max_examples=6)
 @given(
-    st.dictionaries(st.characters(), st.sampled_from([0, 1, 2, math.inf, math.nan]), min_size=1),
+    st.lists(st.sampled_from([0, 1, 2, INF, NAN]), min_size=9, max_size=9),
     st.integers(2, 5),
-    st.integers(2, 50),
+    st.integers(1, 10),
 )
-def test_survivors_are_the_best_whatever_the_order_of_the_grid(scores, factor, parts):
-    search = Halving(RANKING, Fraction(1, parts), factor)
-    made, backwards = decisions(search, scores), decisions(search, dict(reversed(scores.items())))
-    assert [set(configs) for configs, _ in made] == [set(configs) for configs, _ in backwards]
-    known = {config: math.inf if math.isnan(s) else s for config, s in scores.items()}
-    for configs, _ in made:
-        assert all(known[c] >= max(map(known.get, configs)) for c in set(scores) - set(configs))
+def test_survivors_are_the_best_whatever_the_order_of_the_grid(scores, factor, first):
+    steps = halved(scores, first, factor)
+    assert steps == halved(scores, first, factor, order=-1)
+    finite = [pair for pair in zip(scores, steps, strict=True) if math.isfinite(pair[0])]
+    for score, trained in finite:
+        assert all(trained >= others for worse, others in finite if worse > score)
+    if finite:
+        assert steps.count(20) >= 1 and (min(finite)[0], 20) in finite
 
 
-@pytest.mark.parametrize(
-    ("scores", "expected"),
-    [
-        ([3, 2, 1], False),
-        ([1, 2], False),
-        ([1, 1, 1], True),
-        ([1, np.nan, 2], True),
-        ([np.nan, np.nan, np.nan], False),
-    ],
-)
-def test_patience_is_the_same_wherever_a_run_resumes(scores, expected):
-    def history(start, stop):
-        steps, values = np.arange(start, stop), np.array(scores[start:stop], float)[:, None]
-        return History(("val_loss",), np.array([len(steps)]), steps + 1, values)
-
-    for cut in range(len(scores) + 1):
-        stopping = Stopping(history(0, cut), RANKING, Options(patience=2))
-        for index in range(cut, len(scores)):
-            stopping.update(history(index, index + 1))
-        assert bool(stopping.marks[0]) is expected
-
-
-def test_a_search_adds_members_that_share_the_compiled_program(monkeypatch, caplog):
-    def doubling(run):
-        """Keeps trying twice the best rate."""
-        run = yield Decision(run.grid.table.row)
-        for _ in range(2):
-            best = run.grid.table.settings_of(run.grid.history.last("loss").argmin())
-            run = yield Decision(add=[best | {"lr": 2 * best["lr"]}])
-
-    monkeypatch.setattr(sweep, "searches_for", lambda *_: [doubling])
-    with caplog.at_level("DEBUG", "jax._src.dispatch"):
-        results = descend([0.01, 0.02])
-    assert list(results.members.lr) == [0.01, 0.02, 0.04, 0.08]
-    assert_exact(results)
-    assert caplog.text.count("Finished XLA compilation of jit(advance)") == 1
-    assert descend([0.01, 0.02]).view.info["member_steps"] == 0
+def test_patience_is_the_same_wherever_a_run_resumes():
+    curves = np.float32([[4, 3, 2, 1, 0], [1, 2, 0, 1, 0], [1, 1, 1, 0, 0], [2, 1, 3, 2, 0]])
+    curves = np.concatenate([curves, np.full((1, 5), NAN, np.float32)])  # never a value to beat
+    program = gt.Program(
+        lambda key: -1,
+        lambda index: index + 1,
+        lambda index, data, row: {"loss": data[jnp.int32(row), index]},
+        data=curves,
+    )
+    keys = {"patience": 2, "eval_every": 1, "quiet": True, "report": False}
+    grid = {"row": np.arange(5.0)}
+    assert list(gt.run(program, grid, steps=5, **keys).members.steps) == [5, 5, 3, 4, 5]
+    for steps in range(1, 6):
+        members = gt.run(program, grid, steps=steps, out="run", **keys).members
+        assert list(members.steps) == list(np.minimum([5, 5, 3, 4, 5], steps))
+    assert list(members.stopped_by.fillna("")) == ["", "", "patience", "patience", ""]

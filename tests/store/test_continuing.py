@@ -6,12 +6,11 @@ from pathlib import Path
 import jax
 import numpy as np
 import pytest
-from descent import assert_exact, descend
-from processes import trained
+from by_hand import planned
+from descent import PROGRAM, assert_exact, descend
+from processes import edit_records, saves, trained
 
 import gridtrain as gt
-from gridtrain.engine import cache
-from gridtrain.store import checkpoint
 
 RENAMED = gt.Program(
     lambda key, seed: {"v": jax.numpy.full(3, 1.0) + seed},
@@ -33,14 +32,12 @@ def test_a_state_under_other_names_starts_again_and_finished_members_stay(capsys
     assert trained("run") == 10
 
 
-def test_a_state_from_before_the_divergence_flags_continues(monkeypatch):
-    def without_flags(path, arrays):
-        return write(path, {name: each for name, each in arrays.items() if name != "@exempt"})
+def test_a_state_from_before_the_divergence_flags_continues():
+    def without_flags(header, history):
+        header["names"][header["names"].index("@exempt")] = "@unknown"
 
-    write = checkpoint.write
-    with monkeypatch.context() as patch:
-        patch.setattr(checkpoint, "write", without_flags)
-        descend()
+    descend()
+    edit_records(*saves("run"), without_flags)
     assert_exact(descend(steps=20))
     assert trained("run") == 2 * 10
 
@@ -76,6 +73,7 @@ def test_a_damaged_compilation_cache_heals():
 
 
 @pytest.mark.slow
+@pytest.mark.optimized
 def test_bits_do_not_depend_on_the_place_in_a_tile_or_on_the_neighbours():
     """Odd sizes, so that some members fall in the remainder of a vectorised loop."""
 
@@ -99,7 +97,8 @@ def test_bits_do_not_depend_on_the_place_in_a_tile_or_on_the_neighbours():
 @pytest.mark.core
 @pytest.mark.filterwarnings("error:.*compilation cache")
 def test_a_cache_filled_with_no_limit_is_added_to_and_kept_within_the_limit():
-    folder = cache.folder("cache")
+    planned(PROGRAM, compile_cache="cache")
+    (folder,) = Path("cache").iterdir()
     for number in range(3):
         with (folder / f"old{number}-cache").open("wb") as file:
             file.truncate(40_000_000)

@@ -6,18 +6,14 @@ import threading
 import time
 from pathlib import Path
 
+import jax
 import pytest
+import seams
 from descent import assert_exact, descend, evaluate, init
 from processes import STEERED, rows, snapshot, tables, trained
 
 import gridtrain as gt
 from gridtrain.cli.main import main
-from gridtrain.errors import InputError
-from gridtrain.runner.output import preview, recorder
-from gridtrain.runner.worker import Worker
-from gridtrain.store import directory
-from gridtrain.store.files import replace_file
-from gridtrain.store.overwrite import Overwritten
 
 
 @pytest.mark.parametrize(
@@ -34,23 +30,35 @@ def test_a_folder_that_is_not_a_readable_run_is_refused_untouched(name, content,
     Path("run", name).write_text(content)
     before = sorted(Path("run").rglob("*")), snapshot("run")
     for overwrite in (False, True):
-        with pytest.raises(InputError, match=message):
+        with pytest.raises(gt.InputError, match=message):
             descend(overwrite=overwrite)
-    with pytest.raises(InputError, match=message if name == "run.json" else "no run.json"):
+    with pytest.raises(gt.InputError, match=message if name == "run.json" else "no run.json"):
         gt.open("run")
     assert (sorted(Path("run").rglob("*")), snapshot("run")) == before
 
 
 def test_a_second_writer_is_refused_until_the_first_has_left():
-    with directory.claimed(Path("run")), pytest.raises(InputError, match="another gridtrain"):
-        descend()
-    assert_exact(descend())
+    refusals = []
+
+    class Intruder(gt.Callback):
+        def on_start(self, view):
+            try:
+                descend()
+            except gt.InputError as error:
+                refusals.append(str(error))
+
+    descend(callbacks=[Intruder()])
+    assert len(refusals) == 1 and "another gridtrain" in refusals[0]
+    assert_exact(descend(steps=20))
 
 
 def test_runs_of_the_same_second_get_separate_folders(monkeypatch):
-    monkeypatch.setattr(time, "strftime", lambda form: "noon")
-    names = [directory.new_default_folder().name for _ in range(3)]
-    assert names == sorted(os.listdir("outputs")) == ["noon", "noon_2", "noon_3"]
+    monkeypatch.setattr(time, "strftime", lambda *_: "noon")
+    Path("outputs/noon").mkdir(parents=True)
+    for _ in range(2):
+        assert main(["task=descent.PROGRAM", "steps=1", "report=false"]) == 0
+    assert sorted(os.listdir("outputs")) == ["noon", "noon_2", "noon_3"]
+    assert (trained("outputs/noon_2"), trained("outputs/noon_3")) == (1, 1)
 
 
 def test_a_copy_and_a_moved_folder_each_carry_on_alone():
@@ -88,19 +96,20 @@ def test_overwrite_deletes_nothing_until_the_new_run_trains(monkeypatch, capsys)
         raise OSError("no device")
 
     first, before = descend(report=True), snapshot("run")
-    with monkeypatch.context() as patch, pytest.raises(InputError, match="the members' states"):
-        patch.setattr(preview, "_free_disk", lambda path: 0)
+    full = shutil.disk_usage(".")._replace(free=0)
+    with monkeypatch.context() as patch, pytest.raises(gt.InputError, match="the members' states"):
+        patch.setattr(shutil, "disk_usage", lambda path: full)
         descend(seed=range(1000), overwrite=True)
     with pytest.raises(KeyboardInterrupt):
         descend(overwrite=True, callbacks=[Interrupting()])
     with monkeypatch.context() as patch:
-        patch.setattr(Worker, "compile", fails)
+        patch.setattr(jax.stages.Lowered, "compile", fails)
         assert set(descend(overwrite=True).members.status) == {"failed"}
     assert capsys.readouterr().err.count("the run in run was not overwritten") == 2
     assert snapshot("run") == before
     assert first.load(first.best).step == 10
 
-    monkeypatch.setattr(preview, "_free_disk", lambda path: 0)  # the old run makes room
+    monkeypatch.setattr(shutil, "disk_usage", lambda path: full)  # the old run makes room
     descend(overwrite=True)
     assert not list(Path("run").rglob(".gridtrain-partial-*"))
     assert not Path("run/report.html").exists()
@@ -117,6 +126,7 @@ def test_a_kill_at_any_move_of_an_overwrite_loses_nothing(monkeypatch):
     class Interrupting(gt.Callback):
         def on_start(self, view):
             as_if_killed()
+            shutil.copytree("run", "begun")
             signal.raise_signal(signal.SIGINT)
 
     def content(out):
@@ -130,17 +140,17 @@ def test_a_kill_at_any_move_of_an_overwrite_loses_nothing(monkeypatch):
         descend(program=faster, overwrite=True, callbacks=[Interrupting()])
     assert len(copies) > 10
     for out in copies:
-        with pytest.raises(InputError, match="another step function"):
+        with pytest.raises(gt.InputError, match="another step function"):
             descend(program=faster, out=out)
         assert content(out) == before
 
     # A worker may save before the driver has heard of a step. The new run then stands.
-    with monkeypatch.context() as patch:
-        for name in ("discard", "restore"):
-            patch.setattr(Overwritten, name, lambda self: None)
-        descend(program=faster, overwrite=True)
-    assert descend(program=faster).view.info["member_steps"] == 0
-    assert not list(Path("run").rglob(".gridtrain-partial-*"))
+    descend(program=faster, out="worker")
+    for folder in ("store/saves", "store/programs"):
+        shutil.copytree(Path("worker", folder), Path("begun", folder), dirs_exist_ok=True)
+    assert list(Path("begun").rglob(".gridtrain-partial-undo.json"))
+    assert descend(program=faster, out="begun").view.info["member_steps"] == 0
+    assert not list(Path("begun").rglob(".gridtrain-partial-*"))
 
 
 def test_results_load_the_weights_that_their_tables_describe_or_none():
@@ -148,11 +158,11 @@ def test_results_load_the_weights_that_their_tables_describe_or_none():
     descend([0.02, 0.03])
     assert first.load(first.best).params["w"] == pytest.approx(0.98**10)
     descend([0.02], steps=20)
-    with pytest.raises(InputError, match=r"at step 10 in these results.* stored at step 20"):
+    with pytest.raises(gt.InputError, match=r"at step 10 in these results.* stored at step 20"):
         first.load(first.best)
     opened = gt.open("run")
     descend([0.02], steps=20, overwrite=True)
-    with pytest.raises(InputError, match="has been overwritten"):
+    with pytest.raises(gt.InputError, match="has been overwritten"):
         opened.load(opened.best)
 
 
@@ -171,7 +181,7 @@ def test_a_table_that_is_held_open_stops_nothing(monkeypatch, capsys):
     with monkeypatch.context() as patch:
         for name in ("replace", "rename"):
             patch.setattr(Path, name, as_on_windows(getattr(Path, name)))
-        patch.setattr(recorder._Chore, "is_due", True)
+        patch.setattr(seams.TABLES_ARE_DUE, True)
         assert main([*line, "overwrite=true"]) == 1
     said = capsys.readouterr().err
     assert said.count("results.csv could not be replaced: Access is denied") == 1
@@ -183,14 +193,17 @@ def test_a_table_that_is_held_open_stops_nothing(monkeypatch, capsys):
     assert [row["steps"] for row in rows("run")] == ["20"] * 2
 
 
-def test_a_file_is_replaced_only_once_it_is_whole():
-    Path("table").write_text("old")
-    with pytest.raises(KeyboardInterrupt), replace_file("table") as file:
-        file.write("half")
-        file.flush()
-        assert Path("table").read_text() == "old"
+def test_a_file_is_replaced_only_once_it_is_whole(monkeypatch):
+    def interrupted(descriptor):
+        assert Path("run/report.html").read_text() == "old"
         raise KeyboardInterrupt
-    assert snapshot(".") == {Path("table"): b"old"}
+
+    descend()
+    Path("run/report.html").write_text("old")
+    before = snapshot("run")
+    monkeypatch.setattr(os, "fsync", interrupted)
+    assert main(["report", "run"]) == 130
+    assert snapshot("run") == before
 
 
 def test_a_reader_sees_whole_tables_and_true_results_while_saves_come_and_go():

@@ -6,12 +6,23 @@ import jax
 import numpy as np
 import optax
 import pytest
-from by_hand import TRAIN, VAL, Net, assert_close, batches, net_loss, net_params, plan, task
+import seams
+from by_hand import (
+    TRAIN,
+    VAL,
+    Net,
+    assert_close,
+    batches,
+    dry_run,
+    net_loss,
+    net_params,
+    planned,
+    task,
+)
+from processes import header, saves
 
 import gridtrain as gt
-from gridtrain.cli.command import parse
-from gridtrain.engine.plan import Plan
-from gridtrain.task.binding.bindings import Bindings
+from gridtrain.cli.main import main
 
 KEYS = {"batch_size": 8, "eval_every": 1, "quiet": True, "report": False}
 loss_of = jax.jit(net_loss)
@@ -97,14 +108,22 @@ def test_ema_and_diagnostics_after_a_resume():
     assert_close(found.values, np.tile(expected, (2, 1)), 1e-4)
 
 
-def test_a_rate_that_the_optimizer_hides_is_not_reported():
-    def learner(wrap):
+def test_a_rate_that_the_optimizer_hides_is_not_reported(capsys):
+    def metrics_and_notes(wrap):
         own = task(optimizer=lambda lr: wrap(optax.sgd)(optax.linear_schedule(lr, 0, 9)))
-        return plan(own, diagnostics=True).groups[0].learner
+        return set(planned(own, diagnostics=True).metrics), capsys.readouterr().err
 
-    hidden, injected = learner(lambda make: make), learner(optax.inject_hyperparams)
-    assert set(injected.metrics) - set(hidden.metrics) == {"applied_lr"}
-    assert "has no applied_lr" in hidden.notes[-1] and not injected.notes
+    hidden, said = metrics_and_notes(lambda make: make)
+    assert "has no applied_lr" in said
+    injected, said = metrics_and_notes(optax.inject_hyperparams)
+    assert injected - hidden == {"applied_lr"} and "note:" not in said
+
+
+def test_no_average_is_the_default_and_a_decay_of_1_is_refused():
+    spelled = planned(task(), {"ema": None, "diagnostics": False})
+    assert spelled.members[0].id == planned(task()).members[0].id
+    with pytest.raises(gt.InputError, match="this must be from 0 up to"):
+        dry_run(task(), ema=1.0)
 
 
 def test_a_users_setting_of_the_same_name_stays_theirs():
@@ -114,18 +133,13 @@ def test_a_users_setting_of_the_same_name_stays_theirs():
         seen.add((ema, diagnostics))
         return optax.sgd(lr)
 
-    def is_averaged(found):
-        return "ema" in found.groups[0].learner.state_shape
+    def is_averaged(own, **axes):
+        return "ema" in seams.learners(own, **axes)[0].state_shape
 
-    def typed(line):
-        grid = parse(line.split()).grid
-        return Plan(grid, None, Bindings(gt.Task(), grid.labels))
-
-    assert not is_averaged(plan(task(optimizer=factory), ema=7, diagnostics="all"))
-    assert is_averaged(plan(task(optimizer=factory), **{"ema": 0.9, "optimizer.ema": 3}))
+    assert not is_averaged(task(optimizer=factory), ema=7, diagnostics="all")
+    assert is_averaged(task(optimizer=factory), **{"ema": 0.9, "optimizer.ema": 3})
     assert seen == {(7, "all"), (3, "none")}
-    assert not is_averaged(typed("+ema=0.8 optimizer.b1=${ema}"))
-    assert is_averaged(typed("ema=0.8"))
-    assert plan(task(), ema=None, diagnostics=False).members.id == plan(task()).members.id
-    with pytest.raises(gt.InputError, match="this must be from 0 up to"):
-        plan(task(), ema=1.0)
+    for line, expected in [("+ema=0.8 optimizer.b1=${ema}", False), ("ema=0.8", True)]:
+        assert main([*line.split(), "steps=1", "report=false", f"out={expected}"]) == 0
+        (save,) = saves(str(expected))
+        assert ("ema/mass" in header(save)["names"]) == expected

@@ -9,11 +9,12 @@ import jax
 import numpy as np
 import optax
 import pytest
-from by_hand import TRAIN, VAL, assert_close, batches, cross_entropy, fixed, plan, task
+import seams
+from by_hand import TRAIN, VAL, assert_close, batches, cross_entropy, fixed, task
 from flax import nnx
+from processes import header, saves
 
 import gridtrain as gt
-from gridtrain.data.splits import count_bytes
 from gridtrain.engine.placement import rule
 
 WIDTH = 160
@@ -23,6 +24,12 @@ BODY = {
     "first": {"kernel": _random.normal(size=(4, WIDTH)).astype("f")},
     "second": {"kernel": _random.normal(size=(WIDTH, WIDTH)).astype("f") / 13},
 }
+
+
+def count_bytes(tree):
+    return sum(leaf.size * leaf.dtype.itemsize for leaf in jax.tree.leaves(tree))
+
+
 BODY_BYTES = count_bytes(BODY)
 
 
@@ -121,8 +128,8 @@ def test_groups_hold_one_copy_and_no_gradient_or_moment_of_it():
         return jax.tree.map(np.copy, BODY)
 
     own = task(model=Adapted, optimizer="adamw", freeze=list(BODY), weights=fresh)
-    found = plan(own, rank=[1, 2], seed=[0, 1], clip_norm=1.0, ema=0.9, precision="float16")
-    one, other = (group.learner for group in found.groups)
+    keys = {"clip_norm": 1.0, "ema": 0.9, "precision": "float16"}
+    one, other = seams.learners(own, rank=[1, 2], seed=[0, 1], **keys)
     assert (
         one.shared.weights["params/second/kernel"] is other.shared.weights["params/second/kernel"]
     )
@@ -134,14 +141,16 @@ def test_groups_hold_one_copy_and_no_gradient_or_moment_of_it():
 
 def test_weights_that_differ_by_seed_stay_with_their_members():
     own = task(model=Adapted, freeze=list(BODY), weights=lambda seed: BODY)
-    assert plan(own, seed=[0, 1]).groups[0].learner.shared.weights is None
+    gt.run(own, {"seed": [0, 1]}, steps=1, out="run", **KEYS)
+    assert not shared_files() and "params/second/kernel" in header(*saves("run"))["names"]
 
 
 def test_a_built_module_shares_its_frozen_weights():
     layers = [nnx.Linear(*sizes, rngs=nnx.Rngs(0)) for sizes in [(4, 900), (900, 3)]]
     own = task(model=nnx.Sequential(*layers), freeze="layers/0")
-    weights = plan(own, accumulate=2).groups[0].learner.shared.weights
-    assert_close(weights["params/layers/0/kernel"], layers[0].kernel[...], 0)
+    gt.run(own, steps=1, accumulate=2, out="run", **KEYS)
+    kernel = max(map(np.load, shared_files()), key=np.size)
+    assert_close(kernel, layers[0].kernel[...], 0)
 
 
 @pytest.mark.slow

@@ -6,11 +6,11 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 import pytest
-from by_hand import TRAIN, VAL, assert_close, dry_run, final_params, fixed, task
+import seams
+from by_hand import QUICK, TRAIN, VAL, assert_close, dry_run, final_params, fixed, planned, task
 from jax import nn
 
 import gridtrain as gt
-from gridtrain.task.models.heads import Head, head_of
 
 X = np.linspace(-3, 4, 24, dtype=np.float32).reshape(2, 4, 3)
 
@@ -21,7 +21,7 @@ def by_hand(x):
 
 
 ENDINGS = {
-    Head.SOFTMAX: [
+    "softmax": [
         nn.softmax,
         by_hand,
         jax.jit(jax.vmap(nn.softmax)),
@@ -38,9 +38,9 @@ ENDINGS = {
         lambda x: (nn.softmax(x[..., 0])[..., None] * nn.softmax(x)).sum(1),
         lambda x: jax.lax.scan(lambda carry, row: (carry, nn.softmax(row)), 0, x)[1],
     ],
-    Head.SIGMOID: [nn.sigmoid, lambda x: 1 / (1 + jnp.exp(-x)), lambda x: nn.sigmoid(x)[:, 0, 0]],
-    Head.LOG_SIGMOID: [nn.log_sigmoid],
-    Head.LOGITS: [
+    "sigmoid": [nn.sigmoid, lambda x: 1 / (1 + jnp.exp(-x)), lambda x: nn.sigmoid(x)[:, 0, 0]],
+    "log_sigmoid": [nn.log_sigmoid],
+    "logits": [
         lambda x: x,
         nn.log_softmax,
         nn.silu,
@@ -63,17 +63,25 @@ ENDINGS = {
 @pytest.mark.core
 @pytest.mark.parametrize("head", ENDINGS)
 def test_endings(head):
-    found = [head_of(jax.make_jaxpr(ending)(X)) for ending in ENDINGS[head]]
+    found = [seams.head(ending, X) for ending in ENDINGS[head]]
     assert found == [head] * len(found)
 
 
-def test_logits_undo_the_head_and_stay_finite_where_it_saturates():
-    column = X.reshape(-1, 1)
-    for head, ending in [(Head.SIGMOID, nn.sigmoid), (Head.LOG_SIGMOID, nn.log_sigmoid)]:
-        np.testing.assert_allclose(head.logits(ending(column)), column, atol=1e-4)
-        assert np.isfinite(head.logits(ending(1e3 * column))).all()
-    np.testing.assert_allclose(Head.SOFTMAX.logits(nn.softmax(X)), nn.log_softmax(X), atol=1e-5)
-    assert np.isfinite(Head.SOFTMAX.logits(nn.softmax(1e3 * X))).all()
+@pytest.mark.parametrize(
+    ("head", "outputs"), [(nn.sigmoid, 1), (nn.log_sigmoid, 1), (nn.softmax, 2)]
+)
+def test_the_loss_undoes_the_head_and_stays_finite_where_it_saturates(head, outputs):
+    def model(gain):
+        return ending_in(lambda x: head(gain * x), outputs)
+
+    own = task(model=model, train=(TRAIN[0], TRAIN[1] % 2), val=None)
+    results = gt.run(own, {"gain": [1.0, 1e3]}, lr=0.0, steps=1, **QUICK)
+    logits = TRAIN[0] @ np.asarray(fixed(None, (4, outputs)))
+    margins = logits[:, 0] if outputs == 1 else logits[:, 1] - logits[:, 0]
+    expected = np.logaddexp(0, np.where(TRAIN[1] % 2, -margins, margins)).mean()
+    assert_close(results.members.train_loss[0], expected)
+    assert list(results.members.status) == ["done"] * 2
+    assert np.isfinite(results.members.train_loss[1])
 
 
 def ending_in(head, outputs):
@@ -178,5 +186,5 @@ def test_what_cannot_be_right_is_said(capsys):
         (lambda outputs, labels: INTEGERS(outputs, labels), True),
         (lambda outputs, labels: INTEGERS(jnp.log(outputs), labels), False),
     ]:
-        dry_run(task(model=ending_in(nn.softmax, 3), loss=loss), lr=0.1)
+        planned(task(model=ending_in(nn.softmax, 3), loss=loss), lr=0.1)
         assert ("ends in a softmax" in " ".join("".join(capsys.readouterr()).split())) == is_noted

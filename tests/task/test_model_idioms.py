@@ -16,14 +16,15 @@ from by_hand import (
     dry_run,
     final_params,
     fixed,
-    plan,
+    lowered,
+    planned,
+    product_types,
     run,
     task,
 )
 from flax import nnx
 
 import gridtrain as gt
-from gridtrain.task import jaxprs
 
 
 class Sowing(nn.Module):
@@ -146,18 +147,16 @@ def test_keras_constraints_added_losses_and_a_softmax_match_its_own_training(ker
 
 
 @pytest.mark.slow
-def test_keras_computes_in_the_precision_that_is_asked_for_or_says_that_it_cannot(keras):
+def test_keras_computes_in_the_precision_that_is_asked_for_or_says_that_it_cannot(keras, capsys):
     def model():
         return keras.Sequential([keras.Input((4,)), keras.layers.Dense(3)])
 
-    learner = plan(task(model=model), precision="bfloat16").groups[0].learner
-    products = [
-        e for e in jaxprs.equations(learner.step_jaxpr) if e.primitive.name == "dot_general"
-    ]
-    assert {var.aval.dtype.name for e in products for var in e.invars} == {"bfloat16"}
-    assert keras.config.dtype_policy().name == "float32" and not learner.notes
-    (note,) = plan(task(model=model()), precision="bfloat16").groups[0].learner.notes
-    assert "precision=bfloat16 does not reach the layers" in note
+    assert product_types(lowered(task(model=model), precision="bfloat16")) == {"bf16"}
+    assert keras.config.dtype_policy().name == "float32"
+    planned(task(model=model), lr=0.1, precision="bfloat16")
+    assert "note:" not in capsys.readouterr().err
+    planned(task(model=model()), lr=0.1, precision="bfloat16")
+    assert "precision=bfloat16 does not reach the layers" in capsys.readouterr().err
 
 
 @pytest.mark.slow
@@ -172,5 +171,5 @@ def test_a_keras_lstm_is_never_offered_to_cudnn(keras, monkeypatch):
         return original(*args, **kwargs)
 
     monkeypatch.setattr(cell, "call", call)
-    dry_run(task(model=model, train=(TRAIN[0].reshape(-1, 2, 2), TRAIN[1]), val=None), lr=0.1)
+    planned(task(model=model, train=(TRAIN[0].reshape(-1, 2, 2), TRAIN[1]), val=None), lr=0.1)
     assert set(chosen) == {False} and lstm.forward_layer.use_cudnn == "auto"

@@ -18,6 +18,7 @@ from by_hand import (
     cross_entropy,
     final_params,
     fixed,
+    planned,
     quick_jit,
     run,
     task,
@@ -25,7 +26,6 @@ from by_hand import (
 from flax import nnx
 
 import gridtrain as gt
-from gridtrain.task.models.base import call_arguments
 
 
 def linen_loop(module, data, seed, steps, call, loss=cross_entropy):
@@ -94,12 +94,6 @@ class Weight(nn.Module):
 FLAGS = dict.fromkeys(["train", "training", "is_training", "is_train"], True)
 FLAGS |= dict.fromkeys(["deterministic", "use_running_average", "inference", "eval"], False)
 FORMS = {
-    "argument": """
-class model(nn.Module):
-    @nn.compact
-    def __call__(self, x, *, FLAG=False):
-        return (1 + FLAG) * Weight()(x)
-""",
     "field": """
 class model(nn.Module):
     FLAG: bool = False
@@ -133,8 +127,26 @@ class model(nnx.Module):
         return (1 + FLAG) * self.w[...] * jnp.ones((len(x), 3))
 """,
 }
-SPELLINGS = [("argument", flag) for flag in FLAGS]
-SPELLINGS += itertools.product([*FORMS][1:], ["training", "deterministic"])
+SPELLINGS = [(form, "training") for form in FORMS if form != "field"]
+SPELLINGS += [(form, "deterministic") for form in ("field", "merged", "nnx attribute")]
+
+
+def test_every_name_of_a_train_flag():
+    def as_number(flags):
+        return sum(flag * 2**place for place, flag in enumerate(flags))
+
+    class Flagged(nn.Module):
+        @nn.compact
+        def __call__(
+            self, x, *, train, training, is_training, is_train,
+            deterministic, use_running_average, inference, eval,
+        ):  # fmt: skip
+            flags = [train, training, is_training, is_train]
+            flags += [deterministic, use_running_average, inference, eval]
+            return (1 + as_number(flags)) * Weight()(x)
+
+    expected = as_number(FLAGS.values()), as_number(not flag for flag in FLAGS.values())
+    assert modes(Flagged) == pytest.approx(expected, abs=1e-5)
 
 
 @pytest.mark.parametrize(("form", "flag"), SPELLINGS)
@@ -144,20 +156,34 @@ def test_train_flag(form, flag):
     assert modes(names["model"]) == pytest.approx((FLAGS[flag] + 0, 1 - FLAGS[flag]), abs=1e-5)
 
 
+A, B = X[:, :1], X[:, :2]
+
+
 @pytest.mark.parametrize(
-    ("method", "inputs", "expected"),
+    ("method", "inputs", "widths"),
     [
-        (lambda a, b: 0, (1, 2), ((1, 2), {})),
-        (lambda a, mask=None, train=False: 0, (1, 2), ((1, 2), {"train": True})),
-        (lambda a, train, b: 0, (1, 2), ((), {"a": 1, "b": 2, "train": True})),
-        (lambda pair, scale=1.0: 0, (1, 2), (((1, 2),), {})),
-        (lambda *args, **kwargs: 0, (1, 2), (((1, 2),), {})),
-        (lambda a, b: 0, {"b": 2, "a": 1}, ((), {"a": 1, "b": 2})),
-        (lambda batch: 0, {"a": 1}, (({"a": 1},), {})),
+        (lambda self, a, b: self.got(a, b), (A, B), (1, 2)),
+        (lambda self, a, mask=None, train=False: self.got(a, mask), (A, B), (1, 2)),
+        (lambda self, a, train, b: self.got(a, b), (A, B), (1, 2)),
+        (lambda self, pair, scale=1.0: self.got(pair), (A, B), ((1, 2),)),
+        (lambda self, *args, **kwargs: self.got(*args), (A, B), ((1, 2),)),
+        (lambda self, b, a: self.got(a, b), {"b": B, "a": A}, (1, 2)),
+        (lambda self, batch: self.got(batch), {"a": A}, ({"a": 1},)),
     ],
 )
-def test_inputs_are_spread_where_there_is_an_argument_for_each(method, inputs, expected):
-    assert call_arguments(method, inputs, train=True) == expected
+def test_inputs_are_spread_where_there_is_an_argument_for_each(method, inputs, widths):
+    seen = []
+
+    class Receiver(nn.Module):
+        __call__ = method
+
+        @nn.compact
+        def got(self, *arguments):
+            seen.append(jax.tree.map(lambda leaf: leaf.shape[1], arguments))
+            return Weight()(jax.tree.leaves(arguments)[0])
+
+    planned(task(model=Receiver, loss=lambda out, _: out[:, 0], train=(inputs, Y), val=None))
+    assert seen and all(each == widths for each in seen)
 
 
 class Cell(nn.Module):

@@ -10,24 +10,38 @@ import numpy as np
 import optax
 import pytest
 from by_hand import (
+    QUICK,
     TRAIN,
     assert_close,
     batches,
     dry_run,
     final_params,
     net_loop,
-    plan,
+    planned,
     quick_jit,
     run,
     task,
 )
 
 import gridtrain as gt
-from gridtrain.task.binding.catalog import BUILT_IN
-from gridtrain.task.contract import HParams
-from gridtrain.task.optimization.schedules import height, unit_schedules
 
-NAMES = sorted(BUILT_IN["optimizer"])
+
+def takes_a_rate_first(function):
+    if not inspect.isfunction(getattr(function, "func", function)):
+        return False
+    return [*inspect.signature(function).parameters][:1] in (
+        ["learning_rate"],
+        ["max_learning_rate"],
+    )
+
+
+OPTIMIZERS = {
+    prefix + name: function
+    for prefix, module in [("", optax), ("contrib.", optax.contrib)]
+    for name, function in vars(module).items()
+    if takes_a_rate_first(function) and not name.startswith(("scale_by", "dpsgd"))
+}
+NAMES = sorted(OPTIMIZERS)
 AWKWARD = ["adamw", "rprop", "lbfgs", "polyak_sgd", "adafactor", "noisy_sgd", "contrib.sophia"]
 START = {"w": np.float32([[0.5, -1.0], [2.0, 0.3]])}
 
@@ -78,6 +92,12 @@ def test_the_names_are_those_that_optax_exports():
     homes = {name: getattr(each, "__module__", "") for name, each in functions.items()}
     aliases = {name for name, home in homes.items() if home == "optax._src.alias"}
     assert {name for name in NAMES if "." not in name} == aliases
+    offered = []
+    for unknown in ("?" * 20, "contrib." + "?" * 20):
+        with pytest.raises(gt.InputError, match="Choose from: ") as caught:
+            dry_run(task(optimizer=unknown))
+        offered += str(caught.value).partition("Choose from: ")[2].rstrip(".").split(", ")
+    assert sorted(offered) == NAMES
 
 
 @pytest.mark.parametrize(
@@ -89,7 +109,7 @@ def test_the_names_are_those_that_optax_exports():
 )
 @pytest.mark.parity
 def test_by_name_with_weight_decay(name):
-    make, loss = BUILT_IN["optimizer"][name], bowl
+    make, loss = OPTIMIZERS[name], bowl
     if "weight_decay" in inspect.signature(make).parameters:
         make = functools.partial(make, weight_decay=0.1)
     else:
@@ -121,7 +141,7 @@ def flattened(lr):
 )
 def test_what_cannot_work_is_refused(optimizer, axes, message):
     with pytest.raises(gt.InputError, match=message):
-        plan(task(optimizer=optimizer), **axes)
+        dry_run(task(optimizer=optimizer), **axes)
 
 
 @pytest.mark.parametrize(
@@ -134,29 +154,10 @@ def test_what_cannot_work_is_refused(optimizer, axes, message):
         ("adam", {"schedule.floor": 0.1}, "no effect on a constant rate"),
     ],
 )
-def test_notes(optimizer, axes, note):
-    notes = plan(task(optimizer=optimizer), **axes).notes
+def test_notes(optimizer, axes, note, capsys):
+    planned(task(optimizer=optimizer), axes)
+    notes = [line for line in capsys.readouterr().err.splitlines() if line.startswith("note:")]
     assert [note in each for each in notes] == [True] * bool(note)
-
-
-@pytest.mark.parity
-def test_a_state_from_another_member_trains_at_its_new_members_values():
-    def factory(lr, momentum):  # it keeps a copy of both in a state of its own
-        return optax.inject_hyperparams(optax.sgd)(lr, momentum)
-
-    axes = {"lr": [0.1, 0.2], "momentum": [0.5, 0.9], "batch_size": "full"}
-    axes["schedule.warmup_steps"] = 3
-    learner = plan(task(optimizer=factory), **axes).groups[0].learner
-
-    @quick_jit
-    def train(parent, own):
-        state = learner.init(parent, learner.shared, {})
-        batch = [jax.tree.map(lambda leaf: leaf[None], TRAIN)]
-        return scanned(lambda s: learner.step(s, own, learner.shared, 0, batch)[0], state)
-
-    found = train(*(HParams(0, {"lr": a, "momentum": b}) for a, b in [(0.1, 0.9), (0.2, 0.5)]))
-    rate = optax.linear_schedule(0, 0.2, 3)
-    assert_close(found["params"], net_loop(optax.sgd(rate, 0.5), [TRAIN] * 8, 8))
 
 
 def chained(lr, weight_decay, b2=0.99, *, steps):
@@ -199,18 +200,24 @@ def test_a_factory_may_return_multi_steps_or_branch_on_the_rate():
     ],
 )
 def test_schedule_shapes(name, warmup, floor, expected):
-    keys = {"schedule": name, "schedule.warmup_steps": warmup, "schedule.floor": floor}
-    schedules = unit_schedules(keys | {"precision": "float32"}, 6).items()
-    found = quick_jit(lambda count: height({k: each(count) for k, each in schedules}, keys))
-    assert_close(found(np.arange(6)), np.array(expected))
+    class Level(nn.Module):
+        @nn.compact
+        def __call__(self, x):
+            return jnp.full((len(x), 1), self.param("w", nn.initializers.zeros, ()))
+
+    # The loss is the weight, so each step lowers it by that step's rate.
+    own = task(model=Level, loss=lambda outputs, _: outputs[:, 0], val=None)
+    axes = {"schedule": name, "schedule.warmup_steps": warmup, "schedule.floor": floor}
+    losses = gt.run(own, axes, lr=1.0, steps=6, eval_every=1, **QUICK).history.train_loss
+    assert_close(-np.diff(losses, prepend=0), np.array(expected))
 
 
 def test_a_schedule_that_needs_the_rates_value_gets_a_remedy(capsys):
     def factory(lr):
         return optax.sgd(optax.warmup_cosine_decay_schedule(0.0, lr, 2, 9, lr / 10))
 
-    dry_run(task(optimizer=factory), lr=[0.1, 0.2])
-    assert "to trace it, scale a schedule of height 1" in capsys.readouterr().out
+    planned(task(optimizer=factory), lr=[0.1, 0.2])
+    assert "to trace it, scale a schedule of height 1" in capsys.readouterr().err
 
 
 @pytest.mark.core

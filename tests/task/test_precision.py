@@ -1,5 +1,7 @@
 """Half precision computes in half and keeps everything else in float32. Double keeps it all."""
 
+import re
+
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
@@ -13,34 +15,31 @@ from by_hand import (
     batches,
     cross_entropy,
     final_params,
+    lowered,
     net_loop,
     net_params,
-    plan,
+    product_types,
     run,
     task,
 )
 
 import gridtrain as gt
-from gridtrain.task import jaxprs
 
 
-@pytest.mark.parametrize("precision", ["bfloat16", "float16"])
-@pytest.mark.parametrize("model", ["mlp", "cnn", "transformer"])
-def test_products_are_half_and_the_state_is_not(model, precision):
-    axes = {"model.dropout": [0.1, 0.2]} | (
-        {} if model == "transformer" else {"model.norm": "batch"}
+@pytest.mark.parametrize(
+    ("model", "precision", "element"),
+    [("mlp", "bfloat16", "bf16"), ("cnn", "float16", "f16"), ("transformer", "bfloat16", "bf16")],
+)
+def test_products_are_half_and_the_state_is_not(model, precision, element):
+    axes = {"model.dropout": [0.1, 0.2]}
+    axes |= {"model.depth": 1} if model == "transformer" else {"model.norm": "batch"}
+    train = TRAIN[0].reshape(-1, 2, 2), TRAIN[1]
+    text = lowered(
+        task(model=model, optimizer="adamw", train=train, val=None), **axes, precision=precision
     )
-    own = task(
-        model=model, optimizer="adamw", train=(TRAIN[0].reshape(-1, 2, 2), TRAIN[1]), val=None
-    )
-    learner = plan(own, **axes, precision=precision).groups[0].learner
-    equations = jaxprs.equations(learner.step_jaxpr)
-    products = [e for e in equations if e.primitive.name in ("dot_general", "conv_general_dilated")]
-    assert {var.aval.dtype.name for e in products for var in e.invars} == {precision}
-    assert {leaf.dtype.name for leaf in jax.tree.leaves(learner.state_shape)} == {
-        "float32",
-        "int32",
-    }
+    assert product_types(text) == {element}
+    signatures = " ".join(re.findall(r"func\.func public @main.*", text))
+    assert set(re.findall(r"b?f\d+(?=>)", signatures)) == {"f32"}
 
 
 @pytest.mark.parity

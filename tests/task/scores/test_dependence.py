@@ -5,9 +5,8 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 import pytest
-from by_hand import X, Y, cross_entropy
-
-from gridtrain.task.scores.dependence import FEW, MANY, dependences, resized
+import seams
+from by_hand import X, Y, cross_entropy, quick_jit
 
 PAIR = (X[:12, :3], Y[:12])
 WEIGHTS = np.float32([1, 5, 2])
@@ -65,8 +64,7 @@ JOINT = {
 
 
 def dependence(function):
-    traces = (jax.make_jaxpr(function)(*resized(PAIR, rows)) for rows in (FEW, MANY))
-    return dependences(*traces)[0]
+    return seams.dependence(function, *PAIR)
 
 
 @pytest.mark.parametrize("name", SEPARABLE)
@@ -74,7 +72,7 @@ def test_a_mean_or_sum_over_rows_is_proved_to_be_one(name):
     function, found = SEPARABLE[name], dependence(SEPARABLE[name])
     assert found.is_separable
 
-    @jax.jit
+    @quick_jit
     def both(*pair):
         return function(*pair).mean(), jax.vmap(lambda o, t: function(o[None], t[None]))(*pair)
 

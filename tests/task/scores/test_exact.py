@@ -7,13 +7,13 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 import scipy.special
+import seams
 from by_hand import TRAIN, VAL, Net, X, Y, cross_entropy, dry_run, fixed, task
 from hypothesis import Phase, example, given, settings
 from hypothesis import strategies as st
 from sklearn import metrics as sk
 
 import gridtrain as gt
-from gridtrain.task.scores import batching
 
 COSTS = np.float32([1, 50, 4])
 
@@ -198,14 +198,14 @@ def mean_over_batches(outputs, size):
 
 
 def test_a_batch_dependent_score_has_the_same_batches_at_any_width(monkeypatch):
-    monkeypatch.setattr("gridtrain.task.scores.scorer._PIECE_BYTES", 50_000)
+    monkeypatch.setattr(seams.SCORED_PIECE_BYTES, 50_000)
     own = task(model=Wide, loss=contrastive, val=(X, Y), train=(X, Y))
     results = gt.run(own, {"width": [2, 500]}, steps=1, batch_size=8, quiet=True)
     assert_scores(results, X, lambda outputs: {"loss": mean_over_batches(outputs, len(X))})
 
 
 def test_past_the_limit_the_verdict_says_so(monkeypatch):
-    monkeypatch.setattr(batching, "LARGEST_ARRAY", 4 * 50**2)
+    monkeypatch.setattr(seams.LARGEST_SCORED_ARRAY, 4 * 50**2)
     own = task(loss=contrastive, val=(X, Y))
     results = gt.run(own, steps=1, quiet=True)
     assert_scores(results, X, lambda outputs: {"loss": mean_over_batches(outputs, 32)})

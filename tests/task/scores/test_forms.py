@@ -1,9 +1,11 @@
 """Losses and metrics in their several forms, and what evaluation makes of them."""
 
+import flax.linen as nn
 import jax.numpy as jnp
 import numpy as np
 import optax
 import pytest
+import seams
 from by_hand import (
     QUICK,
     TRAIN,
@@ -14,15 +16,14 @@ from by_hand import (
     assert_close,
     bulky_net,
     cross_entropy,
-    dry_run,
+    fixed,
     net_params,
+    planned,
     run,
     task,
 )
 
 import gridtrain as gt
-from gridtrain.task import metrics
-from gridtrain.task.scores.dependence import MANY
 
 
 def scores(own, **axes):
@@ -54,9 +55,9 @@ def test_every_row_counts_once_however_the_rows_are_cut(floats, capsys):
     model = bulky_net(floats, sizes := set())
     own = task(model=model, loss=batch_mean, metrics=total, test=test)
     found = scores(own)
-    assert max(sizes - {MANY}) < len(TRAIN[1])
-    dry_run(own, batch_size=2, lr=0.1)
-    assert "note:" not in capsys.readouterr().out
+    assert max(sizes - {seams.find(seams.PROBED_ROWS)}) < len(TRAIN[1])
+    planned(own, batch_size=2, lr=0.1)
+    assert "note:" not in capsys.readouterr().err
     for name, (x, y) in {"train": TRAIN, "val": VAL, "test": (X[:17], Y[:17])}.items():
         assert_close(
             [found[f"{name}_loss"], found[f"{name}_total"]], [batch_mean(logits(x), y)] * 2
@@ -72,8 +73,8 @@ def test_what_is_no_mean_over_examples_sees_the_whole_split(capsys):
     for name, (x, y) in {"train": TRAIN, "val": VAL}.items():
         assert_close(found[f"{name}_loss"], masked(logits(x), y))
         assert_close(found[f"{name}_rmse"], root_mean_square(logits(x), y))
-    dry_run(own, batch_size=2, lr=0.1)
-    assert "note:" not in capsys.readouterr().out
+    planned(own, batch_size=2, lr=0.1)
+    assert "note:" not in capsys.readouterr().err
 
 
 @pytest.mark.parity
@@ -94,13 +95,19 @@ def test_a_loss_may_take_settings_and_params_or_be_a_factory():
 
 
 def test_built_in_losses():
-    outputs, hot = X[:, :3], np.eye(3, dtype=np.float32)[Y]
+    outputs, hot = logits(X), np.eye(3, dtype=np.float32)[Y]
+    own = task(loss="cross_entropy", metrics={"mse": "mse"}, train=(X, Y), val=None)
+    found = scores(own, **{"loss.smoothing": 0.1})
     smooth = optax.softmax_cross_entropy(outputs, optax.smooth_labels(hot, 0.1))
-    assert_close(metrics.cross_entropy(outputs, Y, 0.1), smooth)
-    assert_close(metrics.cross_entropy(outputs, hot), cross_entropy(outputs, Y))
-    assert_close(metrics.mse(outputs, Y), ((outputs - hot) ** 2).mean(1))
-    assert_close(metrics.mae(X[:, :1], X[:, 1]), abs(X[:, 0] - X[:, 1]))
-    assert metrics.accuracy(np.float32([[2], [-1], [3]]), np.int32([1, 0, 0])).tolist() == [1, 1, 0]
+    assert_close(
+        [found.train_loss, found.train_mse], [smooth.mean(), ((outputs - hot) ** 2).mean()]
+    )
+    found = scores(task(loss="cross_entropy", train=(X, hot), val=None))
+    assert_close(found.train_loss, batch_mean(outputs, Y))
+    column = nn.Dense(1, kernel_init=fixed)
+    found = scores(task(model=column, loss="mae", train=(X, X[:, 1]), val=None))
+    assert_close(found.train_loss, abs(X @ fixed(None, (4,)) - X[:, 1]).mean())
+    assert gt.accuracy(np.float32([[2], [-1], [3]]), np.int32([1, 0, 0])).tolist() == [1, 1, 0]
 
 
 def test_a_diverged_member_is_marked_with_its_step_and_harms_no_other():
