@@ -28,6 +28,7 @@ def printed(capsys, monkeypatch, request):
     return printed
 
 
+@pytest.mark.slow
 def test_help_imports_no_jax_and_its_examples_parse():
     words = [sys.executable, "-X", "importtime", "-m", "gridtrain", "optimizer.b2=[0.9]", "--help"]
     done = subprocess.run(words, capture_output=True, text=True, check=True)

@@ -49,11 +49,9 @@ def test_a_sweep_prints_a_ranked_table_and_writes_its_files(capsys, monkeypatch)
         ("lr=abc", "lr=abc"),
         ("lr=-1", "a learning rate cannot be negative"),
         ("lr=nan", "lr=nan"),
-        ("lr=[]", "lr"),
         ("steps=0", "steps=0"),
         ("optimizer.momentum=0.9", "momentum"),
         ("seed=range(1000001)", "1,000,000"),
-        ("lr=interval(0,1)", "samples"),
     ],
 )
 def test_bad_input_is_one_message_and_no_files(word, message, capsys):

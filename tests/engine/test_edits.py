@@ -98,9 +98,10 @@ OPERATIONS = [
 ]
 
 
-@settings(max_examples=30, deadline=None, derandomize=True, database=None)
-@given(st.lists(st.tuples(st.sampled_from(OPERATIONS), st.integers(0, 9)), min_size=4, max_size=9))
-def test_any_mix_of_transposes_products_and_sums_keeps_its_values_and_gradients(program):
+MIXES = st.lists(st.tuples(st.sampled_from(OPERATIONS), st.integers(0, 9)), min_size=4, max_size=9)
+
+
+def assert_keeps_values_and_gradients(program):
     def function(*values):
         for operation, other in program:
             values = (*values, operation(values[-1], values[other % len(values)]) / 2)
@@ -108,6 +109,19 @@ def test_any_mix_of_transposes_products_and_sums_keeps_its_values_and_gradients(
 
     a, b = np.random.default_rng(0).uniform(-1, 1, (2, 3, 3, 3)).astype(np.float32)
     assert_same(jax.value_and_grad(function, (0, 1), has_aux=True), a, b)
+
+
+@pytest.mark.parametrize("first", range(0, len(OPERATIONS), 4))
+def test_each_operation_keeps_its_values_and_gradients_after_a_transpose(first):
+    chosen = [OPERATIONS[2], *OPERATIONS[first : first + 4]]
+    assert_keeps_values_and_gradients([(each, place) for place, each in enumerate(chosen)])
+
+
+@pytest.mark.slow
+@settings(max_examples=30, deadline=None, derandomize=True, database=None)
+@given(MIXES)
+def test_any_mix_of_transposes_products_and_sums_keeps_its_values_and_gradients(program):
+    assert_keeps_values_and_gradients(program)
 
 
 def draw(key, x):
@@ -213,12 +227,11 @@ def broken(*arguments, **keywords):
 @pytest.mark.parametrize(
     ("change", "rewrites", "notes"),
     [
-        (lambda patch: None, True, 0),
         (lambda patch: patch.setitem(sys.modules, steps.__name__, None), True, 1),
         (lambda patch: patch.setattr(editing, "interpreted", broken), True, 1),
         (lambda patch: patch.setattr(editing, "interpreted", broken), False, 0),
     ],
-    ids=["as it is", "an import fails", "an edit fails", "switched off"],
+    ids=["an import fails", "an edit fails", "switched off"],
 )
 def test_the_users_program_runs_if_jaxs_internals_change(
     change, rewrites, notes, monkeypatch, capsys

@@ -160,7 +160,7 @@ def test_convolutions_and_sequences_of_tokens(stored):
 
 @pytest.mark.parametrize("keys", [{"steps": 2}, {"accumulate": 2}])
 def test_the_rows_stay_where_features_would_not_repay(keys, stored):
-    gt.run(tuning(), GRID, **KEYS | keys)
+    gt.run(tuning(), GRID, keep="none", **KEYS | keys)
     assert floats_in_a_row(stored) == [4]
 
 

@@ -39,18 +39,17 @@ def assert_plain(results):
 @pytest.mark.parametrize(
     ("layout", "devices", "used"),
     [
-        ("auto", "auto", 1),
+        pytest.param("auto", "auto", 1, marks=pytest.mark.optimized),
         ("vmap", "auto", 1),
         ("tiles", "auto", 1),
         ("loop", "auto", 1),
         ("pmap", 1, 1),
-        pytest.param("pmap", 4, 4, marks=pytest.mark.cpu),
+        pytest.param("pmap", 4, 4, marks=[pytest.mark.cpu, pytest.mark.optimized]),
         pytest.param("vmap", 4, 4, marks=pytest.mark.cpu),
         pytest.param("loop", 3, 3, marks=pytest.mark.cpu),
     ],
 )
 @pytest.mark.parity
-@pytest.mark.optimized
 def test_five_members_match_a_plain_loop(layout, devices, used):
     results = run(FIVE, layout=layout, devices=devices)
     auto = "tiles" if jax.default_backend() == "cpu" else "vmap"

@@ -127,7 +127,7 @@ def test_data_is_loaded_once_for_each_of_its_own_settings():
     "returned", [(TRAIN, VAL), {"train": TRAIN, "val": VAL}, ([TRAIN], [VAL]), (X, Y)]
 )
 def test_what_a_data_function_may_return(returned):
-    metrics = run(task(data=lambda: returned)).view.metrics
+    metrics = planned(task(data=lambda: returned)).metrics
     assert metrics == ("train_loss", "val_loss", "train_accuracy", "val_accuracy")
 
 

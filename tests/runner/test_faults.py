@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from descent import assert_exact, descend, evaluate, step
-from processes import STEERED, rows, saves, trained
+from processes import STEERED, header, rows, saves, trained
 
 import gridtrain as gt
 from gridtrain.cli.main import main
@@ -93,6 +93,17 @@ def test_a_disk_that_really_fills(small_disk):
     assert trained(keys["out"]) == 20
 
 
+@pytest.fixture(scope="module")
+def two_saves(tmp_path_factory):
+    """A run with saves at steps 10 and 20, as when it is killed before it tidies up."""
+    folder = tmp_path_factory.mktemp("two_saves")
+    (early,) = saves(descend(out=folder / "run").path)
+    shutil.copytree(early, folder / "early")
+    descend(steps=20, out=folder / "run")
+    shutil.move(folder / "early", early)
+    return folder / "run"
+
+
 @pytest.mark.parametrize(
     "damage",
     [
@@ -103,13 +114,9 @@ def test_a_disk_that_really_fills(small_disk):
     ],
     ids=["bit of state", "file of state", "bit of records", "empty records"],
 )
-def test_a_damaged_checkpoint_is_named_and_its_members_fall_back(damage, capsys):
-    descend()
-    (early,) = saves("run")
-    shutil.copytree(early, "early")
-    descend(steps=20)
-    (late,) = saves("run")
-    shutil.move("early", early)  # as when a run is killed before it tidies up
+def test_a_damaged_checkpoint_is_named_and_its_members_fall_back(damage, two_saves, capsys):
+    shutil.copytree(two_saves, "run")
+    late = max(saves("run"), key=lambda save: header(save)["step"])
     damage(late)
 
     assert_exact(descend(steps=30))

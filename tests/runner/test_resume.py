@@ -34,6 +34,7 @@ def unbroken(tmp_path_factory):
     return out / "run"
 
 
+@pytest.mark.slow
 def test_kill_9_then_equal_bits(unbroken, capsys):
     Path("slow").touch()
     with started(f"gridtrain {STEERED} out=run") as process:

@@ -113,6 +113,7 @@ print(stop.wait(60))
 """
 
 
+@pytest.mark.slow
 def test_a_new_worker_has_no_jax_and_leaves_stdin_free():
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
     with subprocess.Popen([sys.executable, "-c", _CHILD], **pipes) as child:

@@ -29,15 +29,15 @@ def train(tracker, rates=(0.1, 0.01), **keys):
 
 
 class Interrupting(gt.Callback):
-    def on_evaluation(self, member, step, metrics):
-        if step == 20 and member.settings["lr"] == 0.1:
-            signal.raise_signal(signal.SIGTERM)
+    def on_start(self, view):
+        signal.raise_signal(signal.SIGTERM)
 
 
 def stopped_and_trained_again(tracker, out):
-    """The first command is interrupted. The last has no state, and so repeats three evaluations."""
+    """One command is interrupted. The last finds no state, and so repeats three evaluations."""
+    train(tracker, out=out, steps=20)
     with pytest.raises(KeyboardInterrupt):
-        train(tracker, out=out, callbacks=[Interrupting()])
+        train(tracker, out=out, steps=30, callbacks=[Interrupting()])
     train(tracker, out=out, steps=30, keep="none")
     results = train(tracker, out=out)
     assert results.view.info["member_steps"] == 2 * 40

@@ -87,6 +87,7 @@ def test_the_values_of_zips_and_joins_share_the_samples_and_are_halved_apart(cap
     assert finishers.to_dict() == {0.1: 2, 0.4: 2, 0.9: 1}  # one from each round
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("axes", "keys", "best"),
     [

@@ -155,14 +155,21 @@ def test_refusals_come_before_anything_is_written(grid, keys, message):
     assert snapshot(Path()) == before
 
 
-@pytest.mark.parametrize("text", ["optimizer,lr", "[optimizer,lr]", "'optimizer, optimizer.lr'"])
-def test_lists_of_axis_names_are_not_axes(text):
-    for key in ("compare", "replicates", "pbt.perturb"):
-        Path("study.yaml").write_text(f"{key}: {text}")
-        for word in (f"{key}={text}", "sweep=study.yaml"):
-            command = parse(["optimizer=sgd,adam", "lr=1,2", "search=pbt", word])
-            assert command.options.to_keys()[key] == ["optimizer", "lr"]
-            assert (command.grid.axes, len(command.grid)) == (("optimizer", "lr"), 4)
+@pytest.mark.parametrize(
+    ("key", "text"),
+    [
+        ("compare", "optimizer,lr"),
+        ("replicates", "[optimizer,lr]"),
+        ("pbt.perturb", "'optimizer, optimizer.lr'"),
+        ("pbt.perturb", "optimizer,lr"),
+    ],
+)
+def test_lists_of_axis_names_are_not_axes(key, text):
+    Path("study.yaml").write_text(f"{key}: {text}")
+    for word in (f"{key}={text}", "sweep=study.yaml"):
+        command = parse(["optimizer=sgd,adam", "lr=1,2", "search=pbt", word])
+        assert command.options.to_keys()[key] == ["optimizer", "lr"]
+        assert (command.grid.axes, len(command.grid)) == (("optimizer", "lr"), 4)
 
 
 def test_the_users_own_settings_stay_theirs(monkeypatch):

@@ -112,6 +112,7 @@ def test_a_finite_grid_ends_when_all_of_it_is_trained(capsys):
     assert "the grid has only 15 configs" in capsys.readouterr().err
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("sampler", ["tpe", "cmaes"])
 def test_a_diverged_config_keeps_the_sampler_away(sampler):
     status = search(PLANE * gt.Grid(cliff=0.3), sampler=sampler, samples=80).members.status
@@ -213,6 +214,7 @@ def test_stored_proposals_outlast_an_unseeded_sampler_but_not_an_overwrite():
         unseeded()
 
 
+@pytest.mark.slow
 def test_members_in_the_folder_inform_the_search(capsys):
     near = gt.Grid(x=[0.15, 0.2, 0.25, 1.5], y=[0.65, 0.7, 0.75])
     gt.run(BOWL, near + near * gt.Grid(shape="high"), steps=20, out="run", report=False)

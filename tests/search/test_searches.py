@@ -31,9 +31,10 @@ def halved(scores, first, factor, order=1, **keys):
     return results.members.groupby("row").steps.max().tolist()
 
 
-def test_halving_by_hand():
+@pytest.mark.parametrize("order", [1, -1])
+def test_halving_by_hand(order):
     # Four of seven go on, then two, then one. The two that diverge do so at their first evaluation.
-    assert halved([5, NAN, 1, INF, 3, 2, 4], 4, 2, eval_every=4) == [4, 4, 20, 4, 8, 16, 8]
+    assert halved([5, NAN, 1, INF, 3, 2, 4], 4, 2, order, eval_every=4) == [4, 4, 20, 4, 8, 16, 8]
 
 
 @pytest.mark.parametrize(("aggregate", "steps"), [("mean", [20, 10, 10]), ("median", [10, 10, 20])])
@@ -42,7 +43,8 @@ def test_halving_cuts_by_the_aggregate(aggregate, steps):
     assert halved([steady, outlier, diverging], 10, 3, aggregate=aggregate) == steps
 
 
-@settings(derandomize=True, deadline=None, database=None, max_examples=6)
+@pytest.mark.slow
+@settings(derandomize=True, deadline=None, database=None, max_examples=10)
 @given(
     st.lists(st.sampled_from([0, 1, 2, INF, NAN]), min_size=9, max_size=9),
     st.integers(2, 5),

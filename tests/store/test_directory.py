@@ -10,7 +10,7 @@ import jax
 import pytest
 import seams
 from descent import assert_exact, descend, evaluate, init
-from processes import STEERED, rows, snapshot, tables, trained
+from processes import rows, snapshot, tables, trained
 
 import gridtrain as gt
 from gridtrain.cli.main import main
@@ -175,7 +175,7 @@ def test_a_table_that_is_held_open_stops_nothing(monkeypatch, capsys):
 
         return moved
 
-    line = [*STEERED.split(), "steps=20", "out=run"]
+    line = ["task=descent.PROGRAM", "lr=0.1,0.2", "steps=20", "report=false", "out=run"]
     descend()
     stale = tables("run")[0]
     with monkeypatch.context() as patch:

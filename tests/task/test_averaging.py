@@ -140,6 +140,6 @@ def test_a_users_setting_of_the_same_name_stays_theirs():
     assert is_averaged(task(optimizer=factory), **{"ema": 0.9, "optimizer.ema": 3})
     assert seen == {(7, "all"), (3, "none")}
     for line, expected in [("+ema=0.8 optimizer.b1=${ema}", False), ("ema=0.8", True)]:
-        assert main([*line.split(), "steps=1", "report=false", f"out={expected}"]) == 0
-        (save,) = saves(str(expected))
+        assert main([*line.split(), "steps=1", "report=false", f"out=run{expected}"]) == 0
+        (save,) = saves(f"run{expected}")
         assert ("ema/mass" in header(save)["names"]) == expected

@@ -147,7 +147,7 @@ def test_evaluation_has_the_same_noise_and_batches_for_every_member_and_every_ti
         return jnp.mean(model(x) ** 2), {"draw": draws, "spread": x.std()}
 
     loader = [X[:30], X[30:]]
-    task = gt.Task(model=Net, objective=objective, train=loader, val=loader)
+    task = gt.Task(model=Net, objective=objective, optimizer="sgd", train=loader, val=loader)
     grid = {"seed": [0, 1], "hidden": [2, 3]}
     results = gt.run(task, grid, steps=2, eval_every=1, eval_batch_size=25, quiet=True)
     parts = np.split(X, [25, 50])
@@ -163,7 +163,8 @@ def test_pairs_give_sizes_labels_and_metrics_and_an_edit_is_noticed():
         def objective(model, batch):
             return scale * cross_entropy(model(batch[0]), batch[1])
 
-        return gt.Task(objective=objective, metrics=["accuracy", "auc"], train=TRAIN, val=VAL)
+        parts = {"metrics": ["accuracy", "auc"], "optimizer": "sgd", "train": TRAIN, "val": VAL}
+        return gt.Task(objective=objective, **parts)
 
     keys = {"steps": 2, "out": "run", "quiet": True, "report": False}
     results = gt.run(task(1), **keys)

@@ -39,7 +39,7 @@ OPTIMIZERS = {
     prefix + name: function
     for prefix, module in [("", optax), ("contrib.", optax.contrib)]
     for name, function in vars(module).items()
-    if takes_a_rate_first(function) and not name.startswith(("scale_by", "dpsgd"))
+    if takes_a_rate_first(function) and not name.startswith(("_", "scale_by", "dpsgd"))
 }
 NAMES = sorted(OPTIMIZERS)
 AWKWARD = ["adamw", "rprop", "lbfgs", "polyak_sgd", "adafactor", "noisy_sgd", "contrib.sophia"]
