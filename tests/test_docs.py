@@ -11,6 +11,8 @@
 | `text`               | output, which is not run                                      |
 """
 
+import doctest
+import importlib
 import re
 import shlex
 import subprocess
@@ -18,10 +20,8 @@ import sys
 from pathlib import Path
 
 import pytest
+import seams
 from pages import FENCE, run_examples
-
-from gridtrain.grid.keys import MEMBER_KEYS, YIELDING_KEYS
-from gridtrain.grid.options import ALL_RUN_KEYS
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -34,6 +34,7 @@ def commands(block):
 
 @pytest.mark.slow
 @each_page
+@pytest.mark.optimized
 def test_examples_run(page, monkeypatch):
     run_examples(page, monkeypatch)
     for fence, block in FENCE.findall(page.read_text()):
@@ -43,6 +44,18 @@ def test_examples_run(page, monkeypatch):
         elif fence == "sh benchmark":
             for _, script, *arguments in commands(block):
                 subprocess.run([sys.executable, ROOT / script, *arguments, "--help"], check=True)
+
+
+def modules_with_examples():
+    for path in sorted((ROOT / "src").rglob("*.py")):
+        if ">>> " in path.read_text():
+            yield ".".join(path.relative_to(ROOT / "src").with_suffix("").parts)
+
+
+@pytest.mark.parametrize("name", list(modules_with_examples()))
+def test_examples_in_docstrings_run(name):
+    result = doctest.testmod(importlib.import_module(name))
+    assert result.attempted and not result.failed
 
 
 def anchors(page):
@@ -66,7 +79,7 @@ def test_the_readme_lists_every_page():
 
 def test_the_reference_has_every_key():
     named = set(re.findall(r"`([\w.]+)`", (ROOT / "docs" / "reference.md").read_text()))
-    assert {*ALL_RUN_KEYS, *MEMBER_KEYS, *YIELDING_KEYS} <= named
+    assert seams.every_key() <= named
 
 
 def test_the_architecture_names_code_that_exists():

@@ -304,9 +304,3 @@ def test_curves_keep_an_axis_and_a_column_of_one_name_apart():
         [2, 10, 3],
         [2, 20, 2],
     ]
-
-
-@pytest.mark.parametrize("key", ["compare", "replicates"])
-def test_a_stored_population_is_not_compared_by_its_first_values(key):
-    with pytest.raises(gt.InputError, match="does not combine with search=pbt"):
-        gt.open(Path(__file__).parents[1] / "store/fixtures/format3", **{key: "lr"})

@@ -1,8 +1,6 @@
 """Trained members after the run: loading, predicting and ensembles."""
 
-import doctest
 import functools
-import importlib
 import sys
 
 import flax.linen as nn
@@ -28,13 +26,6 @@ def results(tmp_path_factory):
 def loss(member, data):
     logs = scipy.special.log_softmax(member.predict(data[0]), 1)
     return -np.take_along_axis(logs, data[1][:, None], 1).mean()
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize("name", ["results", "ensemble"])
-def test_docstring_examples(name):
-    result = doctest.testmod(importlib.import_module(f"gridtrain.analysis.{name}"))
-    assert result.attempted and not result.failed
 
 
 def test_tables_are_the_files(results):

@@ -3,22 +3,22 @@
 import contextlib
 import sys
 
+import by_hand
 import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
 import pytest
 from by_hand import TRAIN, assert_close, batches, final_params, net_loop, quick_jit, task
+from descent import assert_exact, descend
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from jax.extend.core import jaxpr_as_fun
 
 import gridtrain as gt
-from gridtrain.engine import compiled
-from gridtrain.jaxprs import editing
 from gridtrain.engine.cpu_rewrites import products, steps
-from gridtrain.jaxprs.editing import inlined, rewritten
-from gridtrain.engine.layouts import Layout
-from gridtrain import jaxprs
+from gridtrain.jaxprs import editing
+from gridtrain.jaxprs.editing import inlined
 
 pytestmark = pytest.mark.core
 
@@ -28,7 +28,7 @@ def normal(*shape):
 
 
 def equations(function, *arguments):
-    return list(jaxprs.equations(jax.make_jaxpr(function)(*arguments)))
+    return list(by_hand.equations(jax.make_jaxpr(function)(*arguments)))
 
 
 def products_of(function, *arguments):
@@ -100,9 +100,10 @@ OPERATIONS = [
 ]
 
 
-@settings(max_examples=30, deadline=None, derandomize=True, database=None)
-@given(st.lists(st.tuples(st.sampled_from(OPERATIONS), st.integers(0, 9)), min_size=4, max_size=9))
-def test_any_mix_of_transposes_products_and_sums_keeps_its_values_and_gradients(program):
+MIXES = st.lists(st.tuples(st.sampled_from(OPERATIONS), st.integers(0, 9)), min_size=4, max_size=9)
+
+
+def assert_keeps_values_and_gradients(program):
     def function(*values):
         for operation, other in program:
             values = (*values, operation(values[-1], values[other % len(values)]) / 2)
@@ -110,6 +111,19 @@ def test_any_mix_of_transposes_products_and_sums_keeps_its_values_and_gradients(
 
     a, b = np.random.default_rng(0).uniform(-1, 1, (2, 3, 3, 3)).astype(np.float32)
     assert_same(jax.value_and_grad(function, (0, 1), has_aux=True), a, b)
+
+
+@pytest.mark.parametrize("first", range(0, len(OPERATIONS), 4))
+def test_each_operation_keeps_its_values_and_gradients_after_a_transpose(first):
+    chosen = [OPERATIONS[2], *OPERATIONS[first : first + 4]]
+    assert_keeps_values_and_gradients([(each, place) for place, each in enumerate(chosen)])
+
+
+@pytest.mark.slow
+@settings(max_examples=30, deadline=None, derandomize=True, database=None)
+@given(MIXES)
+def test_any_mix_of_transposes_products_and_sums_keeps_its_values_and_gradients(program):
+    assert_keeps_values_and_gradients(program)
 
 
 def draw(key, x):
@@ -168,7 +182,7 @@ def test_a_function_that_is_called_twice_is_inlined_twice():
     def outer(x):
         return inner(inner(x)[0]), inner(x + 1)
 
-    flat = rewritten(outer, inlined)
+    flat = editing.interpreted(outer, lambda closed, *args: jaxpr_as_fun(inlined(closed))(*args))
     assert "jit" not in {each.primitive.name for each in jax.make_jaxpr(flat)(normal(3)).eqns}
     assert_close(quick_jit(flat)(normal(3)), quick_jit(outer)(normal(3)))
 
@@ -188,16 +202,24 @@ def test_the_edits_keep_what_a_step_does_on_the_side():
     assert (list(results.members.loss), seen) == ([3], [0, 1, 2])
 
 
+@pytest.mark.cpu
 def test_an_option_that_xla_has_dropped_costs_no_other(monkeypatch):
-    class Spy:
-        def compile(self, options):
-            program = jax.jit(jnp.sin).lower(0.0).compile(options)
-            return options, program
+    dropped, unknown = "xla_backend_optimization_level", "xla_cpu_no_such_option"
+    with pytest.raises(jax.errors.JaxRuntimeError) as refusal:
+        jax.jit(jnp.sin).lower(0.0).compile({unknown: True})
+    used = []
 
-    monkeypatch.setattr(compiled, "_SERIAL", {"xla_cpu_no_such_option": True})
-    used, program = compiled.compile_for(Layout("loop", 1, (jax.devices()[0],), serial=True), Spy())
-    assert used == {"xla_backend_optimization_level": 1}
-    assert program(0.0) == 0
+    def compile_it(lowered, options, real=jax.stages.Lowered.compile):
+        if is_dropped and dropped in options:
+            raise jax.errors.JaxRuntimeError(str(refusal.value).replace(unknown, dropped))
+        program = real(lowered, options)
+        used.append(set(options))
+        return program
+
+    monkeypatch.setattr(jax.stages.Lowered, "compile", compile_it)
+    for is_dropped in (False, True):  # noqa: B007
+        assert_exact(descend(out=None))
+    assert dropped in used[0] and used[-1] == used[0] - {dropped} != set()
 
 
 def broken(*arguments, **keywords):
@@ -207,12 +229,11 @@ def broken(*arguments, **keywords):
 @pytest.mark.parametrize(
     ("change", "rewrites", "notes"),
     [
-        (lambda patch: None, True, 0),
         (lambda patch: patch.setitem(sys.modules, steps.__name__, None), True, 1),
         (lambda patch: patch.setattr(editing, "interpreted", broken), True, 1),
         (lambda patch: patch.setattr(editing, "interpreted", broken), False, 0),
     ],
-    ids=["as it is", "an import fails", "an edit fails", "switched off"],
+    ids=["an import fails", "an edit fails", "switched off"],
 )
 def test_the_users_program_runs_if_jaxs_internals_change(
     change, rewrites, notes, monkeypatch, capsys

@@ -1,16 +1,15 @@
 """Every layout against a plain Optax loop that knows nothing of injection, vmap or gridtrain."""
 
 import functools
-import logging
 
 import jax
 import numpy as np
 import optax
 import pytest
+import seams
 from by_hand import TRAIN, VAL, Net, assert_close, batches, bulky_net, cross_entropy, net_loop, task
 
 import gridtrain as gt
-from gridtrain.jaxprs.rows import MANY
 
 STEPS = 50
 FIVE = gt.Grid.zip(
@@ -40,12 +39,12 @@ def assert_plain(results):
 @pytest.mark.parametrize(
     ("layout", "devices", "used"),
     [
-        ("auto", "auto", 1),
+        pytest.param("auto", "auto", 1, marks=pytest.mark.optimized),
         ("vmap", "auto", 1),
         ("tiles", "auto", 1),
         ("loop", "auto", 1),
         ("pmap", 1, 1),
-        pytest.param("pmap", 4, 4, marks=pytest.mark.cpu),
+        pytest.param("pmap", 4, 4, marks=[pytest.mark.cpu, pytest.mark.optimized]),
         pytest.param("vmap", 4, 4, marks=pytest.mark.cpu),
         pytest.param("loop", 3, 3, marks=pytest.mark.cpu),
     ],
@@ -89,13 +88,12 @@ def test_a_diverged_member_is_marked_with_its_step_and_harms_no_other():
         assert_close(results.load(row.member).params, plain(row.lr, row.weight_decay, row.seed))
 
 
-def test_a_group_compiles_its_step_once_whatever_its_size(caplog):
+def test_a_group_compiles_its_step_once_whatever_its_size():
     grid = gt.Grid(hidden=[3, 4], lr=gt.logspace(1e-4, 1e-2, 150), seed=[0, 1])
-    with caplog.at_level(logging.DEBUG, "jax._src.dispatch"):
+    with seams.step_compiles() as compiles:
         results = run(grid, steps=20, keep="none")
-    compiled = [m for m in caplog.messages if m.startswith("Finished XLA compilation")]
     assert set(results.members.status) == {"done"}
-    assert sum("advance" in message for message in compiled) == 2
+    assert len(compiles) == 2
 
 
 @pytest.mark.cpu
@@ -110,7 +108,7 @@ def test_evaluation_in_batches_covers_every_example_once():
         metrics=marks,
     )
     (row,) = gt.run(own, steps=1, batch_size=8, quiet=True).members.itertuples()
-    assert max(sizes - {MANY}) == 8  # which does not divide the 61 rows
+    assert max(sizes - {seams.find(seams.PROBED_ROWS)}) == 8  # which does not divide the 61 rows
     assert round(row.val_mark * len(ranks)) == 2 ** len(ranks) - 1
     assert row.train_mark == 1
 

@@ -1,19 +1,10 @@
-import doctest
-
 import numpy as np
 import pytest
 from omegaconf import OmegaConf
 
-from gridtrain.errors import InputError
-from gridtrain.grid import axes, grid
+import gridtrain as gt
+from gridtrain import Grid
 from gridtrain.grid.axes import interval
-from gridtrain.grid.grid import Grid
-
-
-@pytest.mark.parametrize("module", [axes, grid])
-def test_docstring_examples(module):
-    result = doctest.testmod(module)
-    assert result.attempted and not result.failed
 
 
 def test_product_order_and_constants():
@@ -98,7 +89,7 @@ def test_repr_rebuilds_the_grid():
     ],
 )
 def test_bad_grids_are_refused(make, message):
-    with pytest.raises(InputError, match=message):
+    with pytest.raises(gt.InputError, match=message):
         make().points()
 
 
