@@ -54,9 +54,12 @@ def _never_evict_from(folder):
 
     With the suite's thousands of entries, that takes longer than compiling them.
     """
-    from jax._src.lru_cache import LRUCache
+    try:
+        from jax._src.lru_cache import LRUCache
 
-    evict = LRUCache._evict_if_needed
+        evict = LRUCache._evict_if_needed
+    except (ImportError, AttributeError):  # under such a JAX the tests only take longer
+        return
 
     def evict_elsewhere(cache, **keywords):
         if not str(cache.path).startswith(folder):
