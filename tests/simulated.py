@@ -6,6 +6,7 @@ import json
 
 import numpy as np
 
+from gridtrain.grid.options import Options
 from gridtrain.grid.table import MemberTable, columns_of
 from gridtrain.store.history import History
 from gridtrain.store.view import MARKS, MemberView, Progress, RunView
@@ -69,20 +70,26 @@ def view(members, metrics=("val_loss",), options=None, *, axes=None, confirmatio
         keys = dict.fromkeys(key for m in members for key in m.settings)
         axes = [key for key in keys if len({repr(m.settings.get(key)) for m in members}) > 1]
     info = {
-        "format_version": 1,
+        "format_version": 3,
         "members": len(members),
         "groups": 1,
         "member_steps": sum(m.steps for m in members),
         "config": {},
-        "options": options or {},
+        "options": Options().to_keys() | (options or {}),
         "out": "runs/a",
         "command": [],
         "intervals": {},
         "layouts": ["tiles"],
         "devices": ["cpu:0", "cpu:1"],
-        "versions": {"gridtrain": "0.1.0", "jax": "0.10.2"},
+        "versions": {"gridtrain": "0.3.0", "jax": "0.10.2"},
         "seconds": {"compile": 1.5, "train": 3.25},
         "finished": True,
+        "cwd": None,
+        "run_id": None,
+        "whole_runs": False,
+        "has_lineage": False,
+        "incomparable": {},
+        **{key: [] for key in ("caveats", "corrected", "tiles", "unwritten", "spared")},
     } | info
     parts = (progress_of(list(each), tuple(metrics)) for each in (members, confirmations))
     return RunView(tuple(axes), info, *parts)

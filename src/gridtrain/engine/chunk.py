@@ -164,18 +164,17 @@ class Chunk:
         metrics = self._means(self._by_row(sums, np.nan), counts, totals)
         return self._by_row(diverged_at, HEALTHY), metrics
 
-    def run_whole(self, turns: int, into: HostArrays) -> np.ndarray:
-        """Runs some tiles whose one step is a whole run, and then lets go of them.
+    def run_whole(self, into: HostArrays) -> np.ndarray:
+        """Where one step is a whole run: runs a tile on each lane, and then lets go of those.
 
         Args:
-            turns: How many tiles each lane takes.
-            into: Arrays from `host_arrays`, which get those members' states.
+            into: Arrays from `host_arrays`, which get the states of the tiles' members.
 
         Returns:
             The rows of those members.
         """
-        count, everyone = turns * self._layout.lanes, np.ones(self._size, bool)
-        tiles, self._tiles = self._tiles[:count], self._tiles[count:]
+        lanes, everyone = self._layout.lanes, np.ones(self._size, bool)
+        tiles, self._tiles = self._tiles[:lanes], self._tiles[lanes:]
 
         def run(tile: _Tile) -> None:
             tile.carry = self._group.advance(tile.carry, tile.hparams, 0, 1, None)

@@ -26,6 +26,7 @@ def sources(jaxpr: Any, labels: Sequence[Any]) -> list[Sources]:
             are labelled None.
 
     Example:
+        >>> import jax
         >>> jaxpr = jax.make_jaxpr(lambda x, y: (x, x * y))(1.0, 2.0)
         >>> [(sorted(each.inputs), each.is_copy) for each in sources(jaxpr, ["x", "y"])]
         [(['x'], True), (['x', 'y'], False)]

@@ -95,8 +95,8 @@ def file(
     from gridtrain.data import amounts
     from gridtrain.data.files.array_files import holds_arrays, load_arrays
     from gridtrain.data.files.table_files import TableOptions, load_table
-    from gridtrain.data.files.tables.dialect import SEPARATORS, Dialect
-    from gridtrain.data.files.tables.numerals import MARKS
+    from gridtrain.data.tables.dialect import SEPARATORS, Dialect
+    from gridtrain.data.tables.numerals import MARKS
 
     splitting = Splitting(train_fraction, label_noise, seed, test_fraction, folds, fold)
     task = task_rule("data.task", task)

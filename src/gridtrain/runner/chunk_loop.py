@@ -1,13 +1,13 @@
-"""The one loop that takes a chunk from its step to its stop, in rounds of about a second.
+"""The one loop that takes a chunk from its step to its stop, round by round.
 
 Between rounds it records evaluations, saves, and notices signals. A round takes all the members
-some steps further or, where one call is a whole run, takes some of the members to their end.
+about a second further or, where one call is a whole run, takes a tile on each lane to its end.
 """
 
 import contextlib
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -60,7 +60,9 @@ class ChunkLoop:
         )
         size, step = len(start), int(start.step[0])
         self._step, self._diverged = start.step.copy(), start.diverged.copy()
-        self._histories, self._stopping = [start.history], context.run_spec.stopping(start)
+        self._merged, self._stopping = start.history, context.run_spec.stopping(start)
+        self._unmerged: list[tuple[np.ndarray, np.ndarray, np.ndarray]] = []
+        """The evaluations that came after `_merged`, as the arguments of `History.extended`."""
         self._divergence = Divergence(learner, start.history)
         self._active = np.ones(size, bool)
         """The members that are still on the devices."""
@@ -96,7 +98,7 @@ class ChunkLoop:
         chunk, kept, interval = self._chunk, self._context.kept, self._options.checkpoint_every
         self._seconds = max(0.01, min(_ROUND_SECONDS, interval))
         pace = self._compiled, len(self._active)
-        self._allowed = 1 if self._is_whole else kept.paces.get(pace, _FIRST_STEPS)
+        self._allowed = kept.paces.get(pace, _FIRST_STEPS)
         saved_at = time.monotonic()
         with contextlib.closing(chunk):
             self._at_once = self._evaluations_per_call()
@@ -127,14 +129,6 @@ class ChunkLoop:
             return 0
         return evaluations_per_call(self._compiled, int(self._table.steps[0]), self._every)
 
-    @contextlib.contextmanager
-    def _pacing(self, done: int) -> Iterator[None]:
-        """Times a round of this many steps or turns, to set how many the next may have."""
-        started = time.monotonic()
-        yield
-        seconds = max(time.monotonic() - started, 1e-6)
-        self._allowed = max(1, int(done * self._seconds / seconds))
-
     def _round_of_steps(self, stop: int) -> bool:
         """Takes every active member some steps further. Returns whether they were evaluated."""
         chunk, every, stride = self._chunk, self._every, self._at_once * self._every
@@ -147,8 +141,10 @@ class ChunkLoop:
             to_evaluation = min(stop, (chunk.step // every + 1) * every) - chunk.step
             count = min(to_evaluation, self._allowed, chunk.longest_round)
             is_evaluated = count == to_evaluation
-            with self._pacing(count):
-                self._note_steps(*chunk.advance(count, is_evaluated))
+            started = time.monotonic()
+            self._note_steps(*chunk.advance(count, is_evaluated))
+            seconds = max(time.monotonic() - started, 1e-6)
+            self._allowed = max(1, int(count * self._seconds / seconds))
         source = self._compiled.learner.source
         if source.clock.is_slow(has_ended=chunk.step == stop):
             self._context.emit(Notice(source.if_slow))
@@ -177,8 +173,7 @@ class ChunkLoop:
     def _round_of_whole_runs(self) -> None:
         """Takes some members to their end. Those that are done are saved even if one raises."""
         try:
-            with self._pacing(self._allowed):
-                rows = np.sort(self._chunk.run_whole(self._allowed, self._left))
+            rows = np.sort(self._chunk.run_whole(self._left))
         except Exception:
             if self._has_unsaved:
                 self._save(final=True)
@@ -207,7 +202,7 @@ class ChunkLoop:
         self._diverged |= diverging
         self._has_unsaved = True
         if len(new.steps):
-            self._histories.append(new)
+            self._unmerged.append((new.owners, new.steps, new.values))
         changed = diverging | (new.lengths > 0)
         self._context.emit(
             Advanced(
@@ -225,14 +220,11 @@ class ChunkLoop:
             self._best[BEST_STEP][improved] = self._chunk.step
 
     def _progress(self) -> Progress:
-        history, *later = self._histories
-        if later:
-            new = History.join(later)
-            history = history.extended(new.owners % len(self._active), new.steps, new.values)
-            self._histories = [history]
-        return Progress(
-            self._table, self._step, self._diverged.copy(), self._stopping.marks, history
-        )
+        if self._unmerged:
+            columns = zip(*self._unmerged, strict=True)
+            self._merged, self._unmerged = self._merged.extended(*map(np.concatenate, columns)), []
+        marks = self._stopping.marks
+        return Progress(self._table, self._step, self._diverged.copy(), marks, self._merged)
 
     def _save(self, *, final: bool) -> None:
         """Saves every member that has begun to train."""

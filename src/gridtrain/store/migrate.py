@@ -54,9 +54,8 @@ def info(run: Path, stored: dict[str, Any]) -> dict[str, Any]:
         "corrected": ["0.1.0"] if "rescored" in stored else [],
         **{key: [] for key in ("caveats", "tiles", "unwritten", "trackers_used", "spared")},
     }
-    if "incomparable" not in stored:
-        defaults |= _assumed_incomparable(run)
-    return defaults | stored | {"options": options}
+    assumed = {} if "incomparable" in stored else _assumed_incomparable(run)
+    return defaults | stored | assumed | {"options": options}
 
 
 def _assumed_incomparable(run: Path) -> dict[str, Any]:
@@ -103,6 +102,6 @@ def is_same_label(stored: Any, label: Any) -> bool:
     """Whether a stored class label is this one. Version 0.1.0 stored 007 and 3G as numbers."""
     if stored == label:
         return True
-    from gridtrain.data.files.tables.numerals import parse_number  # late: it is seldom needed
+    from gridtrain.data.tables.numerals import parse_number  # late: it is seldom needed
 
     return any((parse_number(label, mark) or [None])[0] == stored for mark in ".,")

@@ -10,7 +10,7 @@ import yaml
 from omegaconf import DictConfig, ListConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
-from gridtrain.data.files.text import detect_encoding
+from gridtrain.data.text import detect_encoding
 from gridtrain.errors import InputError
 
 MAX_BYTES = 1_000_000

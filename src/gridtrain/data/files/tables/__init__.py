@@ -1,1 +1,0 @@
-"""The paths by which other folders import names from `gridtrain.data.tables`."""
