@@ -183,10 +183,11 @@ def compile_each_program_once(monkeypatch):
 
 
 def keys():
-    """The keys of a whole run, and those of a member with their defaults."""
+    """The keys that every config lists: a whole run's, and a member's with their defaults."""
     from gridtrain.grid.keys import MEMBER_KEYS, RUN_KEYS
 
-    return set(RUN_KEYS), {key: entry.default for key, entry in MEMBER_KEYS.items()}
+    defaults = {name: key.default for name, key in MEMBER_KEYS.items() if not key.may_clash}
+    return {name for name, key in RUN_KEYS.items() if not key.may_clash}, defaults
 
 
 def every_key():

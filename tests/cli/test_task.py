@@ -74,12 +74,11 @@ def test_only_what_the_user_set_reaches_the_task(write, line, settings):
     assert (command.task, command.grid.points()) == ("mine.task", [settings])
 
 
-@pytest.mark.parametrize(
-    "line", ["+task=cola", "+task=glue.cola data=mine.data", "+task=glue.cola +name=${task}"]
-)
-def test_a_setting_named_task_stays_the_users(mine, line):
-    command = parse(line.split())
-    assert command.task is None and command.grid.points()[0]["task"].endswith("cola")
+def test_a_setting_named_task_is_set_with_its_part(mine):
+    command = parse(["data=mine.data", "data.task=glue.cola"])
+    assert command.task is None and command.grid.points()[0]["data.task"] == "glue.cola"
+    with pytest.raises(gt.InputError, match=r"data\.task"):
+        parse(["data=mine.data", "+task=cola"])
 
 
 @pytest.mark.parametrize(
@@ -89,7 +88,7 @@ def test_a_setting_named_task_stays_the_users(mine, line):
         ("task=mine.train search=halving", "acts on members part-way"),
         ("task=mine.trian", "mine has no 'trian'. Did you mean 'train'?"),
         ("task=mine.gt", "task=mine.gt: this is a module"),
-        ("task=train", "task must be an import path"),
+        ("task=train", "task=train: this must be an import path"),
         ("task=mine.train,mine.task", "it cannot be an axis"),
     ],
 )

@@ -495,11 +495,11 @@ def scored_by(state, lr):
         ({"pbt": {"every": 20}}, "pbt.every=20: the first round must end"),
         ({"pbt": {"perturb": "rl"}}, "pbt.perturb=rl: the run has no such setting"),
         ({"pbt": {"perturb": "seed"}}, "only a traced float"),
-        ({"program": with_leaf(lambda lr: lr * 0.9)}, "nothing to perturb.*in the state as lr"),
-        ({"program": HALF_STORED}, "nothing to perturb.*in the state as half"),
+        ({"program": with_leaf(lambda lr: lr * 0.9)}, "nothing to perturb.*into the state as lr"),
+        ({"program": HALF_STORED}, "nothing to perturb.*into the state as half"),
         ({"program": gt.Program(chase.init, chase.step, scored_by)}, "behind loss takes lr"),
         ({"program": lambda key, lr: {"loss": lr}, "steps": None}, "runs to its end in one call"),
-        ({"program": by_hand.task(optimizer="rprop")}, "in the state as .*step_sizes"),
+        ({"program": by_hand.task(optimizer="rprop")}, "into the state as .*step_sizes"),
         ({"sampler": "tpe", "samples": 8}, "sampler does not combine"),
         ({"patience": 2}, "patience does not combine"),
         ({"target": {"metric": "loss", "value": 0, "stop": True}}, "target.stop does not combine"),
@@ -542,4 +542,4 @@ def test_another_searchs_folder_is_refused_and_can_be_overwritten(whole):
     assert_same(evolve(overwrite=True), whole)
     assert evolve(search="grid", pbt=None, overwrite=True).members.equals(plain.members)
     assert not list(Path("run").rglob("schedule.csv")) + list(Path("run").rglob("lineage.json"))
-    assert json.loads(Path("run/run.json").read_text())["format_version"] == 1
+    assert not json.loads(Path("run/run.json").read_text())["has_lineage"]

@@ -172,26 +172,26 @@ def test_lists_of_axis_names_are_not_axes(key, text):
         assert (command.grid.axes, len(command.grid)) == (("optimizer", "lr"), 4)
 
 
-def test_the_users_own_settings_stay_theirs(monkeypatch):
+def test_the_users_own_settings_are_set_with_their_part(monkeypatch):
     monkeypatch.syspath_prepend(".")
     Path("own_graph.py").write_text("def net(aggregate='sum', replicates=1): ...")
 
     def split(line, key="aggregate"):
         command = parse(line.split())
-        return getattr(command.options, key), command.grid.points()[-1].get(key)
+        return getattr(command.options, key), command.grid.points()[-1].get(f"model.{key}")
 
     assert split("aggregate=iqm") == split("+aggregate=iqm") == ("iqm", None)
-    assert split("+aggregate=max") == ("mean", "max")
-    assert split("+aggregate=median +note=${aggregate}") == ("mean", "median")
-    assert split("model=own_graph.net +aggregate=sum,median") == ("mean", "median")
-    assert split("model=own_graph.net model.aggregate=sum aggregate=iqm") == ("iqm", None)
-    assert split("model=own_graph.net +replicates=2,3", "replicates") == ((), 3)
-    assert split("+compare=baseline", "compare") == ((), "baseline")
+    assert split("model=own_graph.net model.aggregate=sum,max") == ("mean", "max")
+    assert split("model=own_graph.net model.aggregate=sum aggregate=iqm") == ("iqm", "sum")
+    assert split("model=own_graph.net model.replicates=2,3", "replicates") == ((), 3)
     assert split("+compare=lr lr=1,2", "compare") == (("lr",), None)
     with pytest.raises(gt.InputError, match="aggregate applies to the whole run"):
         split("aggregate=mean,iqm")
-    with pytest.raises(gt.InputError, match=r"For yours, write \+aggregate"):
-        split("model=own_graph.net aggregate=median")
+    with pytest.raises(gt.InputError, match="aggregate=max"):
+        split("+aggregate=max")
+    for line in ("aggregate=median", "+aggregate=median"):
+        with pytest.raises(gt.InputError, match=r"write model\.aggregate"):
+            split(f"model=own_graph.net {line}")
 
     def train(key, compare, aggregate):
         return {"loss": jnp.float32(compare + len(aggregate))}

@@ -330,28 +330,25 @@ def test_a_missing_extra_is_named(monkeypatch):
         search()
 
 
-def test_the_users_own_sampler_and_round_stay_theirs(monkeypatch):
+def test_the_users_own_sampler_and_round_are_set_with_their_part(monkeypatch):
     monkeypatch.syspath_prepend(".")
     Path("own_sampler.py").write_text("def net(sampler='ddim', round=1): ...")
 
     def split(line):
         command = parse(line.split())
-        point = command.grid.points(2)[-1]
-        return (
-            command.options.sampler,
-            command.options.round,
-            point.get("sampler"),
-            point.get("round"),
-        )
+        options, point = command.options, command.grid.points(2)[-1]
+        return options.sampler, options.round, point.get("model.sampler"), point.get("model.round")
 
     assert split("sampler=tpe round=4 samples=8") == ("tpe", 4, None, None)
     assert split("+sampler=cmaes samples=8") == ("cmaes", None, None, None)
-    assert split("+sampler=ddpm +round=2 samples=8") == ("sobol", None, "ddpm", 2)
-    assert split("+sampler=tpe +note=${sampler} samples=8")[::2] == ("sobol", "tpe")
-    assert split("model=own_sampler.net +round=2 sampler=tpe samples=8") == ("tpe", None, None, 2)
+    own = "model=own_sampler.net samples=8"
+    assert split(f"{own} model.sampler=ddpm model.round=2") == ("sobol", None, "ddpm", 2)
+    assert split(f"{own} model.sampler=ddpm sampler=tpe") == ("tpe", None, "ddpm", None)
     with pytest.raises(gt.InputError, match="sampler applies to the whole run"):
         split("sampler=tpe,cmaes samples=8")
-    with pytest.raises(gt.InputError, match=r"write \+round"):
+    with pytest.raises(gt.InputError, match=r"write model\.sampler"):
+        split(f"{own} sampler=tpe")
+    with pytest.raises(gt.InputError, match="round=4"):
         split("round=4")
 
     def train(key, round, sampler):

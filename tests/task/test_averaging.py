@@ -126,20 +126,22 @@ def test_no_average_is_the_default_and_a_decay_of_1_is_refused():
         dry_run(task(), ema=1.0)
 
 
-def test_a_users_setting_of_the_same_name_stays_theirs():
+def test_a_users_setting_of_the_same_name_is_set_with_its_part():
     seen = set()
 
     def factory(lr, ema=0.5, diagnostics="none"):
         seen.add((ema, diagnostics))
         return optax.sgd(lr)
 
-    def is_averaged(own, **axes):
-        return "ema" in seams.learners(own, **axes)[0].state_shape
+    def is_averaged(**axes):
+        return "ema" in seams.learners(task(optimizer=factory), **axes)[0].state_shape
 
-    assert not is_averaged(task(optimizer=factory), ema=7, diagnostics="all")
-    assert is_averaged(task(optimizer=factory), **{"ema": 0.9, "optimizer.ema": 3})
+    assert not is_averaged(**{"optimizer.ema": 7, "optimizer.diagnostics": "all"})
+    assert is_averaged(**{"ema": 0.9, "optimizer.ema": 3})
     assert seen == {(7, "all"), (3, "none")}
-    for line, expected in [("+ema=0.8 optimizer.b1=${ema}", False), ("ema=0.8", True)]:
-        assert main([*line.split(), "steps=1", "report=false", f"out=run{expected}"]) == 0
+    with pytest.raises(gt.InputError, match=r"For your own setting, write optimizer\.ema"):
+        is_averaged(ema=0.9)
+    for line, expected in [("optimizer.b1=0.8", False), ("ema=0.8", True)]:
+        assert main([line, "steps=1", "report=false", f"out=run{expected}"]) == 0
         (save,) = saves(f"run{expected}")
         assert ("ema/mass" in header(save)["names"]) == expected

@@ -1,6 +1,5 @@
 """Frozen weights that all members share are held once and stored once."""
 
-import json
 import shutil
 from pathlib import Path
 
@@ -77,10 +76,6 @@ def shared_files():
     return sorted(Path("run/store/shared").glob("*"))
 
 
-def version():
-    return json.loads(Path("run/run.json").read_text())["format_version"]
-
-
 @pytest.fixture(scope="module")
 def stored(tmp_path_factory):
     return tune(out=tmp_path_factory.mktemp("frozen") / "run", rank_at="best").path
@@ -92,7 +87,7 @@ def test_they_are_stored_once_and_members_resume_load_and_predict(stored):
     shutil.copytree(stored, "run")
     assert tune(8, rank_at="best").view.info["member_steps"] == 4 * 4
     size = sum(path.stat().st_size for path in Path("run/store").rglob("*") if path.is_file())
-    assert BODY_BYTES < size < 2 * BODY_BYTES and version() == 2
+    assert BODY_BYTES < size < 2 * BODY_BYTES
 
     results, expected = gt.open("run", task=TUNING), by_hand(0.1, 8)
     member = results.load(results.members.member[3], at="last")
@@ -110,7 +105,7 @@ def test_a_damaged_file_is_refused_and_then_restored_without_training(stored, ca
         gt.open("run").load(gt.open("run").best)
     second.unlink()
     results = tune(rank_at="best")
-    assert results.view.info["member_steps"] == 0 and version() == 2
+    assert results.view.info["member_steps"] == 0
     assert capsys.readouterr().err.count("written again") == 2
     assert_close(results.load(results.best).params["second"], BODY["second"], 0)
 

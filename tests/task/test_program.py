@@ -160,6 +160,20 @@ def test_every_form_of_data(split, trained, mean):
     assert ("val_largest: this is a mean over" in str(results.verdict)) == (split is passes)
 
 
+def test_only_an_argument_named_like_a_key_gets_the_random_key():
+    def forgetful(noise, lr):
+        return {"loss": lr + noise}
+
+    with pytest.raises(gt.InputError, match="If it is the random key, name it key or rng"):
+        gt.run(forgetful, {"lr": 0.5})
+
+    def keyed(lr, dropout_rng):
+        return {"loss": lr + jax.random.normal(dropout_rng)}
+
+    first, second = gt.run(keyed, {"lr": 0.5, "seed": [0, 1]}, quiet=True).members.loss
+    assert first != second
+
+
 def test_a_pair_as_the_state_and_step_metrics_with_no_evaluate():
     def step(state, lr):
         return state[0] - lr, {"loss": state[1]["loss"] + 1}
@@ -167,8 +181,13 @@ def test_a_pair_as_the_state_and_step_metrics_with_no_evaluate():
     def first():
         return 1.0, {"loss": 0.0}
 
-    alone = gt.Program(first, step, lambda state: {"loss": state[0] + state[1]["loss"]})
-    assert gt.run(alone, {"lr": 0.5}, steps=2, quiet=True).members.loss[0] == 2
+    def evaluate(state):
+        return {"loss": state[0] + state[1]["loss"]}
+
+    with pytest.raises(gt.InputError, match=r"return state, \{\}"):
+        gt.run(gt.Program(first, step, evaluate), {"lr": 0.5}, steps=2)
+    paired = gt.Program(first, lambda state, lr: (step(state, lr), {}), evaluate)
+    assert gt.run(paired, {"lr": 0.5}, steps=2, quiet=True).members.loss[0] == 2
     reporting = gt.Program(first, lambda state, lr: (step(state, lr), {"loss": state[0]}))
     results = gt.run(reporting, {"lr": 0.5}, steps=4, eval_every=2, quiet=True)
     assert results.history.loss.tolist() == [0.75, -0.25]
