@@ -1,7 +1,8 @@
 """What each rewrite for CPU gains: gridtrain with all of them, against it without that one.
 
-A rewrite of the step is judged by the steady rate, and one of the init by the whole process with a
-cold cache. It exits with 1 if a rewrite gains under a tenth on every workload.
+A rewrite of the step is judged by the steady rate, and one of the init by the whole process of a
+sweep of over ten seconds, with a cold cache. It exits with 1 if a rewrite gains under a tenth on
+every workload.
 """
 
 import argparse
@@ -9,6 +10,7 @@ import contextlib
 import sys
 import tempfile
 from collections.abc import Iterator
+from dataclasses import replace
 from statistics import median
 from typing import Any
 from unittest import mock
@@ -22,9 +24,10 @@ WORKLOADS = {
     "products": ("tiny", "mid", "wide", "transformer"),
     "transposed": ("tiny", "mid", "wide", "transformer"),
     "draws": ("dropout",),
-    "bits": ("digits-256", "mid", "transformer", "mixed"),
+    "bits": ("digits-256", "transformer", "mixed"),
 }
 """A colon names a layout."""
+LONG_STEPS = {"digits-256": 6000, "transformer": 900, "mixed": 4000}
 
 
 @contextlib.contextmanager
@@ -50,18 +53,21 @@ def without(rewrite: str | None) -> Iterator[None]:
         yield
 
 
-def steady_rate(workload: str, rewrite: str | None = None, **keys: Any) -> float:
+def steady_rate(name: str, rewrite: str | None, steps: int | None = None, **keys: Any) -> float:
     from runners import ours, workloads
 
+    workload = workloads.WORKLOADS[name]
     with without(rewrite):
-        return ours.gridtrain(workloads.WORKLOADS[workload], **keys)[1]
+        return ours.gridtrain(replace(workload, steps=steps or workload.steps), **keys)[1]
 
 
 def speed(workload: str, judged: str, rewrite: str | None) -> float:
     if judged != "bits":
         name, _, layout = workload.partition(":")
         return steady_rate(name, rewrite, layout=layout or "auto", keep="none", report=False)
-    code = f"import rewrites; rewrites.steady_rate({workload!r}, {rewrite!r})"
+    code = (
+        f"import rewrites; rewrites.steady_rate({workload!r}, {rewrite!r}, {LONG_STEPS[workload]})"
+    )
     with tempfile.TemporaryDirectory() as cache:
         return 1 / measure([sys.executable, "-c", code], cache, ours=True)[0]
 

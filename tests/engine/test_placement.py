@@ -1,5 +1,6 @@
 """The rule for layouts, and the timing that may overrule it."""
 
+import dataclasses
 import json
 
 import descent
@@ -118,24 +119,25 @@ class Convolving(nn.Module):
 def test_the_fastest_candidate_is_taken_remembered_and_learns_the_same(tmp_path, monkeypatch):
     def run(**keys):
         grid = gt.Grid(lr=[0.01, 0.03, 0.1, 0.3])
-        return gt.run(task(model=Convolving, train=TRAIN), grid, steps=20, **QUICK, **keys)
+        return gt.run(task(), grid, steps=20, compile_cache=str(tmp_path), **QUICK | keys)
 
     def rate(group, spec, real=tuning._rate):
         assert real(group, spec) > 0
         timed.append(group)
-        return 1.0 if cost(group.learner).convolves else 1e-9
+        return 1.0 if group.layout.width == 1 else 1e-9
 
-    timed, untuned = [], run()
     monkeypatch.setattr(tuning, "_SHORTEST_JOB_SECONDS", 0)
     monkeypatch.setattr(tuning, "_TRIAL_SECONDS", 0.001)
     monkeypatch.setattr(tuning, "_rate", rate)
-    first = run(compile_cache=str(tmp_path / "cache"))
-    (note,) = tmp_path.glob("cache/*/layout-*.json")
-    assert json.loads(note.read_text())["native_convolutions"]
-    assert first.view.info["layouts"] == ["loop"] != untuned.view.info["layouts"]
-    assert list(first.history.val_loss) == pytest.approx(list(untuned.history.val_loss), rel=1e-5)
+    timed = []
+    on_cpu = run()
+    assert not timed
+    monkeypatch.setattr(devices, "on_cpu", lambda: False)
+    first = run()
+    assert first.view.info["tiles"][0]["width"] == 1
+    assert list(first.history.val_loss) == pytest.approx(list(on_cpu.history.val_loss), rel=1e-5)
     timed.clear()
-    assert run(compile_cache=str(tmp_path / "cache")).history.equals(first.history)
+    assert run().history.equals(first.history)
     assert not timed
 
 
@@ -160,12 +162,16 @@ def test_an_accelerators_tuner_tries_convolutions_as_products(rewrites, tmp_path
 def test_timing_widens_the_tiles_of_a_full_grid_and_not_those_of_halving(tmp_path, monkeypatch):
     def width(search):
         grid = gt.Grid(lr=gt.logspace(1e-3, 1e-1, 16))
-        keys = {**QUICK, "search": search, "compile_cache": str(tmp_path)}
-        return gt.run(task(), grid, steps=20, **keys).view.info["tiles"][0]["width"]
+        keys = {**QUICK, "search": search, "compile_cache": str(tmp_path / search)}
+        gt.run(task(), grid, steps=20, **keys)
+        (note,) = (tmp_path / search).glob("*/layout-*.json")
+        return json.loads(note.read_text())["width"]
 
-    monkeypatch.setattr(rule, "_TILE_BYTES", 2 * work_bytes(lr=0.1))
-    monkeypatch.setattr(rule, "_SHARING_BYTES", 0)
-    monkeypatch.setattr(devices, "cores", lambda: 2)
+    def two_wide(*arguments, by_rule=rule.by_rule):
+        return dataclasses.replace(by_rule(*arguments), width=2)
+
+    monkeypatch.setattr(rule, "by_rule", two_wide)
+    monkeypatch.setattr(devices, "on_cpu", lambda: False)
     monkeypatch.setattr(tuning, "_SHORTEST_JOB_SECONDS", 0)
     monkeypatch.setattr(tuning, "_rate", lambda group, spec: 1e-9 * group.layout.width)
     assert (width("grid"), width("halving")) == (8, 2)

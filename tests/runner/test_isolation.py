@@ -27,9 +27,9 @@ def step(state, lr):
 FRAGILE = gt.Program(init, step, evaluate)
 
 
-@pytest.mark.parametrize("layout", ["auto", "vmap"])
-def test_only_the_members_that_raise_fail(layout, capsys, caplog, monkeypatch):
-    monkeypatch.setattr(tuning, "_SHORTEST_JOB_SECONDS", 0)  # the first member raises there too
+@pytest.mark.parametrize(("layout", "is_timed"), [("auto", False), ("auto", True), ("vmap", False)])
+def test_only_the_members_that_raise_fail(layout, is_timed, capsys, caplog, monkeypatch):
+    monkeypatch.setattr(tuning, "might_repay", lambda *group: is_timed)  # which raises too
     rates = [40.0, 0.01, 0.02, 0.03, 4.0, 0.04, 0.05]
     members = descend(rates, program=FRAGILE, layout=layout, quiet=True).members
     assert list(members.status) == ["failed" if lr > 1 else "done" for lr in rates]

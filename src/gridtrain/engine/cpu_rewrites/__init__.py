@@ -12,9 +12,7 @@ _SEEDED_BYTES = 32_000_000
 """Past this, a tile's arrays from NumPy cost more than the kernels that they replace."""
 
 
-def rewrite(
-    as_written: Learner, spec: GroupSpec, budget: int, *, convolutions: bool = True
-) -> Learner:
+def rewrite(as_written: Learner, spec: GroupSpec, budget: int) -> Learner:
     """A learner that computes the same, up to rounding, and stores the same arrays."""
     from gridtrain.engine.cpu_rewrites.convolutions import as_products
     from gridtrain.engine.cpu_rewrites.features import with_features
@@ -22,7 +20,7 @@ def rewrite(
     from gridtrain.engine.cpu_rewrites.steps import with_fast_steps
 
     layout = spec.settings.get("layout", "auto")
-    learner = as_products(as_written) if convolutions else as_written
+    learner = as_products(as_written)
     if not devices.on_cpu():  # an accelerator's tuner tries the convolutions alone
         return learner
     if devices.is_mesh(spec.settings, layout):  # partitioning annotations name the original axes

@@ -53,6 +53,15 @@ _EXACT: dict[str, Callable[..., Any]] = {
 }
 
 
+def _in_numpy(equation: core.JaxprEqn, operands: list[np.ndarray]) -> list[np.ndarray]:
+    result = _EXACT[equation.primitive.name](*operands, **equation.params)
+    return result if equation.primitive.multiple_results else [result]
+
+
+def _literal(atom: Any) -> np.ndarray:
+    return np.asarray(atom.val, atom.aval.dtype)[None]
+
+
 def _is_exact(equation: core.JaxprEqn) -> bool:
     name, params = equation.primitive.name, equation.params
     if name not in _EXACT or not editing.is_understood(equation):
@@ -102,23 +111,16 @@ def with_bits_from_numpy(learner: Learner, seed: int, most_bytes: int) -> Learne
     handed = _worth_handing(exact, whole)
     if not 0 < count_bytes([*map(editing.shape_of, handed)]) <= most_bytes:
         return learner
-    known, on_host = set(handed), jaxprs.needed(exact, handed)
+    known = set(handed)
+    on_host = editing.assembled(closed, whole.invars[:1], exact, handed)
     left = [equation for equation in whole.eqns if known.isdisjoint(equation.outvars)]
     rest = core.jaxpr_as_fun(editing.assembled(closed, [*whole.invars, *handed], left))
 
     @functools.lru_cache(1)  # a seed's tiles come one after another
     def compute(*seeds: int) -> list[np.ndarray]:
-        found: dict[Any, np.ndarray] = {whole.invars[0]: np.array(seeds, np.uint32)}
-
-        def read(atom: Any) -> np.ndarray:
-            is_literal = isinstance(atom, core.Literal)
-            return np.asarray(atom.val, atom.aval.dtype)[None] if is_literal else found[atom]
-
-        for equation in on_host:
-            result = _EXACT[equation.primitive.name](*map(read, equation.invars), **equation.params)
-            results = result if isinstance(result, list) else [result]
-            found.update(zip(equation.outvars, results, strict=True))
-        return [np.broadcast_to(found[var], (len(seeds), *var.aval.shape)) for var in handed]
+        inputs = [np.array(seeds, np.uint32)]
+        found = jaxprs.interpret(on_host, on_host.consts, inputs, rule=_in_numpy, literal=_literal)
+        return [np.broadcast_to(each, (len(seeds), *each.shape[1:])) for each in found]
 
     def initial_weights(seeds: Sequence[int]) -> tuple[Any, list[np.ndarray]]:
         distinct, rows = np.unique(seeds, return_inverse=True)

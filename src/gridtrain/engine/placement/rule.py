@@ -9,6 +9,7 @@ import jax
 
 from gridtrain.engine import devices
 from gridtrain.engine.cost import cost, own_cost, step_seconds
+from gridtrain.engine.group import GroupSpec
 from gridtrain.engine.layouts import TILED, Layout, MeshLayout, PmapLayout, model_axis
 from gridtrain.errors import InputError
 from gridtrain.task.contract import Learner
@@ -28,6 +29,7 @@ _BUSY_STEP_SECONDS = 2e-4
 _LONG_STEP_SECONDS = 5e-3
 """A tile's step of this length hides a wait for the host, and is slow to compile twice."""
 _BRIEF_SECONDS = 1.5
+_LONG_SECONDS = 10.0
 _BLOCK_STEPS = 10
 """The steps in an inner loop. Ten divides the intervals between evaluations that people choose."""
 
@@ -100,6 +102,13 @@ def is_brief(learner: Learner, member_steps: int) -> bool:
     """Whether a group's training is sure to cost less than its compile."""
     seconds = member_steps * (1e-6 + step_seconds(learner))
     return seconds < _BRIEF_SECONDS and not cost(learner).is_partial
+
+
+def fills_the_cores(learner: Learner, spec: GroupSpec) -> bool:
+    """Whether a group keeps every core of the CPU busy by itself, for a long time."""
+    cores = devices.cores()
+    seconds = spec.member_steps * (1e-5 + step_seconds(learner)) / cores
+    return spec.size >= cores and seconds > _LONG_SECONDS
 
 
 def _sharing_width(learner: Learner, seeds: Mapping[int, int]) -> int:

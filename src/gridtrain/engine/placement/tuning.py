@@ -1,4 +1,7 @@
-"""Times the layouts that `Placement` proposes for a long job, and remembers the fastest."""
+"""Times the layouts that `Placement` proposes for a long job, and remembers the fastest.
+
+This is for accelerators. On CPU the rule's layout is so near the best that timing does not repay.
+"""
 
 import contextlib
 import json
@@ -34,21 +37,16 @@ class Candidate(NamedTuple):
 
     width: int
     scan: bool
-    native_convolutions: bool = False
-    """On CPU, where the rule rewrites them."""
     rewritten_convolutions: bool = False
-    """On an accelerator, where it does not, and `vmap` makes grouped ones of them."""
+    """Whether convolutions become products. Otherwise `vmap` makes grouped ones of them."""
 
 
 def might_repay(learner: Learner, spec: GroupSpec) -> bool:
-    """Whether the job could be long enough, on a slow machine, to be worth timing."""
-    seconds = step_seconds(learner)
-    seconds = (1e-5 + seconds) / devices.cores() if devices.on_cpu() else seconds
-    is_long = spec.member_steps * seconds > _SHORTEST_JOB_SECONDS
-    is_auto = spec.settings.get("layout", "auto") == "auto"
-    return (
-        is_long and is_auto and spec.size > 1 and not (learner.streams or learner.evaluation.curves)
-    )
+    """Whether the job is one to time: on an accelerator, long, and free to choose its layout."""
+    if devices.on_cpu() or learner.streams or learner.evaluation.curves:
+        return False
+    is_long = spec.member_steps * step_seconds(learner) > _SHORTEST_JOB_SECONDS
+    return is_long and spec.size > 1 and spec.settings.get("layout", "auto") == "auto"
 
 
 def fastest(
@@ -75,7 +73,7 @@ def fastest(
             break
         try:
             other = build(candidate)
-            if memory.needed(other, other.layout.width * other.layout.lanes) > budget:
+            if memory.needed(other, other.layout.width) > budget:
                 continue
             other_rate = _rate(other, spec)
         except Exception as error:
@@ -95,13 +93,13 @@ def fastest(
 def _identity(group: CompiledGroup, spec: GroupSpec, candidates: list[Candidate]) -> str:
     layout = group.layout
     program = (cost(group.learner), signature(group.member_shapes)[1:], candidates)
-    job = (sorted(spec.seeds.values()), spec.member_steps.bit_length(), layout.width, layout.lanes)
+    job = (sorted(spec.seeds.values()), spec.member_steps.bit_length(), layout.width)
     return digest(repr((program, job, [*map(devices.name, layout.devices)], jax.__version__)))
 
 
 def _rate(group: CompiledGroup, spec: GroupSpec) -> float:
-    """Member-steps per second with every lane busy, on states that are then thrown away."""
-    count, shape = group.layout.width * group.layout.lanes, group.learner.hparams_shape
+    """Member-steps per second of one tile, on states that are then thrown away."""
+    count, shape = group.layout.width, group.learner.hparams_shape
     values = HParams(spec.settings["seed"], {key: spec.settings[key] for key in shape.values})
     hparams = jax.tree.map(lambda value, leaf: np.full(count, value, leaf.dtype), values, shape)
     with contextlib.closing(Chunk(group, hparams)) as chunk:

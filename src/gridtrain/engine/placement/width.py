@@ -1,8 +1,8 @@
 """The one owner of a tile's width.
 
 The width decides a member's rounding, so a resumed run must arrive at the same one. It starts from
-the rule, and changes only here: to fit the memory, by timing, for a job with few members, as
-members stop, and after running out of memory.
+the rule, and changes only here: to fit the memory, by timing on an accelerator,
+for a job with few members, as members stop, and after running out of memory.
 """
 
 import contextlib
@@ -24,7 +24,6 @@ from gridtrain.engine.group import GroupSpec
 from gridtrain.engine.layouts import TILED, Layout
 from gridtrain.engine.placement import memory, rule, tuning
 from gridtrain.engine.placement.tuning import Candidate
-from gridtrain.engine.rewritten import Rewritten
 from gridtrain.task.contract import Learner
 
 T = TypeVar("T")
@@ -103,36 +102,27 @@ class Placement:
     def _candidates(self) -> Iterator[Candidate]:
         """The likeliest first."""
         layout = self.compiled.layout
-        learner = self.compiled.learner
-        if (
-            learner.step_jaxpr is not self._as_written.step_jaxpr
-            and not Rewritten.of(learner).load_data
-        ):
-            yield Candidate(layout.spread, scan=False, native_convolutions=True)
-        if self._may_rewrite and not devices.on_cpu() and cost(self._as_written).convolves:
+        if self._may_rewrite and cost(self._as_written).convolves:
             with contextlib.suppress(Exception):  # the edit needs JAX's internals
-                self._rewritten(convolutions=True)
+                self._with_products()
                 yield Candidate(layout.width, layout.scan, rewritten_convolutions=True)
         factors = (4, 1 / 4, 2, 1 / 2, 0)
         widths = (self._layout(int(layout.width * f), self._spec.seeds).width for f in factors)
         yield from (Candidate(w, layout.scan) for w in dict.fromkeys(widths) if w != layout.width)
         yield Candidate(layout.width, not layout.scan)
 
-    def _rewritten(self, *, convolutions: bool) -> Learner:
+    def _with_products(self) -> Learner:
         with TRACING:
-            return rewrite(self._as_written, self._spec, self.budget, convolutions=convolutions)
+            return rewrite(self._as_written, self._spec, self.budget)
 
     def _build(self, candidate: Candidate) -> CompiledGroup:
         learner, layout = self.compiled.learner, self.compiled.layout
         if candidate == Candidate(layout.width, layout.scan):
             return self.compiled
-        if candidate.native_convolutions or candidate.rewritten_convolutions:
-            learner = self._rewritten(convolutions=candidate.rewritten_convolutions)
+        if candidate.rewritten_convolutions:
+            learner = self._with_products()
         layout = self._layout(candidate.width, self._spec.seeds)
-        name = layout.name
-        if name in TILED:
-            name = "tiles" if layout.width > layout.spread else "loop"
-        return self._compile(learner, dataclasses.replace(layout, name=name, scan=candidate.scan))
+        return self._compile(learner, dataclasses.replace(layout, scan=candidate.scan))
 
     def for_job(self, seeds: Seeds) -> CompiledGroup:
         """The programs for some of the group. One wide tile would be mostly padding for a few."""

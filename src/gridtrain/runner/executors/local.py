@@ -10,7 +10,7 @@ import jax
 
 from gridtrain.engine import devices
 from gridtrain.engine.cost import cost
-from gridtrain.engine.placement import memory, rule, tuning
+from gridtrain.engine.placement import memory, rule
 from gridtrain.jax_config import ThreadPool
 from gridtrain.plan.group import Group
 from gridtrain.runner.jobs import Event, Job, Placed, RunSpec
@@ -60,8 +60,8 @@ class LocalExecutor:
             return True
         if self._cards:
             return spanned == len(self._cards)
-        # Collectives from two threads can deadlock, and other jobs would upset a timing.
-        return spanned > 1 or (spec.size >= devices.cores() and tuning.might_repay(learner, spec))
+        # Collectives from two threads can deadlock.
+        return spanned > 1 or rule.fills_the_cores(learner, spec)
 
     def run(self, jobs: Sequence[Job]) -> Generator[Event | None, None, None]:
         events: queue.SimpleQueue[Event | Future[None]] = queue.SimpleQueue()
