@@ -10,7 +10,7 @@ import jax
 
 from gridtrain.engine import devices
 from gridtrain.engine.cost import cost
-from gridtrain.engine.placement import memory, rule
+from gridtrain.engine.placement import memory, rule, tuning
 from gridtrain.jax_config import ThreadPool
 from gridtrain.plan.group import Group
 from gridtrain.runner.jobs import Event, Job, Placed, RunSpec
@@ -60,8 +60,10 @@ class LocalExecutor:
             return True
         if self._cards:
             return spanned == len(self._cards)
+        if tuning.might_repay(learner, spec):
+            return True  # other jobs would upset a timing
         # Collectives from two threads can deadlock.
-        return spanned > 1 or rule.fills_the_cores(learner, spec)
+        return spanned > 1 or (devices.on_cpu() and rule.fills_the_cores(learner, spec))
 
     def run(self, jobs: Sequence[Job]) -> Generator[Event | None, None, None]:
         events: queue.SimpleQueue[Event | Future[None]] = queue.SimpleQueue()
