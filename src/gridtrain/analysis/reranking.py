@@ -8,23 +8,14 @@ from typing import Any
 import numpy as np
 
 from gridtrain.errors import InputError, suggest
-from gridtrain.grid.keys import flatten
+from gridtrain.grid.keys import RUN_KEYS, flatten
 from gridtrain.grid.options import Options
 from gridtrain.grid.table import MemberTable
 from gridtrain.search import roles
 from gridtrain.search.ranking import Ranking
 from gridtrain.store.view import Progress, RunView
 
-KEYS = (
-    "compare",
-    "replicates",
-    "aggregate",
-    "rank_by",
-    "rank_at",
-    "rank_direction",
-    "target.metric",
-    "target.value",
-)
+KEYS = tuple(name for name, key in RUN_KEYS.items() if key.decides == "ranking")
 
 
 def reranked(view: RunView, changes: Mapping[str, Any], caller: str) -> RunView:

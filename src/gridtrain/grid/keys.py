@@ -46,6 +46,11 @@ class Key(NamedTuple):
     may_clash: bool = False
     """Whether users often have a setting of their own by this name. To set the key while one of
     their functions takes the name is then an error, which gives the spelling for each meaning."""
+    traceable: bool = False
+    """Whether gridtrain's own code takes it as a tracer, so that its values share a program."""
+    decides: Literal["ranking", "stopping"] | None = None
+    """What a run's key has a say in. A used folder is checked when such a key changes, and a
+    stored run can be ranked again under other values of the "ranking" ones."""
 
 
 def axis_names(key: str, value: Any) -> tuple[str, ...]:
@@ -102,7 +107,7 @@ def _cache(key: str, value: Any) -> bool | str:
 
 KEYS = {
     "lr": Key("member", 1e-3, rules.number(least=0, noun="a learning rate")),
-    "weight_decay": Key("member", 0.0, rules.number(least=0, noun="weight decay")),
+    "weight_decay": Key("member", 0.0, rules.number(least=0, noun="weight decay"), traceable=True),
     "seed": Key("member", 0, rules.whole(0, 2**32 - 1)),
     "steps": Key("member", None, rules.whole(1)),
     "epochs": Key("member", None, rules.number(noun="the number of epochs", positive=True)),
@@ -112,10 +117,12 @@ KEYS = {
     "eval_batch_size": Key("member", None, rules.whole(1), may_clash=True),
     "schedule": Key("member", "constant", rules.one_of("constant", "cosine", "linear")),
     "schedule.warmup_steps": Key("member", 0, rules.whole(0)),
-    "schedule.floor": Key("member", None, rules.fraction, may_clash=True),
-    "clip_norm": Key("member", None, rules.number(noun="the clipping norm", positive=True)),
+    "schedule.floor": Key("member", None, rules.fraction, may_clash=True, traceable=True),
+    "clip_norm": Key(
+        "member", None, rules.number(noun="the clipping norm", positive=True), traceable=True
+    ),
     "accumulate": Key("member", 1, rules.whole(1, 10_000)),
-    "ema": Key("member", None, rules.fraction, may_clash=True),
+    "ema": Key("member", None, rules.fraction, may_clash=True, traceable=True),
     "diagnostics": Key("member", False, rules.flag, may_clash=True),
     "precision": Key(
         "member", "float32", rules.one_of("float32", "bfloat16", "float16", "float64")
@@ -130,24 +137,24 @@ KEYS = {
     "quiet": Key("run", False, rules.flag),
     "report": Key("run", True, rules.flag),
     "trackers": Key("run", (), _trackers),
-    "rank_by": Key("run", None, rules.text),
-    "rank_direction": Key("run", "auto", rules.one_of("auto", "min", "max")),
-    "rank_at": Key("run", "last", rules.one_of("last", "best", "mean")),
-    "aggregate": Key("run", "mean", rules.one_of(*AGGREGATES), may_clash=True),
-    "compare": Key("run", (), _compared, may_clash=True),
-    "replicates": Key("run", (), _replicates, may_clash=True),
-    "target.metric": Key("run", None, rules.text),
-    "target.value": Key("run", None, rules.number()),
-    "target.stop": Key("run", False, rules.flag),
+    "rank_by": Key("run", None, rules.text, decides="ranking"),
+    "rank_direction": Key("run", "auto", rules.one_of("auto", "min", "max"), decides="ranking"),
+    "rank_at": Key("run", "last", rules.one_of("last", "best", "mean"), decides="ranking"),
+    "aggregate": Key("run", "mean", rules.one_of(*AGGREGATES), may_clash=True, decides="ranking"),
+    "compare": Key("run", (), _compared, may_clash=True, decides="ranking"),
+    "replicates": Key("run", (), _replicates, may_clash=True, decides="ranking"),
+    "target.metric": Key("run", None, rules.text, decides="ranking"),
+    "target.value": Key("run", None, rules.number(), decides="ranking"),
+    "target.stop": Key("run", False, rules.flag, decides="stopping"),
     "confirm": Key("run", 0, rules.whole(0, 10_000)),
-    "search": Key("run", "grid", rules.one_of(*SEARCHES)),
+    "search": Key("run", "grid", rules.one_of(*SEARCHES), decides="stopping"),
     "halving.factor": Key("run", 4, rules.whole(2)),
     "halving.first_step": Key("run", None, rules.whole(1)),
     "pbt.every": Key("run", None, rules.whole(1)),
     "pbt.share": Key("run", 0.25, _share),
     "pbt.factor": Key("run", 1.25, _factor),
     "pbt.perturb": Key("run", (), axis_names),
-    "patience": Key("run", None, rules.whole(1)),
+    "patience": Key("run", None, rules.whole(1), decides="stopping"),
     "samples": Key("run", None, rules.whole(1)),
     "sampler": Key("run", "sobol", _sampler, may_clash=True),
     "round": Key("run", None, rules.whole(1), may_clash=True),

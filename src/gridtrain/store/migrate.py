@@ -8,9 +8,15 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from gridtrain.grid.keys import MEMBER_KEYS, TASK_KEYS
 from gridtrain.grid.options import Options
 from gridtrain.store.files import read_json
+
+_FIRST_KEYS = (
+    *("model", "data", "optimizer", "loss", "weights", "freeze", "lr", "weight_decay", "seed"),
+    *("steps", "epochs", "eval_every", "batch_size", "batch_order", "schedule", "clip_norm"),
+    *("accumulate", "precision", "layout", "devices"),
+)
+"""The member keys of version 0.1.0 that have no dot. Any other such name was the user's own."""
 
 
 class Correction(NamedTuple):
@@ -64,8 +70,7 @@ def _assumed_incomparable(run: Path) -> dict[str, Any]:
     An axis such as `loss.smoothing` names its function. One of the user's own, such as `beta`,
     does not, and counts against every metric but the accuracy unless the model took it.
     """
-    # The keys that may clash came later, so those names were the user's own.
-    known = {*TASK_KEYS, *(name for name, key in MEMBER_KEYS.items() if not key.may_clash)}
+    known = set(_FIRST_KEYS)
     axes, metrics = [], []
     with contextlib.suppress(OSError, ValueError, KeyError):
         grid = read_json(run / "store" / "grid.json")

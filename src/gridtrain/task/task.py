@@ -13,7 +13,8 @@ class Task:
     and an axis of the same name takes their place.
 
     Attributes:
-        model: Returns a Flax linen module, an NNX module (given `rngs`) or a Keras model.
+        model: Returns a Flax linen module, an NNX module (given `rngs`), a Keras model or an
+            Equinox module.
         optimizer: Returns an Optax optimizer.
         loss: `(outputs, targets)` to a loss for each example. By default, cross-entropy for
             integer targets and the mean squared error for others.

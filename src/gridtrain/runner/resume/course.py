@@ -12,6 +12,7 @@ from pathlib import Path
 import numpy as np
 
 from gridtrain.errors import InputError
+from gridtrain.grid.keys import RUN_KEYS
 from gridtrain.grid.options import Options
 from gridtrain.grid.table import MemberTable
 from gridtrain.runner.jobs import RunSpec
@@ -22,14 +23,14 @@ from gridtrain.store.info import RunInfo, read_info
 from gridtrain.store.reader import read_members
 from gridtrain.store.view import Progress
 
-_DECIDING = ("rank_", "target.", "search", "patience", "aggregate", "compare", "replicates")
-
 
 def decides_alike(previous: RunInfo, options: Options) -> bool:
     """Whether the command whose run.json is `previous` ranked and stopped by the same keys."""
-    before = previous["options"]
-    deciding = (*_DECIDING, f"{options.search}.")
-    return all(before[k] == v for k, v in options.to_keys().items() if k.startswith(deciding))
+    return all(
+        previous["options"][key] == value
+        for key, value in options.to_keys().items()
+        if RUN_KEYS[key].decides or key.startswith(f"{options.search}.")
+    )
 
 
 def is_past(stored: Progress) -> np.ndarray:

@@ -33,8 +33,6 @@ from gridtrain.task.training.program import Components, Training
 _DEFAULT_PARTS = {"model": "mlp", "optimizer": "adamw", "data": "digits"}
 _SHARED = ("lr", "weight_decay", "steps", "batch_size")
 """gridtrain's keys that the model, the optimizer and the objective may take too."""
-_TRACEABLE = ("clip_norm", "weight_decay", "ema", "schedule.floor")
-"""The floats that gridtrain's own code can take as tracers."""
 
 
 def model_factory(choice: Any) -> BoundFunction:
@@ -151,7 +149,7 @@ class TaskBinding(Binding):
         return next(filter(None, found), None)
 
     def can_trace(self, key: str) -> bool:
-        is_own = key in _TRACEABLE and key in self.own_keys
+        is_own = key in self.own_keys and key in MEMBER_KEYS and MEMBER_KEYS[key].traceable
         return super().can_trace(key) or (is_own and not self.is_read_on_host(key))
 
     def own(self, settings: Mapping[str, Any]) -> dict[str, Any]:

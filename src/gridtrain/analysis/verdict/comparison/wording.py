@@ -82,10 +82,11 @@ class ComparisonWording:
             what = "diverged" if config.diverged else f"have no {printable(self._ranking.column)}"
             kind = f"fresh {self._noun}" if config is arm.fresh else self._noun
             return f" {config.seeds - config.results:,} of its {count(config.seeds, kind)} {what}."
+        search = self._view.info["options"]["search"]
         return {
             "done": "",
             "diverged": " No config of it has a result.",
-            "stopped": " Halving stopped its best config early.",
+            "stopped": f" {search.capitalize()} stopped its best config early.",
             "failed": " Its members failed.",
             "pending": " It has not finished.",
         }[arm.status]
