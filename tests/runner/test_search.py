@@ -74,7 +74,7 @@ def test_what_the_release_finished_under_mixed_spacing_repeats_without_training(
     descend(steps=30)
     assert trained("run") == 2 * 10
     info = json.loads(Path("run/run.json").read_text())
-    info["options"]["patience"] = 5  # with which 0.1.0 continued these members too
+    info["options"]["patience"] = 5  # as if the last command had finished with it
     Path("run/run.json").write_text(json.dumps(info))
     for _ in range(2):
         descend(steps=30, patience=5)

@@ -4,9 +4,11 @@ If one is refused for `another model` or the like, see "Changing gridtrain" in d
 """
 
 import json
+import re
 import shutil
 from pathlib import Path
 
+import jax
 import numpy as np
 import pandas as pd
 import pytest
@@ -91,6 +93,27 @@ def assert_same_command(old_info, sweep):
 
 def is_task(sweep):
     return sweep.task is None or isinstance(sweep.task, gt.Task)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "name",
+    [
+        name
+        for name, sweep in sweeps_of(RELEASES[-1]).items()
+        if not is_task(sweep) and not sweep.interrupted_at
+    ],
+)
+def test_an_edit_that_changes_no_computation_keeps_a_programs_run(name):
+    """An upgrade step that renames an argument is such an edit."""
+    sweep = sweeps_of(RELEASES[-1])[name]
+    unpack(RELEASES[-1], name)
+    if run_json()["versions"]["jax"] != jax.__version__:
+        pytest.skip("another JAX traces the same code differently")
+    for path in Path("run/store/programs").glob("*.json"):
+        path.write_text(re.sub(r'"source": ?"\w+"', '"source": "edited"', path.read_text()))
+        assert "edited" in path.read_text()
+    assert sweep.run("run").view.info["member_steps"] == 0
 
 
 @pytest.mark.parametrize(("release", "name"), list(each_stored_run()))

@@ -10,6 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 import pytest
+import seams
 from by_hand import assert_close, dry_run
 from flax.training.train_state import TrainState
 
@@ -72,6 +73,17 @@ def test_steps_are_the_functions_own_and_eval_every_thins_the_history():
             *([2, 4], [3, 6]),
             *([2, 4], [4, 8], [5, 10]),
         ]
+
+
+def test_each_finished_member_is_written_once(monkeypatch):
+    def function(scale):
+        return {"score": scale, "weights": scale * jnp.ones((2, 3))}
+
+    writes = seams.spy(monkeypatch, seams.WRITE_STATE)
+    keys = {"layout": "loop", "devices": 1, "checkpoint_every": 0, "quiet": True}
+    results = gt.run(function, {"scale": [float(n) for n in range(1, 41)]}, out="run", **keys)
+    assert sum(len(arrays["weights"]) for _, arrays, *_ in writes) == 40
+    assert (results.load(results.members.member[6]).state["weights"] == 7).all()
 
 
 def test_an_interrupted_sweep_keeps_the_members_that_finished():

@@ -26,10 +26,10 @@ from gridtrain.search.ranked_configs import RankedConfig, RankedConfigs, rank_co
 from gridtrain.search.ranking import Ranking
 from gridtrain.search.sampling.samplers import require
 from gridtrain.search.winners import of_winners
+from gridtrain.store.checkpoint import BEST, BEST_STEP
 from gridtrain.store.directory import read_program
 from gridtrain.store.info import read_info
 from gridtrain.store.reader import read_run
-from gridtrain.store.records import BEST, BEST_STEP
 from gridtrain.store.save import Arrays
 from gridtrain.store.saves import Saves
 from gridtrain.store.view import MemberView, RunView

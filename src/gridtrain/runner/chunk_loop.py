@@ -22,8 +22,8 @@ from gridtrain.runner import curves
 from gridtrain.runner.between_jobs import BetweenJobs
 from gridtrain.runner.divergence import Divergence
 from gridtrain.runner.jobs import Advanced, Event, Notice, RunSpec, Saved
+from gridtrain.store.checkpoint import BEST, BEST_STEP
 from gridtrain.store.history import History
-from gridtrain.store.records import BEST, BEST_STEP
 from gridtrain.store.save import Save
 from gridtrain.store.saves import Saves
 from gridtrain.store.view import Progress
@@ -71,6 +71,8 @@ class ChunkLoop:
         self._best = self._room_for_best_weights()
         self._saved: list[Save] = []
         self._has_unsaved = False
+        self._is_stored = np.zeros(size, bool)
+        """The whole runs that a save has. They never change, so each is written once."""
 
         stored = host_arrays(compiled, size) if step else None
         if stored is not None:
@@ -227,25 +229,34 @@ class ChunkLoop:
         return Progress(self._table, self._step, self._diverged.copy(), marks, self._merged)
 
     def _save(self, *, final: bool) -> None:
-        """Saves every member that has begun to train."""
-        progress, arrays = self._progress(), {}
-        has_begun = progress.step > 0
-        training = self._active & has_begun
-        is_finished = not training.any() or self._chunk.step >= self._table.steps[0]
+        self._has_unsaved = False
+        if self._is_whole:
+            self._save_new_whole_runs()
+        else:
+            self._save_all(final=final)
+
+    def _save_new_whole_runs(self) -> None:
+        context, is_new = self._context, ~self._active & ~self._is_stored
+        self._is_stored |= is_new
+        kept = {} if self._options.keep == "none" else self._left
+        arrays = {name: array[is_new] for name, array in kept.items()}
+        progress = self._progress().take(is_new)
+        self._saved = [context.saves.write(progress, context.fingerprint, arrays)]
+        context.emit(Saved(sum(array.nbytes for array in arrays.values())))
+
+    def _save_all(self, *, final: bool) -> None:
+        arrays, active = {}, self._active
+        is_finished = not active.any() or self._chunk.step >= self._table.steps[0]
         if not (is_finished and self._options.keep == "none"):
-            arrays = host_arrays(self._compiled, len(training))
-            self._chunk.fetch(training, arrays)
+            arrays = host_arrays(self._compiled, len(active))
+            self._chunk.fetch(active, arrays)
             for name, array in arrays.items():
-                array[~self._active] = self._left[name][~self._active]
+                array[~active] = self._left[name][~active]
             arrays |= {name: array if final else array.copy() for name, array in self._best.items()}
-        if not has_begun.all():
-            progress = progress.take(has_begun)
-            arrays = {name: array[has_begun] for name, array in arrays.items()}
         # Until the chunk ends, the save before this one stays, in case this one is damaged.
         cut = len(self._saved) if final else max(0, len(self._saved) - 1)
         replaced, self._saved = self._saved[:cut], self._saved[cut:]
-        context = self._context
+        context, progress = self._context, self._progress()
         self._saved.append(context.saves.write(progress, context.fingerprint, arrays, replaced))
-        self._has_unsaved = False
         if final:
             context.emit(Saved(sum(array.nbytes for array in arrays.values())))

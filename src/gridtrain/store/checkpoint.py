@@ -11,6 +11,10 @@ import numpy as np
 
 from gridtrain.logs import quiet_libraries
 
+BEST = "@best/"
+"""The prefix of the arrays that hold a member's weights at its best evaluation."""
+BEST_STEP = "@best_step"
+
 
 @functools.cache
 def orbax() -> Any:

@@ -8,7 +8,10 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from gridtrain.grid.options import Options
+from gridtrain.store.checkpoint import BEST, BEST_STEP
 from gridtrain.store.files import read_json
 
 _FIRST_KEYS = (
@@ -101,6 +104,21 @@ def fingerprint(stored: dict[str, Any]) -> dict[str, Any]:
         for name, part in stored["parts"].items()
     }
     return stored | {"parts": parts}
+
+
+def missing_best_weights(
+    arrays: Mapping[str, Any], steps: np.ndarray, weight_prefixes: tuple[str, ...]
+) -> dict[str, Any]:
+    """The last weights as the best, where 0.1.0 kept those without a schedule-free `z`."""
+    needed = {BEST + name: a for name, a in arrays.items() if name.startswith(weight_prefixes)}
+    if BEST_STEP not in arrays or needed.keys() <= arrays.keys():
+        return {}
+    return needed | {BEST_STEP: steps.astype(np.int32)}
+
+
+def has_only_a_hash(stored: Mapping[str, Any], today: Mapping[str, Any]) -> bool:
+    """Whether a part was stored, as by 0.1.0, without the sketch that allows for rounding."""
+    return "sketch" in today and "sketch" not in stored
 
 
 def is_same_label(stored: Any, label: Any) -> bool:

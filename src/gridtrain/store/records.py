@@ -12,10 +12,6 @@ from gridtrain.grid.table import ABSENT, MemberTable, columns_of
 from gridtrain.store.history import History
 from gridtrain.store.view import Progress
 
-BEST = "@best/"
-"""The prefix of the arrays that hold a member's weights at its best evaluation."""
-BEST_STEP = "@best_step"
-
 
 class Records(NamedTuple):
     """Each array has shape [members]."""

@@ -41,6 +41,10 @@ class MemberSettings(Mapping[str, Any]):
     def __len__(self) -> int:
         return len(self.static)
 
+    def as_dict(self) -> dict[str, Any]:
+        """The same settings, with each traced one converted now and not when it is read."""
+        return {**self.static, **{key: self[key] for key in (*self.hparams.values, "seed")}}
+
     def tree_flatten(self) -> tuple[tuple[HParams], ByIdentity]:
         return (self.hparams,), ByIdentity(self.static)
 

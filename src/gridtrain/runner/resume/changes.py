@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from gridtrain.runner.resume.digests import STEP, is_close
-from gridtrain.store.migrate import is_same_label
+from gridtrain.store.migrate import has_only_a_hash, is_same_label
 
 Digests = Mapping[str, Any]
 """The digests of one part, by their kind."""
@@ -21,7 +21,7 @@ def changed_parts(
     changed = [p for p in old if p in new and _differs(p, old[p], new[p], same_versions)]
     if (old.keys() - {STEP}).isdisjoint(new):
         yield "with other code"
-    elif "data" in changed and "sketch" in new["data"].keys() - old["data"].keys():
+    elif "data" in changed and has_only_a_hash(old["data"], new["data"]):
         yield (
             "on other data, or on another processor: what was stored cannot tell which. If the "
             "data is the same, run this command once on that processor, and it will resume anywhere"

@@ -20,16 +20,15 @@ from gridtrain.engine.layouts import Layout
 from gridtrain.engine.placement import memory
 from gridtrain.grid.table import MemberTable, rows_by
 from gridtrain.jax_config import x64_if
-from gridtrain.plan.group import Group
 from gridtrain.plan.plan import Plan
 from gridtrain.runner.jobs import RunSpec
 from gridtrain.runner.resume import fingerprints
 from gridtrain.search.ranking import Ranking
+from gridtrain.store.checkpoint import BEST, BEST_STEP
 from gridtrain.store.directory import read_program
 from gridtrain.store.history import History
 from gridtrain.store.info import RunInfo, read_info, write_info
-from gridtrain.store.migrate import CORRECTIONS, corrected_version
-from gridtrain.store.records import BEST, BEST_STEP
+from gridtrain.store.migrate import CORRECTIONS, corrected_version, missing_best_weights
 from gridtrain.store.saves import Saves
 from gridtrain.store.view import Progress
 from gridtrain.task.blame import blaming
@@ -100,23 +99,14 @@ def _score_again(plan: Plan, stored: Progress, run_spec: RunSpec, saves: Saves) 
                 own = members.take(np.isin(members.table.id, records.progress.table.id))
                 if not len(own):
                     continue
-                arrays = _arrays(own, group, saves)
+                arrays = jax.tree.map(lambda *each: np.stack(each), *saves.states(own.table.id))
+                arrays |= missing_best_weights(arrays, own.step, group.info.weight_prefixes)
                 with blaming("scoring the stored members again"):
                     history, differs = _corrected(compiled, own, arrays, run_spec.ranking)
                 saves.write(dataclasses.replace(own, history=history), program, arrays)
                 changed += int(differs.sum())
     saves.flush()
     return changed
-
-
-def _arrays(stored: Progress, group: Group, saves: Saves) -> dict[str, np.ndarray]:
-    """The members' states. The last weights stand as the best if those were kept incompletely."""
-    arrays = jax.tree.map(lambda *each: np.stack(each), *saves.states(stored.table.id))
-    prefixes = group.info.weight_prefixes
-    needed = {BEST + name: array for name, array in arrays.items() if name.startswith(prefixes)}
-    if BEST_STEP in arrays and not needed.keys() <= arrays.keys():
-        arrays |= needed | {BEST_STEP: stored.step.astype(np.int32)}
-    return arrays
 
 
 def _corrected(

@@ -158,8 +158,8 @@ def _restructured(old: Any, new: Any) -> str:
     """The message for a step that returns a state of another structure."""
     if looks_like_state_and_metrics(old) and jax.tree.structure(new) == jax.tree.structure(old[0]):  # type: ignore[operator]
         return (
-            "the Program's state is a pair that ends in a dict, so a step that returns it alone "
-            "seems to return (state, metrics). Write `return state, {}`."
+            "the Program's state is a pair that ends in a dict or None, so a step that returns it "
+            "alone seems to return (state, metrics). Write `return state, {}`."
         )
     before, after = named_leaves(old), named_leaves(new)
     for name in [*before, *after]:

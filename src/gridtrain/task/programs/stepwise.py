@@ -46,7 +46,7 @@ class Functions:
 
         def first(settings: MemberSettings) -> Any:
             data = {} if self.data is None else {"data": self.data}
-            return self.init.run(settings, seed_key(settings["seed"]), **data)
+            return self.init.run(settings.as_dict(), seed_key(settings["seed"]), **data)
 
         with blaming(self.init.name):
             return ProgramState(first, settings)
@@ -122,7 +122,7 @@ class Stepwise:
         # The step may change its argument in place, as one with a dict or an NNX module does.
         leaves, structure = jax.tree.flatten(state)
         supplied = {"batch": batch, "step": step, "data": member.data}
-        result = self._functions.step.run(member.settings, key, state, **supplied)
+        result = self._functions.step.run(member.settings.as_dict(), key, state, **supplied)
         state, reported = result if looks_like_state_and_metrics(result) else (result, None)
         arrays = self._state.pack(state, jax.tree.unflatten(structure, leaves), member.state)
         values = metrics.read_metrics(reported, "step", "train" if self._data else None)
@@ -130,14 +130,15 @@ class Stepwise:
         return arrays, {name: batch_loss(value) for name, value in values.items()}
 
     def _values(
-        self, member: Member, batch: Any, key: jax.Array, split: str | None = None
+        self, member: Member, batch: Any, key: jax.Array | None = None, split: str | None = None
     ) -> dict[str, Value]:
         """What the user's `evaluate` returns, by name."""
         evaluate = self._functions.evaluate
         if evaluate is None:
             return {}
         state = self._state.unpack(member.state, member.settings)
-        result = evaluate.run(member.settings, key, state, batch=batch, data=member.data)
+        key = _stream(member, 2) if key is None else key
+        result = evaluate.run(member.settings.as_dict(), key, state, batch=batch, data=member.data)
         values = metrics.read_metrics(result, "evaluate", split)
         if not values:
             raise metrics.not_scalars("evaluate")
@@ -145,7 +146,7 @@ class Stepwise:
 
     def _state_scores(self, member: Member) -> jax.Array:
         """The metrics of an `evaluate` that takes no batch."""
-        values = self._values(member, None, _stream(member, 2), "val" if self._data else None)
+        values = self._values(member, None, split="val" if self._data else None)
         if any(isinstance(each, Weighted) or jnp.ndim(each) for each in values.values()):  # type: ignore[arg-type]
             raise metrics.not_scalars("evaluate")
         self._evaluated = tuple(values)
@@ -228,11 +229,18 @@ class Stepwise:
         def add(written: KeyedFunction, function: Any, *arguments: Any) -> None:
             parts[f"{written.part} function"] = Part(None, function, arguments, [written.function])
 
+        def add_of_member(written: KeyedFunction, function: Any, *arguments: Any) -> None:
+            # A trace's inputs are part of the stored format, and the resident data is among them.
+            def traced(state: State, settings: Any, resident: Any, data: Any, *rest: Any) -> Any:
+                return function(Member(state, settings, data), *rest)
+
+            inputs = member.state, member.settings, self._source.resident, member.data
+            add(written, traced, *inputs, *arguments)
+
         add(functions.init, self._state.first, self._settings)
-        add(functions.step, self._jitted_step, member, np.int32(0), self._source.batch_shape())
+        add_of_member(functions.step, self._jitted_step, np.int32(0), self._source.batch_shape())
         if functions.evaluate:
-            key = jax.eval_shape(seed_key, 0)
-            add(functions.evaluate, self._values, member, self._example, key)
+            add_of_member(functions.evaluate, self._values, self._example)
         return parts
 
 

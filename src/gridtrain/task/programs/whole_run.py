@@ -46,7 +46,7 @@ class WholeRun:
         self._program = one_step(self._call, function.name, settings)
 
     def _call(self, settings: MemberSettings) -> dict[str, Any]:
-        output = self._function.run(settings, seed_key(settings["seed"]))
+        output = self._function.run(settings.as_dict(), seed_key(settings["seed"]))
         items = output.items() if isinstance(output, Mapping) else ()
         self._curves = {str(name): jnp.size(value) for name, value in items if _is_metric(value)}
         if not self._curves:
@@ -77,10 +77,14 @@ class WholeRun:
         )
 
     def _fingerprint_parts(self, seeds: Collection[int]) -> dict[str, Part]:
-        step, arguments = self._program.step, (self._program.member, None, None)
+        program = self._program
+
+        def outputs(settings: MemberSettings) -> Any:
+            return program.step(Member({}, settings), None, None)  # type: ignore[arg-type]
+
         return {
             "list of metrics": Part(str(sorted(self._curves.items()))),
-            "function": Part(None, step, arguments, [self._function.function]),
+            "function": Part(None, outputs, [program.member.settings], [self._function.function]),
         }
 
     def restore(self, fill: Callable[[Any], Any]) -> Any:
