@@ -111,6 +111,27 @@ def stored_as_by_the_release(edit=lambda stored: None):
     path.write_text(json.dumps(stored))
 
 
+THREE_FLOATS = """
+import flax.linen as nn, numpy as np, gridtrain as gt
+
+def loss(outputs, targets, scale, shift, power):
+    return (scale * abs(outputs - targets) ** power + shift).mean(-1)
+
+rows = np.linspace(0, 1, 32, dtype=np.float32).reshape(16, 2)
+task = gt.Task(model=nn.Dense(2), loss=loss, train=(rows, rows), val=(rows, rows))
+grid = {"scale": [1.0, 2.0], "shift": [0.0, 0.5], "power": [2.0, 3.0]}
+gt.run(task, grid, steps=2, batch_size=4, out="run", report=False)
+"""
+
+
+@pytest.mark.slow
+def test_pythons_hash_seed_changes_no_trace(monkeypatch):
+    for hash_seed, steps in (("1", 8 * 2), ("2", 0), ("3", 0)):
+        monkeypatch.setenv("PYTHONHASHSEED", hash_seed)
+        subprocess.run([sys.executable, "-c", THREE_FLOATS], check=True)
+        assert trained("run") == steps
+
+
 def test_an_edited_custom_gradient_is_refused():
     def loss(slope):
         error = jax.custom_vjp(lambda x: x**2)

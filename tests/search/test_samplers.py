@@ -210,7 +210,7 @@ def test_stored_proposals_outlast_an_unseeded_sampler_but_not_an_overwrite():
 
     (path,) = Path("run/store/proposals").iterdir()
     path.write_text(path.read_text()[:50])
-    with pytest.raises(gt.InputError, match="is damaged, so the sampler's proposals are lost"):
+    with pytest.raises(gt.InputError, match="is damaged, so the proposals are lost"):
         unseeded()
 
 

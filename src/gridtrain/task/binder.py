@@ -66,7 +66,8 @@ class BoundFunction:
 
     def route(self, keys: Iterable[str]) -> None:
         """Takes the keys that name its arguments. A dotted key wins over a bare one."""
-        for key in sorted(keys, key=lambda key: key.startswith(f"{self.part}.")):
+        # The routes' order shows in a trace, so it must be the same in every process.
+        for key in sorted(keys, key=lambda key: (key.startswith(f"{self.part}."), key)):
             argument = key.removeprefix(f"{self.part}.")
             known = argument.partition(".")[0] in self.parameters
             if argument == key:
@@ -174,7 +175,7 @@ def route_all(
     for function in functions:
         function.route(keys)
     named = {key for function in functions for key in function.routes.values()}
-    spare = {key: key for key in keys if key not in (*named, *reserved) and "." not in key}
+    spare = {key: key for key in sorted(keys) if key not in (*named, *reserved) and "." not in key}
     for function in functions:
         if function.open:
             function.routes = spare | function.routes
