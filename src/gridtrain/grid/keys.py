@@ -49,8 +49,8 @@ class Key(NamedTuple):
     traceable: bool = False
     """Whether gridtrain's own code takes it as a tracer, so that its values share a program."""
     decides: Literal["ranking", "stopping"] | None = None
-    """What a run's key has a say in. A used folder is checked when such a key changes, and a
-    stored run can be ranked again under other values of the "ranking" ones."""
+    """Whether a run's key ranks members, or stops single ones part-way. A used folder is checked
+    when such a key changes, and a stored run can be ranked again under other "ranking" keys."""
 
 
 def axis_names(key: str, value: Any) -> tuple[str, ...]:
@@ -147,7 +147,7 @@ KEYS = {
     "target.value": Key("run", None, rules.number(), decides="ranking"),
     "target.stop": Key("run", False, rules.flag, decides="stopping"),
     "confirm": Key("run", 0, rules.whole(0, 10_000)),
-    "search": Key("run", "grid", rules.one_of(*SEARCHES), decides="stopping"),
+    "search": Key("run", "grid", rules.one_of(*SEARCHES)),
     "halving.factor": Key("run", 4, rules.whole(2)),
     "halving.first_step": Key("run", None, rules.whole(1)),
     "pbt.every": Key("run", None, rules.whole(1)),

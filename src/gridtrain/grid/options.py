@@ -47,6 +47,12 @@ class Options(types.SimpleNamespace):
         keys = {name: getattr(self, _attribute(name)) for name in RUN_KEYS}
         return keys | {name: list(keys[name]) for name in AXIS_LISTS}
 
+    def stopping_keys(self) -> dict[str, Any]:
+        """The keys that are set and that may stop a single member part-way, with their values."""
+        names = (name for name, key in RUN_KEYS.items() if key.decides == "stopping")
+        values = {name: getattr(self, _attribute(name)) for name in names}
+        return {name: value for name, value in values.items() if value != RUN_KEYS[name].default}
+
     def replace(self, **changes: Any) -> "Options":
         """A copy with other values for some attributes."""
         return Options(**vars(self) | changes)

@@ -127,7 +127,7 @@ class ChunkLoop:
 
     def _evaluations_per_call(self) -> int:
         """0 if any evaluation may stop a member or be its best, as its state is then needed."""
-        if self._is_whole or self._best or self._options.patience or self._options.target_stop:
+        if self._is_whole or self._best or self._options.stopping_keys():
             return 0
         return evaluations_per_call(self._compiled, int(self._table.steps[0]), self._every)
 

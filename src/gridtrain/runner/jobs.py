@@ -40,7 +40,7 @@ class RunSpec:
 
     def stops(self, progress: Progress) -> np.ndarray:
         """[members]: the marks of `stopping`, at no cost in a run that stops none."""
-        if self.options.patience or self.options.target_stop:
+        if self.options.stopping_keys():
             return self.stopping(progress).marks
         return np.zeros(len(progress), np.int8)
 

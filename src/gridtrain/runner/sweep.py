@@ -173,8 +173,10 @@ class _OpenRun:
         caught = stack.enter_context(interrupts.catching(executor.stop, owns_process=from_shell))
         foreseen = self._admission.foresee(recorder.view(), self._ahead.members)
         self._watchers.on_start(recorder.begin(foreseen))
-        if self._spec.options.keep != "none":  # while XLA compiles and the interpreter is idle
-            threading.Thread(target=checkpoint.orbax, daemon=True).start()
+        has_work = self._spec.has_work(foreseen.grid, foreseen.grid.table.steps).any()
+        if has_work and self._spec.options.keep != "none":
+            # While XLA compiles. Not a daemon, as an exit in the middle of the import would abort.
+            threading.Thread(target=checkpoint.orbax).start()
 
         loop = Loop(sweep.plan, self._spec, self._saves, executor, recorder, self._admission)
         began = time.perf_counter()

@@ -76,15 +76,12 @@ def stop_steps(
 
 def refuse_stopping(options: Options) -> None:
     """For whole runs: refuses the keys that act on a member between its first step and its last."""
-    asked = {
-        f"search={options.search}": options.search != "grid",
-        f"patience={options.patience}": options.patience,
-        "target.stop=true": options.target_stop,
-    }
-    for setting, is_set in asked.items():
-        if is_set:
-            raise InputError(
-                f"{setting} acts on members part-way, and a function runs to its end in one call. "
-                "Write the run as gt.Program(init, step), whose steps gridtrain takes itself, or "
-                f"drop {setting.partition('=')[0]}."
-            )
+    asked = {} if options.search == "grid" else {"search": options.search}
+    asked |= options.stopping_keys()
+    if asked:
+        key, value = next(iter(asked.items()))
+        raise InputError(
+            f"{key}={str(value).lower()} acts on members part-way, and a function runs to its end "
+            "in one call. Write the run as gt.Program(init, step), whose steps gridtrain takes "
+            f"itself, or drop {key}."
+        )

@@ -70,7 +70,7 @@ class RemoteWorker(Worker):
         for text in _surprises(resources, setup.versions):
             post(Notice(text))
         if setup.run_spec.options.keep != "none":
-            threading.Thread(target=checkpoint.orbax, daemon=True).start()
+            threading.Thread(target=checkpoint.orbax).start()
 
     def work(self, part: JobPart) -> None:
         """Trains the part from wherever the store has it, and waits for its saves."""

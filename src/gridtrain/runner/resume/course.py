@@ -29,7 +29,7 @@ def decides_alike(previous: RunInfo, options: Options) -> bool:
     return all(
         previous["options"][key] == value
         for key, value in options.to_keys().items()
-        if RUN_KEYS[key].decides or key.startswith(f"{options.search}.")
+        if RUN_KEYS[key].decides or key.partition(".")[0] in ("search", options.search)
     )
 
 
@@ -59,7 +59,7 @@ def _misleads(stored: Progress, run_spec: RunSpec, cuts: list[np.ndarray]) -> np
     options, ranking, history = run_spec.options, run_spec.ranking, stored.history
     ranks_on_curve = ranking.at_best or options.rank_at != "last"
     races = options.target_stop or ranking.column == STEPS_TO_TARGET
-    if not (ranks_on_curve or races or options.patience) or not stored.step.any():
+    if not (ranks_on_curve or races or options.stopping_keys()) or not stored.step.any():
         return np.zeros(len(stored), bool)
     every, owners = stored.table.eval_every, history.owners
     is_regular = history.steps % every[owners] == 0
@@ -76,7 +76,7 @@ def _misleads(stored: Progress, run_spec: RunSpec, cuts: list[np.ndarray]) -> np
     if races and ranking.target:
         hits = ranking.reached(history.column(ranking.target.metric))
         misleads |= history.first_step(hits) == history.first_step(hits & ~is_own)
-    if options.patience or options.target_stop:
+    if options.stopping_keys():
         misleads |= stop_steps(own.history, ranking, options, every) < stored.step
     return misleads
 

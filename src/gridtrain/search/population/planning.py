@@ -41,8 +41,7 @@ def check_keys(options: Options) -> None:
     stops = "a population replaces its worst members, and stops none"
     refused = {
         "sampler": (options.sampler != "sobol", "samples=N alone draws the starting values"),
-        "patience": (options.patience, stops),
-        "target.stop": (options.target_stop, stops),
+        **dict.fromkeys(options.stopping_keys(), (True, stops)),
         "rank_at": (options.rank_at != "last", "members are judged as they stand after a round"),
         "compare": (options.compare, "the verdict compares each static axis's populations anyway"),
         "replicates": (options.replicates, "only seeds and folds repeat a population"),
