@@ -55,7 +55,7 @@ _EXACT: dict[str, Callable[..., Any]] = {
 
 def _in_numpy(equation: core.JaxprEqn, operands: list[np.ndarray]) -> list[np.ndarray]:
     result = _EXACT[equation.primitive.name](*operands, **equation.params)
-    return result if equation.primitive.multiple_results else [result]
+    return result if isinstance(result, list) else [result]
 
 
 def _literal(atom: Any) -> np.ndarray:
