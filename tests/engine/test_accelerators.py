@@ -17,7 +17,7 @@ from gridtrain.engine import devices
 from gridtrain.engine.layouts import Layout
 from gridtrain.engine.placement import memory, rule, width
 
-pytestmark = pytest.mark.cpu
+pytestmark = [pytest.mark.cpu, pytest.mark.slow]
 RATES = [0.01 * n for n in range(1, 17)]
 
 

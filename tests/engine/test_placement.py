@@ -18,7 +18,7 @@ from gridtrain.engine import devices
 from gridtrain.engine.layouts import Layout, PmapLayout
 from gridtrain.engine.placement import rule, tuning
 
-pytestmark = pytest.mark.cpu
+pytestmark = [pytest.mark.cpu, pytest.mark.slow]
 
 
 @settings(derandomize=True, deadline=None, database=None)

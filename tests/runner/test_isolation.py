@@ -12,6 +12,8 @@ from processes import rows, started, status, trained
 import gridtrain as gt
 from gridtrain.engine.placement import tuning
 
+pytestmark = pytest.mark.slow
+
 
 def checked(w):
     if (np.abs(w) > 1e3).any() and not Path("mended").exists():
@@ -86,7 +88,6 @@ except KeyboardInterrupt:
 """
 
 
-@pytest.mark.slow
 def test_a_forked_pool_closes_and_outlives_ctrl_c():
     Path("pooled.py").write_text(POOLED)
     with started(f"exec {sys.executable} pooled.py") as process:

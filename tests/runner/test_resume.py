@@ -57,6 +57,7 @@ def test_kill_9_then_equal_bits(unbroken, capsys):
     assert not list(Path("run").rglob(".gridtrain-partial-*"))
 
 
+@pytest.mark.slow
 def test_each_signal_saves_and_prints_the_command_that_continues(unbroken, capsys):
     Path("slow").touch()
     arguments, steps = [*STEERED.split(), "out=run", "overwrite=true"], [0]

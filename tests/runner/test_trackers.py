@@ -14,6 +14,8 @@ from descent import descend
 
 import gridtrain as gt
 
+pytestmark = pytest.mark.slow
+
 LOSSES = [(10, 4), (20, 3), (30, 2), (40, 1)]
 COUNTING = gt.Program(
     lambda key, lr, hidden, clip: 0.0,
@@ -99,7 +101,6 @@ def test_tensorboard_writes_during_a_run_and_keeps_no_file_open(monkeypatch):
     assert seen == [([], LOSSES[0])] * 2
 
 
-@pytest.mark.slow
 def test_mlflow_holds_each_evaluation_once_with_parameters(tmp_path, monkeypatch):
     if not all(map(importlib.util.find_spec, ("mlflow", "sqlalchemy", "alembic"))):
         pytest.skip("needs the mlflow extra")

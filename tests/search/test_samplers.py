@@ -19,6 +19,8 @@ import gridtrain as gt
 from gridtrain.cli.command import parse
 from gridtrain.cli.main import main
 
+pytestmark = pytest.mark.slow
+
 optuna = pytest.importorskip("optuna")
 
 SHAPES = {"flat": 0.0, "raised": 1.0, "high": 2.0}
@@ -112,7 +114,6 @@ def test_a_finite_grid_ends_when_all_of_it_is_trained(capsys):
     assert "the grid has only 15 configs" in capsys.readouterr().err
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("sampler", ["tpe", "cmaes"])
 def test_a_diverged_config_keeps_the_sampler_away(sampler):
     status = search(PLANE * gt.Grid(cliff=0.3), sampler=sampler, samples=80).members.status
@@ -120,7 +121,6 @@ def test_a_diverged_config_keeps_the_sampler_away(sampler):
     assert (status[40:] == "diverged").mean() < 0.3
 
 
-@pytest.mark.slow
 def test_sobol_goes_on_until_something_has_a_result():
     results = search(PLANE * gt.Grid(cliff=-1.0), samples=20)
     assert settings(results) == [[p["x"], p["y"]] for p in PLANE.points(20)]
@@ -185,7 +185,6 @@ runpy.run_path(sys.argv[1])["search"](sampler=optuna.samplers.RandomSampler(), c
 """
 
 
-@pytest.mark.slow
 def test_a_round_that_was_killed_in_training_resumes_with_its_proposals():
     environment = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}
     command = [sys.executable, "-c", _KILLED, __file__]
@@ -196,7 +195,6 @@ def test_a_round_that_was_killed_in_training_resumes_with_its_proposals():
     assert list(members.status) == ["done"] * 40
 
 
-@pytest.mark.slow
 def test_stored_proposals_outlast_an_unseeded_sampler_but_not_an_overwrite():
     def unseeded(**keys):
         return search(sampler=optuna.samplers.CmaEsSampler(popsize=10), **keys)
@@ -214,7 +212,6 @@ def test_stored_proposals_outlast_an_unseeded_sampler_but_not_an_overwrite():
         unseeded()
 
 
-@pytest.mark.slow
 def test_members_in_the_folder_inform_the_search(capsys):
     near = gt.Grid(x=[0.15, 0.2, 0.25, 1.5], y=[0.65, 0.7, 0.75])
     gt.run(BOWL, near + near * gt.Grid(shape="high"), steps=20, out="run", report=False)
@@ -226,7 +223,6 @@ def test_members_in_the_folder_inform_the_search(capsys):
     assert informed.members.loss[11:].median() < fresh.members.loss[11:].median()
 
 
-@pytest.mark.slow
 def test_a_group_that_only_a_later_round_has_is_checked_for_changed_code(monkeypatch):
     grid = PLANE * gt.Grid(shape=["flat", "raised"])
     _, later = search(grid, samples=8, round=1).members["shape"].unique()
@@ -248,7 +244,6 @@ def test_the_note_of_what_keep_deletes_covers_every_stored_round(capsys):
     assert notes("none") == ["1 member."]
 
 
-@pytest.mark.slow
 def test_closures_and_whole_runs():
     def shifted(by):
         def shift(x):
@@ -267,7 +262,6 @@ def test_closures_and_whole_runs():
     assert results.view.info["groups"] == 2
 
 
-@pytest.mark.slow
 def test_the_results_become_a_study():
     grid = PLANE * gt.Grid(seed=[0, 1], cliff=0.8, shape=["flat", "high"])
     results = search(grid, samples=20, search="halving", rank_by="loss", rank_direction="max")
@@ -357,7 +351,6 @@ def test_the_users_own_sampler_and_round_are_set_with_their_part(monkeypatch):
     assert list(gt.run(train, {"round": [1.0, 2.0], "sampler": "ddim"}).members.loss) == [5, 6]
 
 
-@pytest.mark.slow
 def test_the_command_line_with_an_import_path_folds_and_a_derived_setting():
     words = "lr=tag(log,interval(1e-4,1e-1)) +drop=interval(0,0.5) model.dropout=${drop} steps=20"
     words += " data.folds=2 sampler=optuna.samplers.TPESampler samples=13 round=4 out=run"
@@ -376,7 +369,6 @@ def train(key, x, width):
 """
 
 
-@pytest.mark.slow
 @pytest.mark.cpu
 def test_a_launchers_jobs_get_the_groups_of_later_rounds():
     pytest.importorskip("hydra_plugins.hydra_joblib_launcher")
