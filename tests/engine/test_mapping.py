@@ -8,22 +8,18 @@ import gridtrain as gt
 
 @pytest.mark.core
 @pytest.mark.parity
-def test_uneven_simulators_trace_once_each_and_come_back_in_grid_order():
-    traces = []
-
+def test_uneven_simulators_compile_once_each_and_come_back_in_grid_order(programs):
     def scalar(key, lr):
-        traces.append("scalar")
         return lr * jax.random.uniform(key)
 
     def path(key, steps):
-        traces.append("path")
         return {"path": jax.random.uniform(key, (steps,)).cumsum(), "key": key}
 
     grid = gt.Grid(sim=scalar, lr=[2.0, 1.0, 2.0], seed=[5, 0, 3])
     grid += gt.Grid(sim=path, steps=3, seed=range(2))
     grid += gt.Grid(sim=scalar, lr=7.0, seed=1)
     outputs = gt.map(lambda key, sim, **settings: sim(key, **settings), grid)
-    assert sorted(traces) == ["path", "scalar"]
+    assert len(programs) == 2
     assert len(outputs) == 12
     for output, point in zip(outputs, grid, strict=True):
         expected = point.pop("sim")(jax.random.key(point.pop("seed")), **point)

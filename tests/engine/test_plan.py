@@ -81,20 +81,18 @@ class Gated(nn.Module):
 
 
 @pytest.mark.core
-def test_floats_are_traced_unless_the_code_needs_their_value_and_the_plan_says_why(capsys):
+def test_the_plan_says_which_axes_change_the_program(capsys):
     own = task(
         model=Gated,
         optimizer=lambda lr, b1: optax.adam(lr, b1),
         loss=lambda outputs, targets, heat: cross_entropy(outputs / heat, targets),
     )
-    floats = {"lr": [0.1, 0.2], "gain": [1, 1.5], "b1": [0, 0.9], "heat": [1.0, 2.0]}
+    floats = {"lr": [0.1, 0.2], "gain": [1, 1.5], "b1": [0.0, 0.9], "heat": [1.0, 2.0]}
     planned(own, floats | {"threshold": [0.1, 0.9], "hidden": [2, 3], "seed": [0, 1]})
     text = capsys.readouterr().err
     assert "128 members, 64 configs, 4 groups" in text
     assert "traced, in one program: lr, gain, b1, heat" in text
-    assert "threshold (the code needs its value at " in text
-    assert "if self.threshold > 0.5:" in text
-    assert "to trace it, use jnp.where" in text
+    assert "threshold (it changes the program or its data)" in text
     assert "hidden (it changes the program or its data)" in text
 
 

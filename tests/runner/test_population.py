@@ -270,7 +270,7 @@ def test_a_diverged_member_is_replaced():
 
 def test_states_stay_within_a_group_and_static_axes_are_compared():
     def step(state, lr, kind):
-        return chase.step(state, lr)
+        return chase.step(state, lr if kind == "a" else jnp.abs(lr))
 
     grid = {"kind": ["a", "b"], "lr": RATES, "seed": [0, 1]}
     results = evolve(grid, gt.Program(chase.init, step, chase.evaluate), confirm=1, keep="best")
@@ -494,7 +494,7 @@ def scored_by(state, lr):
         ({"grid": {"lr": RATES, "steps": [8, 9]}, "steps": None}, "compared at the same steps"),
         ({"pbt": {"every": 20}}, "pbt.every=20: the first round must end"),
         ({"pbt": {"perturb": "rl"}}, "pbt.perturb=rl: the run has no such setting"),
-        ({"pbt": {"perturb": "seed"}}, "only a traced float"),
+        ({"pbt": {"perturb": "seed"}}, "only a float that shares"),
         ({"program": with_leaf(lambda lr: lr * 0.9)}, "nothing to perturb.*into the state as lr"),
         ({"program": HALF_STORED}, "nothing to perturb.*into the state as half"),
         ({"program": gt.Program(chase.init, chase.step, scored_by)}, "behind loss takes lr"),

@@ -92,11 +92,10 @@ def constant_losses(losses):
     )
 
 
-def test_halving_decides_on_the_mean_over_seeds_across_groups():
+def test_halving_decides_on_the_mean_over_seeds():
     program = constant_losses({"lucky": [1, 9], "steady": [3, 4], "broken": [1, jnp.nan]})
     grid = gt.Grid(name=["lucky", "steady", "broken"], seed=[0, 1])
     results = gt.run(program, grid, steps=10, search="halving", halving={"first_step": 5})
-    assert results.view.info["groups"] == 3
     assert list(results.members.status) == [*["stopped"] * 2, *["done"] * 2, "stopped", "diverged"]
     assert list(results.summary.name) == ["steady", "lucky", "broken"]
 

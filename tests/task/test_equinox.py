@@ -73,7 +73,7 @@ def test_a_library_class_gets_its_sizes_and_a_loaded_module_is_a_start():
     assert_close(final_params(tuned), arrays, 0)
 
 
-def test_a_setting_in_a_static_field_gets_a_program_for_each_value():
+def test_a_setting_in_a_static_field_shares_a_program():
     class Scaled(eqx.Module):
         w: jax.Array
         gain: float = eqx.field(static=True)
@@ -84,4 +84,4 @@ def test_a_setting_in_a_static_field_gets_a_program_for_each_value():
     own = task(model=lambda gain, key: Scaled(jnp.zeros(3), gain), loss=lambda o, t: o[:, 0])
     results = run(own, gain=[1.0, 2.0], lr=1.0)
     assert list(results.members.val_loss) == pytest.approx([-1, -4])
-    assert "gain" in results.view.info["static"]
+    assert results.view.info["groups"] == 1

@@ -212,14 +212,6 @@ def test_schedule_shapes(name, warmup, floor, expected):
     assert_close(-np.diff(losses, prepend=0), np.array(expected))
 
 
-def test_a_schedule_that_needs_the_rates_value_gets_a_remedy(capsys):
-    def factory(lr):
-        return optax.sgd(optax.warmup_cosine_decay_schedule(0.0, lr, 2, 9, lr / 10))
-
-    planned(task(optimizer=factory), lr=[0.1, 0.2])
-    assert "to trace it, scale a schedule of height 1" in capsys.readouterr().err
-
-
 @pytest.mark.core
 @pytest.mark.parity
 def test_schedule_clipping_decay_accumulation_and_epochs_together():

@@ -103,7 +103,7 @@ def test_an_interrupted_sweep_keeps_the_members_that_finished():
                 heard.set()
 
     def function(scale):
-        return {"score": jax.pure_callback(called, scale, scale)}
+        return {"score": jax.pure_callback(called, jnp.float32(0), scale)}
 
     grid, keys = {"scale": [1.0, 2.0, 3.0, 4.0, 5.0]}, {"layout": "loop", "devices": 1}
     with pytest.raises(KeyboardInterrupt):

@@ -53,11 +53,13 @@ class Prepared:
             name: splits.form(getattr(dataset, name), name, whole) for name in self.names
         }
         self.streams = "stream" in self._forms.values()
+        self.is_arrays = set(self._forms.values()) == {"arrays"}
         self.train_form = self._forms["train"]
         for name in self.names[1:]:
             if self._forms[name] == "stream":
                 _check_scorable(getattr(dataset, name), name, dataset.train)
         self._columns = ColumnOrder(whole)
+        self._first_batches: dict[str, Batch] = {}
         wrapped = {}
         if whole:
             wrapped = {n: splits.without_targets(getattr(dataset, n), n) for n in self.names}
@@ -106,7 +108,12 @@ class Prepared:
         return part
 
     def first_batch(self, name: str) -> Batch:
-        """The first batch of a split that is a stream."""
+        """The first batch of a split that is a stream. It is read once."""
+        if name not in self._first_batches:
+            self._first_batches[name] = self._read_first(name)
+        return self._first_batches[name]
+
+    def _read_first(self, name: str) -> Batch:
         return splits.read_batch(next(iter(getattr(self.dataset, name))), _NAMES[name])
 
     def source(
@@ -264,10 +271,10 @@ class Prepared:
             if self._forms[name] != "stream":
                 known[name] = self.arrays[name]
                 continue
-            first = self.first_batch(name)
+            first = self._read_first(name)
             shapes = [np.array(leaf.shape) for leaf in jax.tree.leaves(first)]
             repeats = all(
-                splits.hash_arrays(first) == splits.hash_arrays(self.first_batch(name))
+                splits.hash_arrays(first) == splits.hash_arrays(self._read_first(name))
                 for _ in range(2)
             )
             known[name] = (shapes, _length(getattr(self.dataset, name)), first if repeats else None)

@@ -1,4 +1,4 @@
-"""`jax.vmap`, but for the two kinds of operation that go wrong under it."""
+"""`jax.vmap`, but for the three kinds of operation that go wrong under it."""
 
 import contextlib
 from collections.abc import Callable
@@ -7,7 +7,8 @@ from typing import Any
 import jax
 
 from gridtrain import jaxprs
-from gridtrain.engine import devices
+from gridtrain.engine import devices, padding
+from gridtrain.task.contract import HParams
 
 _LAPACK = {
     *("cholesky", "eig", "eigh", "geqp3", "geqrf", "hessenberg", "householder_product", "lu"),
@@ -17,12 +18,27 @@ _DRAWS = ("random_bits", "random_fold_in", "random_split")
 
 
 def vmap(function: Callable[..., Any], in_axes: Any, **options: Any) -> Callable[..., Any]:
-    """Maps a function over members, all at once where that is safe. No `in_axes` is one member."""
-    at_once = in_turn = function
+    """Maps a function over members, all at once where that is safe. No `in_axes` is one member.
+
+    One of the arguments is the members' `HParams`. The function gets it without `is_real`.
+    """
+
+    def as_written(*arguments: Any) -> Any:
+        return function(*(x._replace(is_real=None) if _is_hparams(x) else x for x in arguments))
+
+    one = jax.jit(as_written, inline=True)  # so that looking at it costs no second trace
+
+    def member(*arguments: Any) -> Any:
+        (hparams,) = filter(_is_hparams, arguments)
+        if any(map(padding.is_seen_outside, one.trace(*arguments).jaxpr.eqns)):
+            return padding.silenced_unless(hparams.is_real, one)(*arguments)
+        return one(*arguments)
+
+    at_once = in_turn = member
     if in_axes is not None:
-        at_once = jax.vmap(function, in_axes, **options)
-        in_turn = jax.vmap(jax.custom_batching.sequential_vmap(function), in_axes, **options)
-    jitted = jax.jit(at_once, inline=True)  # so that looking at it costs no second trace
+        at_once = jax.vmap(member, in_axes, **options)
+        in_turn = jax.vmap(jax.custom_batching.sequential_vmap(member), in_axes, **options)
+    jitted = jax.jit(at_once, inline=True)
 
     def mapped(*arguments: Any) -> Any:
         equations = [*jaxprs.equations(jitted.trace(*arguments).jaxpr, live_only=True)]
@@ -38,6 +54,10 @@ def vmap(function: Callable[..., Any], in_axes: Any, **options: Any) -> Callable
 
     mapped.__name__ = getattr(function, "__name__", "mapped")  # for logs and profiles
     return mapped
+
+
+def _is_hparams(argument: Any) -> bool:
+    return isinstance(argument, HParams)
 
 
 def _can_deadlock(equation: Any) -> bool:

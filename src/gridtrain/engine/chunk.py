@@ -60,6 +60,7 @@ class Chunk:
         *,
         derived: Sequence[str] = (),
         reader: Reader | None = None,
+        is_trial: bool = False,
     ) -> None:
         """Initialises the members, or restores them.
 
@@ -70,9 +71,10 @@ class Chunk:
             stored: Their states at that step, unless it is 0.
             derived: The arrays to take from `init` in either case.
             reader: One that stands at `step`, to use in place of a new one.
+            is_trial: Whether it only serves for a timing, so that no callback may run.
         """
         self._group, self._layout, self._hparams, self.step = group, group.layout, hparams, step
-        self._size, self._derived = len(hparams.seed), derived
+        self._size, self._derived, self._is_trial = len(hparams.seed), derived, is_trial
         self._shared = group.shared  # placed here, or each lane would place a copy at once
         self._tiles = self._make_tiles(np.arange(self._size), stored)
         seeds = len(np.unique(hparams.seed))
@@ -91,7 +93,7 @@ class Chunk:
 
     def _make_tile(self, stored: HostArrays | None, rows: np.ndarray) -> _Tile:
         group, slots = self._group, self._layout.padded(rows)
-        hparams = jax.tree.map(lambda leaf: leaf[slots], self._hparams)
+        hparams = self._layout.tile_hparams(self._hparams, rows, not self._is_trial)
         seeds = hparams.seed.tolist()
         carry = self._no_totals() | {DIVERGED_AT: np.full(len(slots), HEALTHY, np.int32)}
         carry |= {name: self._transpose(name, each[slots]) for name, each in (stored or {}).items()}
@@ -273,12 +275,11 @@ class Chunk:
             self.fetch(wanted, arrays)
             self._tiles = []
             self._tiles = self._make_tiles(np.flatnonzero(wanted), arrays)
-
-    def take_reader(self) -> Reader:
-        """Hands the reader over, to stay open. The chunk cannot train after this."""
-        group, reader = self._group, self._reader
-        self._reader = Reader(group.learner.source, self.step, group.feed)
-        return reader
+        for tile in self._tiles:
+            if not wanted[tile.rows].all():  # the others stay in their tile, as more padding
+                is_real = wanted[self._layout.padded(tile.rows)]
+                hparams = self._layout.tile_hparams(self._hparams, tile.rows, is_real)
+                tile.hparams = self._layout.put(hparams, self._group.hparams_shapes)
 
     def close(self) -> None:
         """Frees the devices' memory and any loader."""

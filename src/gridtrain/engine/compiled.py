@@ -94,7 +94,7 @@ class CompiledGroup:
             shape, dtype = (2, len(learner.step_metrics)), jax.dtypes.canonicalize_dtype(float)
             self.member_shapes[STEP_TOTALS] = jax.ShapeDtypeStruct(shape, dtype)
         self.carry_shapes = layout.state_shapes(self.member_shapes)
-        self.hparams_shapes = layout.shapes(learner.hparams_shape, True)
+        self.hparams_shapes = layout.hparams_shapes(learner.hparams_shape)
         self._common = [(self.hparams_shapes, True), (layout.shared_shapes(learner.shared), False)]
         self._programs: dict[Any, Future[Any]] = {}
 

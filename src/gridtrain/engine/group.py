@@ -5,8 +5,12 @@ from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass
 
+import jax
+import numpy as np
+
+from gridtrain.engine.compiled import TRACING
 from gridtrain.grid.ids import Settings
-from gridtrain.grid.table import MemberTable
+from gridtrain.grid.table import MemberTable, rows_by
 from gridtrain.task.contract import HParams, Learner
 
 
@@ -27,6 +31,18 @@ class GroupSpec:
     member_steps: int
     derived: tuple[str, ...] = ()
     """The state's arrays to make again when it is restored, as its values may have changed."""
+    witnesses: tuple[Settings, ...] = ()
+    """If the program is merged from several variants: the values of those that decide it."""
+
+    @property
+    def lifted(self) -> tuple[str, ...]:
+        """The keys that the code gets as plain values, and in which members differ nonetheless."""
+        return tuple(self.witnesses[0]) if self.witnesses else ()
+
+    @property
+    def mapped(self) -> tuple[str, ...]:
+        """The traced keys, and the lifted ones."""
+        return *self.traced, *self.lifted
 
     @property
     def size(self) -> int:
@@ -39,7 +55,16 @@ class GroupSpec:
 
 
 def hparams_of(members: MemberTable, learner: Learner) -> HParams:
-    """The members' seeds and traced settings, as arrays of shape [members]."""
+    """The members' seeds, traced settings and constants, as arrays of shape [members, ...]."""
     shapes = learner.hparams_shape.values.items()
     values = {key: members.column(key).map(float, 0, shape.dtype) for key, shape in shapes}
-    return HParams(members.seed, values)
+    if not learner.lifted:
+        return HParams(members.seed, values)
+    variants = rows_by(*(members.column(key).codes for key in learner.lifted.keys))
+    with TRACING:
+        found = [learner.lifted.constants(members.arguments_of(rows[0])) for rows in variants]
+    variant_of = np.zeros(len(members), int)
+    for index, rows in enumerate(variants):
+        variant_of[rows] = index
+    constants = jax.tree.map(lambda *each: np.stack(each)[variant_of], *found)
+    return HParams(members.seed, values, constants)

@@ -20,7 +20,7 @@ import numpy as np
 from jax.sharding import Mesh, NamedSharding
 from jax.sharding import PartitionSpec as P
 
-from gridtrain.task.contract import Shared
+from gridtrain.task.contract import HParams, Shared
 
 MEMBERS = "members"
 TILED = ("tiles", "loop")
@@ -77,6 +77,15 @@ class Layout:
     def padded(self, rows: np.ndarray) -> np.ndarray:
         """A short tile is filled with copies of its last member, whose results are ignored."""
         return rows[np.minimum(np.arange(self.width), len(rows) - 1)]
+
+    def hparams_shapes(self, hparams: HParams) -> HParams:
+        """`shapes` for one member's `HParams`, with the flag that `tile_hparams` adds."""
+        return self.shapes(hparams._replace(is_real=np.True_), True)
+
+    def tile_hparams(self, hparams: HParams, rows: np.ndarray, is_real: Any = True) -> HParams:
+        """The `HParams` of a tile that has these members, on the host."""
+        tile = jax.tree.map(lambda leaf: leaf[self.padded(rows)], hparams)
+        return tile._replace(is_real=(np.arange(self.width) < len(rows)) & is_real)
 
     def shard_batch(self, batch: Any, axis: int) -> Any:
         """Divides a member's examples between the devices that share it."""

@@ -2,7 +2,6 @@
 
 from typing import Any
 
-import jax
 import numpy as np
 
 from gridtrain.engine.compiled import compile_for
@@ -28,13 +27,13 @@ def map_group(
     memory.check_one_fits(learner, spec, budget)
     layout = rule.by_rule(learner, spec.settings, spec.seeds, budget)
     shapes, outputs = (
-        layout.shapes(learner.hparams_shape, True),
+        layout.hparams_shapes(learner.hparams_shape),
         layout.state_shapes(packing.shapes),
     )
     program = compile_for(layout, vectorize(first_step, layout, [(shapes, True)], outputs))
 
     def run(rows: np.ndarray) -> dict[int, Any]:
-        tile = layout.put(jax.tree.map(lambda leaf: leaf[layout.padded(rows)], hparams), shapes)
+        tile = layout.put(layout.tile_hparams(hparams, rows), shapes)
         arrays = {name: layout.get(array).copy() for name, array in program(tile).items()}
         return {
             row: packing.unpack({name: array[slot] for name, array in arrays.items()})

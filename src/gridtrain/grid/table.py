@@ -156,6 +156,11 @@ class MemberTable:
 _ARRAYS = [each.name for each in dataclasses.fields(MemberTable)[1:]]
 
 
+def alike_in(members: MemberTable, keys: Sequence[str]) -> list[np.ndarray]:
+    """The rows that agree in these keys."""
+    return rows_by(np.zeros(len(members), int), *(members.column(key).levels() for key in keys))
+
+
 def columns_of(own: Sequence[Settings], shared: Settings | None = None) -> dict[str, Column]:
     """Columns from a dict of JSON for each member, and from the settings that all have."""
     columns = {k: Column([v], np.zeros(len(own), np.int64)) for k, v in (shared or {}).items()}

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
+from gridtrain.jaxprs.control_flow import scan_operands
 from gridtrain.jaxprs.interpreter import called, interpret, opened
 
 _COPYING = {"broadcast_in_dim", "convert_element_type", "copy", "reshape", "squeeze"}
@@ -56,26 +57,14 @@ def _flow(equation: Any, operands: list[Sources]) -> list[Sources]:
 
 def _through_scan(equation: Any, operands: list[Sources]) -> list[Sources]:
     """Runs the body until its carry has gathered everything that can reach it."""
-    body = opened(equation.params["jaxpr"])
-    # The parameters that count the carry differ between JAX's versions. Shapes tell it in all of
-    # them: the operands are (consts, carry, xs), the results (carry, ys), and xs and ys are stacks.
-    end, count = (
-        _unstacked(equation.invars, body.invars),
-        _unstacked(equation.outvars, body.outvars),
-    )
-    consts, carry, xs = operands[: end - count], operands[end - count : end], operands[end:]
+    body, (consts, carry, xs) = equation.params["jaxpr"], scan_operands(equation, operands)
+    count = len(carry)
     while True:
         results = _follow(body, [*consts, *carry, *xs])
         grown = [_merged(pair) for pair in zip(carry, results[:count], strict=True)]
         if grown == carry:
             return [*carry, *results[count:]]
         carry = grown
-
-
-def _unstacked(outer: Sequence[Any], inner: Sequence[Any]) -> int:
-    """How many of a scan's operands, or of its results, have the shape that they have inside."""
-    shapes = ([getattr(atom.aval, "shape", ()) for atom in atoms] for atoms in (outer, inner))
-    return sum(outside == inside for outside, inside in zip(*shapes, strict=True))
 
 
 def _merged(parts: Sequence[Sources]) -> Sources:

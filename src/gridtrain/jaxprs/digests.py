@@ -10,12 +10,26 @@ import numpy as np
 
 from gridtrain.data.splits import hash_arrays
 from gridtrain.jaxprs.interpreter import is_literal, jaxprs_in, opened
+from gridtrain.jaxprs.lifting import Large
 
 
 def digest(jaxpr: Any) -> str:
     """A digest of the computation and its constants. Names, comments and lines do not count."""
     text = "\n".join(_lines(jaxpr))
     return hashlib.sha256(text.encode()).hexdigest()[:16]
+
+
+def structure_digest(structure: Any) -> str:
+    """The same of the `structure` of an outline, which leaves out the small constants."""
+    return hashlib.sha256(_text(structure).encode()).hexdigest()[:16]
+
+
+def _text(part: Any) -> str:
+    if isinstance(part, tuple | list):
+        return f"({','.join(map(_text, part))})"
+    if isinstance(part, Large):
+        return part.digest if hasattr(part.value, "__array__") else ""
+    return str(part) if _is_plain(part) or isinstance(part, jax.core.ShapedArray) else ""
 
 
 def _lines(jaxpr: Any) -> Iterator[str]:

@@ -2,41 +2,36 @@
 
 import copy
 import dataclasses
-import functools
 import math
 from collections.abc import Callable, Collection, Iterable, Iterator
-from typing import Any
 
 import numpy as np
 
 from gridtrain.engine import devices
 from gridtrain.engine.group import GroupSpec
 from gridtrain.engine.placement import rule
-from gridtrain.errors import InputError
 from gridtrain.grid.expansion import Family, expand, varies
 from gridtrain.grid.grid import Grid
-from gridtrain.grid.ids import Settings, describe, id_text
+from gridtrain.grid.ids import Settings, describe
 from gridtrain.grid.keys import LENGTH, PLACEMENT, UNSTORED
 from gridtrain.grid.table import MemberTable, factorize, rows_by
-from gridtrain.plan.group import Group, free_keys, is_number
+from gridtrain.plan import sharing
+from gridtrain.plan.group import Group
 from gridtrain.plan.lengths import set_curve_lengths, with_lengths
+from gridtrain.plan.sharing import Candidates, Share, candidates_in, check_count
 from gridtrain.task.binding.base import Binding
-from gridtrain.task.blame import blaming, user_line
-from gridtrain.task.contract import Learner
 from gridtrain.task.effects import effects
-from gridtrain.task.info import TaskInfo
-from gridtrain.task.remedies import remedy
 from gridtrain.task.scores.batching import check_alike
+from gridtrain.text import count
 
 _ACCELERATOR_MEMBERS = 256
 Bind = Callable[[Settings], Binding]
-Keys = tuple[str, ...]
 
 
 class Plan:
     """A run's members and groups. Adding checks and traces them, which finds mistakes early."""
 
-    MOST_GROUPS = 2_000
+    MOST_GROUPS = sharing.MOST_GROUPS
 
     def __init__(
         self,
@@ -56,14 +51,12 @@ class Plan:
             local: Whether this process will do the training, and so needs the devices.
         """
         self._drawn = set(drawn)
-        self._grid, self._bind, self.local = grid, bind, local
+        self._grid, self.bind, self.local = grid, bind, local
         self._pinned: list[str] = []
         self.members = MemberTable.of({}, [], [], 0)
         self.groups: list[Group] = []
         self.static: dict[str, str] = {}
         """Why each axis that splits the grid does so."""
-        self.remedies: dict[str, str] = {}
-        """For some of those axes, how the code could be written to share one program."""
         self.notes: list[str] = []
         self.order = self.add(points)
         """The row of each point of the grid, repeats included."""
@@ -89,7 +82,20 @@ class Plan:
 
     @property
     def caveats(self) -> list[str]:
-        return [*dict.fromkeys(c for group in self.groups for c in group.info.caveats)]
+        found = [*dict.fromkeys(c for group in self.groups for c in group.info.caveats)]
+        identical = self.configs_with_identical_seeds
+        if identical:
+            found.append(
+                f"The seed changes nothing for {count(len(identical), 'config')}: no weight, batch "
+                "or noise is drawn from it. So the seeds of each are copies of one run."
+            )
+        return found
+
+    @property
+    def configs_with_identical_seeds(self) -> list[str]:
+        """The ids of the configs whose seeds are sure to get the same scores."""
+        keys = [group.spec.key for group in self.groups if group.has_identical_seeds]
+        return [*dict.fromkeys(self.members.config[np.isin(self.members.group, keys)].tolist())]
 
     def by_group(self) -> Iterator[tuple[Group, MemberTable]]:
         """Each group, with its members."""
@@ -104,7 +110,7 @@ class Plan:
 
     def add(self, points: Iterable[Settings]) -> np.ndarray:
         """Adds the members that the table lacks, and returns the row of each point."""
-        self.axes, families = expand(points, self._grid.axes, self._grid.labels, self._bind)
+        self.axes, families = expand(points, self._grid.axes, self._grid.labels, self.bind)
         table = MemberTable.join([family.members for family in families])
         if self.local:
             places = rows_by(*(table.column(key).codes for key in PLACEMENT))
@@ -134,13 +140,12 @@ class Plan:
         """A copy with these points added. This plan stays as it is."""
         plan = copy.copy(self)
         plan.groups, plan._drawn = [*self.groups], {*self._drawn}
-        plan.static, plan.remedies = {**self.static}, {**self.remedies}
         plan.add(points)
         return plan
 
     def identify(self, points: Iterable[Settings]) -> MemberTable:
         """The members of these points in order, with ids and lengths. None is added."""
-        _, families = expand(points, self._grid.axes, self._grid.labels, self._bind)
+        _, families = expand(points, self._grid.axes, self._grid.labels, self.bind)
         table = MemberTable.join([with_lengths(family, self._pinned) for family in families])
         return table.take(np.argsort(table.row))
 
@@ -148,20 +153,35 @@ class Plan:
         """Has each group's tiles made for its members, or for `least` if it may later get more."""
         for group, members in self.by_group():
             spec, times = group.spec.sized_for(members), max(1, least / len(members))
-            seeds = {seed: math.ceil(count * times) for seed, count in spec.seeds.items()}
+            seeds = {seed: math.ceil(size * times) for seed, size in spec.seeds.items()}
             spec = dataclasses.replace(spec, seeds=seeds)
             self.groups[spec.key] = dataclasses.replace(group, spec=spec)
 
     def let_change(self, group: Group, keys: Collection[str]) -> dict[str, str]:
-        """Readies a group for new values of some traced settings in the middle of a run.
+        """Readies a group for new values of some floats in the middle of a run.
 
         Returns:
             The settings among them whose change would not steer the training, and why.
         """
-        inert, derived = effects(group.learner, keys, min(group.spec.seeds))
+        key = group.spec.key
+        group, moved_by = group.ready_for([each for each in keys if each not in group.spec.traced])
+        inert, derived = effects(group.learner, keys, min(group.spec.seeds), moved_by)
+        inert |= {
+            each: "any other value changes the program"
+            for each in keys
+            if each not in (*group.spec.traced, *moved_by)
+        }
         spec = dataclasses.replace(group.spec, derived=derived)
-        self.groups[spec.key] = dataclasses.replace(group, spec=spec)
+        self.groups[key] = dataclasses.replace(group, spec=spec)
         return inert
+
+    def admits(self, row: int, values: Settings) -> bool:
+        """Whether a member's program can go on with these new values."""
+        group, new = (
+            self.groups[self.members.group[row]],
+            {k: np.array([x]) for k, x in values.items()},
+        )
+        return not group.merged or group.admits(self.members.take([row]).with_values(new))
 
     def _grouped(
         self, table: MemberTable, families: list[Family], family_of: np.ndarray
@@ -169,115 +189,48 @@ class Plan:
         """New members, each in a group that it fits or in one that is made for it."""
         table = dataclasses.replace(table, group=np.full(len(table), -1))
         for group in self.groups:
-            table.group[group.fits(table)] = group.spec.key
-        candidates = []
+            rows = np.flatnonzero(table.group < 0)
+            table.group[rows[group.fits(table.take(rows))]] = group.spec.key
+        candidates: list[Candidates] = []
         for index, family in enumerate(families):
             rows = np.flatnonzero((family_of == index) & (table.group < 0))
-            for part, traced in _by_static_settings(family, table.take(rows), self._drawn):
-                candidates.append((family.binding, table, rows[part], traced))
-        _check_count(len(self.groups) + len(candidates))
-        for candidate in candidates:
-            self._trace(*candidate)
+            candidates += candidates_in(family, table, rows, self._drawn)
+        check_count(len(self.groups) + len(candidates))
+        earlier = [*self.groups]
+        for each in candidates:
+            for share in each.shares(self.axes, earlier):
+                check_count(len(self.groups) + 1)
+                table.group[share.rows] = self._add_group(share, table.take(share.rows))
         for group in self.groups:
             if group.learner.evaluation.curves:
                 rows = table.group == group.spec.key
                 set_curve_lengths(table, rows, group.binding, group.learner)
         return table
 
-    def _trace(self, binding: Binding, table: MemberTable, rows: np.ndarray, traced: Keys) -> None:
-        """Makes one group if the code takes all of `traced` as tracers, or one for each value."""
-        members = table.take(rows)
-        length = {"steps": int(members.steps[0])} if "steps" in binding.own_keys else {}
-        settings = members.arguments_of(0) | length
-        always = {*binding.always_traced, *self._drawn}
-        traced = tuple(key for key in traced if key in always or varies(members, key))
-
-        def build(traced: Keys) -> tuple[Learner, TaskInfo] | InputError:
-            try:
-                with blaming("the task", describe(settings, self.axes)):
-                    return binding.trace(settings, traced)
-            except InputError as error:
-                if not traced:
-                    raise
-                return error
-
-        built = build(traced)
-        if not isinstance(built, InputError):
-            learner, info = built
-            rule.check_divides(learner, settings.get("mesh.model", 1))
-            shown = [key for key in self.axes if key not in (*traced, "seed", *LENGTH)]
-            label = describe(settings, shown)
-            spec = GroupSpec(len(self.groups), label, settings, traced, {}, 0).sized_for(members)
-            self.groups.append(Group(spec, binding, learner, info))
-            table.group[rows] = spec.key
-            return
-
-        build(())  # if this fails too, the mistake has nothing to do with tracing
-        alone = ((key, build((key,))) for key in traced)
-        static = {key: error for key, error in alone if isinstance(error, InputError)}
-        if not static:  # each can be traced by itself, but not together with the others
-            static = dict.fromkeys(traced, built)
-        for key, cause in static.items():
-            if key in self.axes:
-                self._note_needs_value(key, cause)
-        parts = rows_by(*(members.column(key).levels(float) for key in static))
-        _check_count(len(self.groups) + len(parts))
-        rest = tuple(key for key in traced if key not in static)
-        for part in parts:
-            self._trace(binding, table, rows[part], rest)
-
-    def _note_needs_value(self, axis: str, cause: InputError) -> None:
-        line, advice = user_line(cause), remedy(cause)
-        self.static.setdefault(axis, "the code needs its value" + (f" at {line}" if line else ""))
-        if advice:
-            self.remedies.setdefault(axis, advice)
+    def _add_group(self, share: Share, members: MemberTable) -> int:
+        _, settings, variants, witnesses = share
+        spec = GroupSpec(len(self.groups), "", settings, variants.traced, {}, 0, (), witnesses)
+        shown = [key for key in self.axes if key not in (*spec.mapped, "seed", *LENGTH)]
+        spec = dataclasses.replace(spec, label=describe(settings, shown)).sized_for(members)
+        group = Group.of(spec, variants)
+        rule.check_divides(group.learner, settings.get("mesh.model", 1))
+        self.groups.append(group)
+        return spec.key
 
     def _explain_static_axes(self) -> None:
         firsts = self.members.take(np.unique(self.members.group, return_index=True)[1])
+        self.static = {}
         for axis in self.axes:
-            is_shared = all(
+            is_shared = any(axis in group.spec.lifted for group in self.groups) or all(
                 axis in (*group.spec.traced, "seed")
                 or axis not in group.spec.settings
                 or (axis in UNSTORED and axis not in group.binding.routed)
                 for group in self.groups
             )
             if not is_shared and varies(firsts, axis) and not self._is_mixed_label(axis):
-                self.static.setdefault(axis, "it changes the program or its data")
+                self.static[axis] = "it changes the program or its data"
 
     def _is_mixed_label(self, axis: str) -> bool:
         """Whether it only feeds interpolations, and members of one group differ in it."""
         is_label = not any(group.binding.takes(axis) for group in self.groups)
         return is_label and any(varies(members, axis) for _, members in self.by_group())
-
-
-def _check_count(groups: int) -> None:
-    if groups > Plan.MOST_GROUPS:
-        raise InputError(
-            f"the grid needs {groups:,} compiled programs, and the limit is {Plan.MOST_GROUPS:,}. "
-            "Sweep fewer values of settings that change the program, such as widths."
-        )
-
-
-def _by_static_settings(
-    family: Family, members: MemberTable, drawn: Collection[str]
-) -> Iterator[tuple[np.ndarray, Keys]]:
-    """The rows that could share a program, and the floats that would then be traced."""
-    binding = family.binding
-    floats = {
-        key
-        for key in {*family.varying, *binding.always_traced, *filter(binding.takes, drawn)}
-        if binding.can_trace(key) and key not in UNSTORED
-        if float in map(type, members.column(key).values)
-    }
-
-    def static_value(key: str, value: Any) -> str | None:
-        return None if key in floats and is_number(value) else id_text(key, value)
-
-    keys = [key for key in family.varying if key not in free_keys(binding)]
-    levels = [members.column(key).levels(functools.partial(static_value, key)) for key in keys]
-    lengths = members.steps.copy()
-    for rows in rows_by(members.column("schedule").codes):
-        lengths[rows] *= binding.depends_on_length(members.settings_of(rows[0]))
-    for rows in rows_by(lengths, *levels):
-        first = members.settings_of(rows[0])
-        yield rows, tuple(sorted(key for key in floats if is_number(first[key])))

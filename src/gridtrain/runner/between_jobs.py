@@ -1,30 +1,38 @@
 """What a worker keeps from one job to the next, when the same members will be back at once."""
 
-from gridtrain.data.batches.sources import Reader
+from gridtrain.data.batches.sources import Reader, Streamed
+from gridtrain.data.batches.tape import Tape
 from gridtrain.engine.compiled import CompiledGroup
 
 
 class BetweenJobs:
-    """A new reader goes through a loader from its start. Only one may have it at a time."""
+    """Without it, each round would read a loader from its start, and find its pace anew."""
 
     def __init__(self) -> None:
-        self._kept: tuple[CompiledGroup, int, Reader] | None = None
+        self._tapes: dict[int, Tape] = {}
+        """By the loader's id. A loader cannot be relied on to serve two readers at once."""
         self.paces: dict[tuple[CompiledGroup, int], int] = {}
         """By programs and number of members, the steps that took about a second."""
 
-    def keep(self, group: CompiledGroup, step: int, reader: Reader) -> None:
-        """Keeps a reader that stands at `step` of this group's batches."""
-        self._kept = group, step, reader
+    def reader(self, group: CompiledGroup, step: int, *, is_alone: bool) -> Reader | None:
+        """A reader at this step, if the group trains on a loader.
 
-    def take(self, group: CompiledGroup, step: int) -> Reader | None:
-        """The kept reader if it is this group's and stands at this step. Any other is closed."""
-        if self._kept and self._kept[:2] == (group, step):
-            reader, self._kept = self._kept[2], None
+        Unless the chunk `is_alone`, other members will want the same steps after it.
+        """
+        source = group.learner.source
+        if not isinstance(source, Streamed):
+            return None
+        tape = self._tapes.get(id(source.batches))
+        reader = tape and tape.reader(source, step, group.feed)
+        if reader:
             return reader
-        self.close()
-        return None
+        if tape:
+            tape.close()
+        tape = self._tapes[id(source.batches)] = Tape(
+            source, step, group.feed, is_shared=not is_alone
+        )
+        return tape.reader(source, step, group.feed)
 
     def close(self) -> None:
-        kept, self._kept = self._kept, None
-        if kept:
-            kept[2].close()
+        while self._tapes:
+            self._tapes.popitem()[1].close()

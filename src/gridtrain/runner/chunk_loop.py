@@ -35,7 +35,7 @@ _FIRST_STEPS = 4
 
 @dataclass(frozen=True)
 class ChunkContext:
-    """What all the chunks of one job have in common."""
+    """What a chunk needs of its job and its worker."""
 
     group: Group
     fingerprint: str
@@ -45,6 +45,8 @@ class ChunkContext:
     emit: Callable[[Event], None]
     kept: BetweenJobs
     interrupted: threading.Event
+    is_alone: bool
+    """Whether the chunk has all the members that this worker trains."""
 
 
 class ChunkLoop:
@@ -77,13 +79,16 @@ class ChunkLoop:
         stored = host_arrays(compiled, size) if step else None
         if stored is not None:
             context.saves.read_into(self._table.id, stored | self._best)
+        has_legs = context.run_spec.outlook.copies
         self._chunk = Chunk(
             compiled,
             hparams_of(self._table, learner),
             step,
             stored,
             derived=context.group.spec.derived,
-            reader=context.kept.take(compiled, step) if learner.streams else None,
+            reader=context.kept.reader(compiled, step, is_alone=context.is_alone)
+            if has_legs
+            else None,
         )
 
     def _room_for_best_weights(self) -> dict[str, np.ndarray]:
@@ -119,11 +124,8 @@ class ChunkLoop:
             if self._has_unsaved:
                 self._save(final=not self._active.any() or chunk.step == stop)
             is_leg = self._context.run_spec.outlook.copies and stop < self._table.steps[0]
-            if is_leg and chunk.step == stop:  # the same members will be back at once
-                if self._active.all():
-                    kept.paces[pace] = self._allowed
-                if self._compiled.learner.streams:
-                    kept.keep(self._compiled, stop, chunk.take_reader())
+            if is_leg and chunk.step == stop and self._active.all():  # they will be back at once
+                kept.paces[pace] = self._allowed
 
     def _evaluations_per_call(self) -> int:
         """0 if any evaluation may stop a member or be its best, as its state is then needed."""

@@ -90,7 +90,7 @@ def _message(job: Job, culprits: dict[int, str]) -> str:
     group = f" of the group with {job.group.label}" if job.group.label else ""
     some = f", of which the first {_MOST_NAMED}" if len(culprits) > _MOST_NAMED else ""
     lines = [
-        f"  {describe(job.members.settings_of(row), (*job.group.traced, 'seed'))}: {cause}"
+        f"  {describe(job.members.settings_of(row), (*job.group.mapped, 'seed'))}: {cause}"
         for row, cause in list(culprits.items())[:_MOST_NAMED]
     ]
     return "\n".join([f"{count(len(culprits), 'member')}{group} failed{some}:", *lines])

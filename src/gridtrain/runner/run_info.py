@@ -47,6 +47,7 @@ def first_info(plan: Plan, grid: Grid, run_spec: RunSpec, saves: Saves, origin: 
         has_lineage=run_spec.outlook.copies,
         incomparable={},
         caveats=[],
+        identical_seeds=[],
         corrected=previous["corrected"] if previous else [],
         layouts=[],
         tiles=[],
@@ -66,8 +67,9 @@ def note_groups(info: RunInfo, plan: Plan) -> None:
     """Brings what the info says of the groups up to date, as a search may have added some."""
     defining = {metric: plan.defining_axes(metric) for metric in plan.metrics}
     info["groups"], info["static"] = len(plan.groups), plan.static
-    info["traced"] = [a for a in plan.axes if any(a in g.spec.traced for g in plan.groups)]
+    info["traced"] = [a for a in plan.axes if any(a in g.spec.mapped for g in plan.groups)]
     info["incomparable"] = {metric: axes for metric, axes in defining.items() if axes}
+    info["identical_seeds"] = plan.configs_with_identical_seeds
     info["caveats"] = list(dict.fromkeys([*info["caveats"], *plan.caveats]))
 
 

@@ -15,6 +15,7 @@ from gridtrain.engine.placement import memory
 from gridtrain.errors import InputError, Interrupted, RunError
 from gridtrain.grid.grid import Grid
 from gridtrain.grid.options import Options
+from gridtrain.plan.idle import check_axes
 from gridtrain.plan.plan import Plan
 from gridtrain.runner import interrupts
 from gridtrain.runner.executors.local import LocalExecutor
@@ -125,6 +126,7 @@ def _plan(
     rank_by = options.rank_by or plan.groups[0].info.rank_by
     options = options.as_plain_data().replace(rank_by=rank_by)
     ranking = Ranking.of(options, plan.metrics, plan.axes)
+    check_axes(plan, labels={*grid.labels, *options.compare, *options.replicates})
     outlook = search.check(plan, ranking)
     if local:
         budget = memory.budget(options.max_memory)
@@ -156,8 +158,8 @@ class _OpenRun:
         self._ahead = plan.extended(later) if later else plan
         """The plan with the members that the search is known to add."""
         info = first_info(plan, sweep.grid, self._spec, saves, origin)
-        self._admission = Admission(plan, self._spec, saves, sweep.bindings, console, info)
-        self._admission.reconcile(self._ahead.groups, old.size if old else 0)
+        self._admission = Admission(plan, self._spec, saves, console, info)
+        self._admission.reconcile(self._ahead, old.size if old else 0)
         on_steps = old.discard if old else lambda: None
         self._recorder = RunRecorder(plan, info, self._spec, saves, console, watchers, on_steps)
 

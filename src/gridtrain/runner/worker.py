@@ -99,8 +99,7 @@ class Worker:
             return self._groups[spec.key]
         devices.provide([spec.settings])
         with TRACING:
-            binding = self._bindings(spec.settings)
-            return Group(spec, binding, *binding.trace(spec.settings, spec.traced))
+            return Group.rebuilt(spec, self._bindings(spec.settings))
 
     def _programs_for(self, job: Job, started: _Started, emit: Emit) -> CompiledGroup:
         """The job alone decides the width. Rounding follows it, and a resumed run must match."""
@@ -122,6 +121,11 @@ class Worker:
     def _train(self, job: Job, started: _Started, emit: Emit) -> None:
         """Halves the members in memory whenever it runs out, from compiling to the last step."""
         placement, most = started.placement, sys.maxsize
+        if not job.program:
+            with TRACING:
+                fingerprints.store_variants(
+                    self._run_spec.run, started.program, started.group, job.members
+                )
         while True:
             attempt, spread = 0, placement.compiled.layout.spread
             try:
@@ -164,6 +168,7 @@ class Worker:
             emit=emit,
             kept=self.kept,
             interrupted=self.interrupted,
+            is_alone=len(self._groups or self._started) == 1 and len(start) == len(job.members),
         )
         ChunkLoop(context, compiled, start).run(job.stop, fewest)
         if fewest:

@@ -40,6 +40,7 @@ class RunInfo(TypedDict):
     has_lineage: bool
     incomparable: dict[str, list[str]]
     caveats: list[str]
+    identical_seeds: list[str]
     corrected: list[str]
     layouts: list[str]
     tiles: list[dict[str, Any]]

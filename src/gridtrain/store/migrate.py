@@ -58,6 +58,7 @@ def info(run: Path, stored: dict[str, Any]) -> dict[str, Any]:
     defaults = {
         "cwd": None,
         "run_id": None,
+        "identical_seeds": [],
         "whole_runs": False,
         "has_lineage": options["search"] == "pbt",
         "corrected": ["0.1.0"] if "rescored" in stored else [],

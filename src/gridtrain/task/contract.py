@@ -8,9 +8,9 @@ None of them takes a random key. Keys are derived from `hparams.seed` and the st
 checkpoint holds no random state.
 """
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import jax
 import numpy as np
@@ -33,6 +33,10 @@ class HParams(NamedTuple):
     seed: Any
     values: Mapping[str, Any]
     """A float for each traced setting, by its key."""
+    constants: Mapping[str, Any] | None = None
+    """The constants in which the members' traces differ. See `Lifted`."""
+    is_real: Any = None
+    """False for a tile's padding. Only the engine sets it, and a learner never sees it."""
 
 
 class Shared(NamedTuple):
@@ -72,9 +76,29 @@ class Evaluation:
     """Computes more of one member's sums in NumPy, from the outputs that `evaluate` gathered."""
     gathered_bytes: int = 0
     """Bytes that one member sends to the host per evaluation."""
+    cut: Callable[[int], Hashable] = lambda most_bytes: None
+    """Equal for two evaluations on the same data if their batches are. It makes no batch."""
     curves: Mapping[str, int] = field(default_factory=dict)
     """If one `step` is a whole run, the metrics are read from the state instead. This gives the
     length of each of those arrays, by name."""
+
+
+class Lifted(Protocol):
+    """The settings that the code got as plain values, where members differ in those too.
+
+    Each combination of values is a *variant*. The variants' traces differ only in constants.
+    """
+
+    @property
+    def keys(self) -> tuple[str, ...]:
+        """The keys of those settings."""
+
+    @property
+    def first(self) -> "Learner":
+        """The first variant by itself. It serves for questions about any variant's structure."""
+
+    def constants(self, settings: Mapping[str, Any]) -> Mapping[str, np.ndarray]:
+        """One member's `HParams.constants`. It traces the user's code if the variant is new."""
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -104,6 +128,7 @@ class Learner:
     """Flax's partitioning annotations, by parameter path."""
     transform_model: Callable[[Transform], "Learner"] | None
     """Makes the same learner with its model transformed, before the model is differentiated."""
+    lifted: Lifted | None = None
 
     @property
     def metrics(self) -> tuple[str, ...]:

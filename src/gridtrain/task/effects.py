@@ -1,6 +1,7 @@
-"""What becomes of a traced setting that changes during a run, as read from the learner's traces."""
+"""What becomes of a setting that changes during a run, as read from the learner's traces."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import jax
@@ -29,10 +30,23 @@ class _Setting(NamedTuple):
     key: str
 
 
-def effects(learner: Learner, keys: Collection[str], seed: int) -> Effects:
-    """The effects of changing these traced settings, for a member with this seed."""
-    init, step = _sources(learner, seed)
-    changed, traced = set(map(_Setting, keys)), set(map(_Setting, learner.hparams_shape.values))
+@dataclass(frozen=True)
+class _Constant:
+    """Labels a lifted constant, until the settings behind it take its place."""
+
+    name: str
+
+
+def effects(
+    learner: Learner, keys: Collection[str], seed: int, lifted: Mapping[str, Collection[str]]
+) -> Effects:
+    """The effects of changing these settings, for a member with this seed.
+
+    `lifted` has the names of the constants that follow each key which is not traced.
+    """
+    init, step = _sources(learner, seed, lifted)
+    changed = set(map(_Setting, keys))
+    traced = set(map(_Setting, (*learner.hparams_shape.values, *lifted)))
     # Names with an @ are gridtrain's own checks.
     made = [name for name in init if init[name].inputs & changed and not name.startswith("@")]
     derived = tuple(name for name in made if step[name] == Sources(frozenset([name]), is_copy=True))
@@ -53,16 +67,30 @@ def effects(learner: Learner, keys: Collection[str], seed: int) -> Effects:
     return Effects(inert, derived)
 
 
-def _sources(learner: Learner, seed: int) -> tuple[dict[str, Sources], dict[str, Sources]]:
+def _sources(
+    learner: Learner, seed: int, lifted: Mapping[str, Collection[str]]
+) -> tuple[dict[str, Sources], dict[str, Sources]]:
     """What each of the state's arrays is computed from: in `init`, and in `step`."""
     names, hparams = list(leaves_by_name(learner.state_shape)), learner.hparams_shape
-    settings = [None, *map(_Setting, sorted(hparams.values))]  # the seed comes first
+    constants = {
+        _Constant(name): {_Setting(key) for key in lifted if name in lifted[key]}
+        for name in sorted(hparams.constants or ())
+    }
+    settings = [None, *map(_Setting, sorted(hparams.values)), *constants]  # the seed comes first
+
+    def by_name(found: list[Sources]) -> dict[str, Sources]:
+        inputs = (
+            frozenset().union(*(constants.get(x, [x]) for x in each.inputs)) for each in found
+        )
+        return {
+            n: each._replace(inputs=own) for n, each, own in zip(names, found, inputs, strict=False)
+        }
+
     with x64_if(learner.x64):
         initial = jax.tree.map(lambda leaf: leaf[0], learner.initial_weights([seed]))
         init = jax.make_jaxpr(learner.init)(hparams, learner.shared, initial)
         rest = (learner.shared, np.int32(0), learner.source.batch_shape())
         step = jax.make_jaxpr(learner.step)(learner.state_shape, hparams, *rest)
-    return (
-        dict(zip(names, jaxprs.sources(init, settings), strict=True)),
-        dict(zip(names, jaxprs.sources(step, [*names, *settings]), strict=False)),
+    return by_name(jaxprs.sources(init, settings)), by_name(
+        jaxprs.sources(step, [*names, *settings])
     )

@@ -17,21 +17,41 @@ from gridtrain.task.trees import ByIdentity
 class MemberSettings(Mapping[str, Any]):
     """All of a member's settings by key. The seed and the traced ones are the pytree's leaves."""
 
-    def __init__(self, static: Mapping[str, Any], hparams: HParams) -> None:
-        """`static` has the plain values of any one member of the group."""
-        self.static, self.hparams = static, hparams
+    def __init__(self, static: Mapping[str, Any], hparams: HParams, is_plain: bool = False) -> None:
+        """
+        Args:
+            static: The plain values of one member of the group.
+            hparams: The seed, and the values of the traced settings.
+            is_plain: Whether even those settings read as plain values. Tracing with and without
+                this shows whether the code treats a tracer as it does a float.
+        """
+        self.static, self.hparams, self.is_plain = static, hparams, is_plain
 
     @classmethod
-    def shapes(cls, static: Mapping[str, Any], traced: Iterable[str]) -> "MemberSettings":
+    def shapes(
+        cls, static: Mapping[str, Any], traced: Iterable[str], is_plain: bool = False
+    ) -> "MemberSettings":
         """Settings to trace with, which have a shape in place of each leaf."""
         seed = jax.ShapeDtypeStruct((), np.uint32)
         scalar = jax.ShapeDtypeStruct((), jax.dtypes.canonicalize_dtype(float))
-        return cls(static, HParams(seed, dict.fromkeys(traced, scalar)))
+        return cls(static, HParams(seed, dict.fromkeys(traced, scalar)), is_plain)
+
+    def with_hparams(self, hparams: HParams) -> "MemberSettings":
+        """The same settings, with other leaves."""
+        return MemberSettings(self.static, hparams, self.is_plain)
+
+    def rebind(self, member: "Member") -> "Member":
+        """The member with these plain values, so that `jit` finds the trace that it has."""
+        return member.replace(settings=self.with_hparams(member.settings.hparams))
+
+    def is_tracer(self, key: str) -> bool:
+        """Whether a setting other than the seed reads as a tracer."""
+        return key in self.hparams.values and not self.is_plain
 
     def __getitem__(self, key: str) -> Any:
         if key == "seed":
             return self.hparams.seed
-        if key in self.hparams.values:  # weakly typed, so that like a float it widens no array
+        if self.is_tracer(key):  # weakly typed, so that like a float it widens no array
             return jax.lax.full_like(0.0, self.hparams.values[key])
         return self.static[key]
 
@@ -45,12 +65,14 @@ class MemberSettings(Mapping[str, Any]):
         """The same settings, with each traced one converted now and not when it is read."""
         return {**self.static, **{key: self[key] for key in (*self.hparams.values, "seed")}}
 
-    def tree_flatten(self) -> tuple[tuple[HParams], ByIdentity]:
-        return (self.hparams,), ByIdentity(self.static)
+    def tree_flatten(self) -> tuple[tuple[HParams], tuple[ByIdentity, bool]]:
+        return (self.hparams,), (ByIdentity(self.static), self.is_plain)
 
     @classmethod
-    def tree_unflatten(cls, static: ByIdentity, children: tuple[HParams]) -> "MemberSettings":
-        return cls(static.value, *children)
+    def tree_unflatten(
+        cls, fixed: tuple[ByIdentity, bool], children: tuple[HParams]
+    ) -> "MemberSettings":
+        return cls(fixed[0].value, children[0], fixed[1])
 
 
 @jax.tree_util.register_dataclass

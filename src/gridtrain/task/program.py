@@ -53,13 +53,13 @@ class BoundProgram:
 def to_learner(program: BoundProgram, transform: Transform | None = None) -> Learner:
     """Traces the program's step, which finds most of the user's mistakes."""
     shapes, source, starting = program.member, program.source, program.starting
-    static, shared = shapes.settings.static, Shared(source.resident, constants=shapes.data)
+    shared = Shared(source.resident, constants=shapes.data)
 
     def member(state: State, hparams: HParams, shared: Shared) -> Member:
-        return Member(state, MemberSettings(static, hparams), shared.constants, transform)
+        return Member(state, shapes.settings.with_hparams(hparams), shared.constants, transform)
 
     def init(hparams: HParams, shared: Shared, initial_weights: Any) -> State:
-        return program.init(MemberSettings(static, hparams), initial_weights)
+        return program.init(shapes.settings.with_hparams(hparams), initial_weights)
 
     @functools.partial(jax.jit, inline=True)  # so that it is traced once, however often it is used
     def step(state: State, hparams: HParams, shared: Shared, index: Any, batch: Any) -> Any:

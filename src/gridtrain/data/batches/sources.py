@@ -9,7 +9,7 @@ import functools
 import itertools
 import queue
 import threading
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from typing import Any
 
 import jax
@@ -160,22 +160,25 @@ class Streamed(BatchSource):
     def __init__(self, batches: Iterable[Any], first: Batch, accumulate: int, check: Check) -> None:
         super().__init__()
         self._check = check
-        self._batches, self._first, self._accumulate = batches, first, accumulate
+        self.batches, self._first, self.accumulate = batches, first, accumulate
         self.feed_bytes = accumulate * splits.count_bytes(first)
 
     def take(self, resident: None, feed: Any, seed: jax.Array, step: jax.Array) -> list[Batch]:
         return feed
 
     def open(self, start: int, spec: FeedSpec, seeds: int) -> Reader:
-        return _StreamReader(self._steps(start), spec.capacity, self.clock)
+        return StreamReader(
+            ReadAhead(self.steps(start), StreamReader.round_for(spec)), spec, self.clock
+        )
 
     def example_feed(self) -> list[Batch]:
-        return _stack_alike([self._first] * self._accumulate)
+        return _stack_alike([self._first] * self.accumulate)
 
-    def _steps(self, start: int) -> Iterator[list[Batch]]:
-        batches = itertools.islice(self._epochs(), start * self._accumulate, None)
+    def steps(self, start: int) -> Iterator[list[Batch]]:
+        """The batches of each step from `start` on. To get there, it reads all before."""
+        batches = itertools.islice(self._epochs(), start * self.accumulate, None)
         while True:
-            step = itertools.islice(batches, self._accumulate)
+            step = itertools.islice(batches, self.accumulate)
             yield _stack_alike([self._read(batch) for batch in step])
 
     def _read(self, item: Any) -> Batch:
@@ -186,7 +189,7 @@ class Streamed(BatchSource):
     def _epochs(self) -> Iterator[Any]:
         while True:
             empty = True
-            for batch in self._batches:
+            for batch in self.batches:
                 empty = False
                 yield batch
             if empty:
@@ -237,12 +240,22 @@ class ReadAhead:
             self._thread.join(0.01)
 
 
-class _StreamReader(Reader):
-    """Reads a block ahead while the device trains."""
+class StreamReader(Reader):
+    """Stacks a stream's steps into feeds."""
 
-    def __init__(self, steps: Iterator[list[Batch]], capacity: int, clock: FeedClock) -> None:
-        self._capacity, self.longest_round, self._clock = capacity, max(capacity, 4), clock
-        self._steps = ReadAhead(steps, self.longest_round)
+    def __init__(
+        self,
+        steps: ReadAhead | Generator[list[Batch], None, None],
+        spec: FeedSpec,
+        clock: FeedClock,
+    ) -> None:
+        self._steps, self._capacity, self._clock = steps, spec.capacity, clock
+        self.longest_round = self.round_for(spec)
+
+    @staticmethod
+    def round_for(spec: FeedSpec) -> int:
+        """The most steps that are read at once, and ahead while the device trains."""
+        return max(spec.capacity, 4)
 
     def read(self, count: int) -> Blocks:
         with self._clock.feeding():

@@ -100,13 +100,17 @@ def with_features(learner: Learner, as_written: Learner, spec: GroupSpec, room: 
 def _cut_step(learner: Learner, stack: Any) -> tuple[Cut, list[int]]:
     """The step, cut at the features of single rows, and the handed arrays' axes over the rows."""
 
-    def trace(rows: int) -> Trace:
+    def trace(learner: Learner, rows: int) -> Trace:
         batch = jax.tree.map(lambda x: x.update(shape=(1, rows, *x.shape[2:])), stack)
         return Trace(learner, learner.step, np.int32(0), [batch])
 
-    real, few, many = map(trace, (jax.tree.leaves(stack)[0].shape[1], FEW, MANY))
+    # No feature depends on a lifted constant, so one variant shows how they all follow the rows.
+    example = learner.lifted.first if learner.lifted else learner
+    few, many = trace(example, FEW), trace(example, MANY)
+    real = trace(learner, jax.tree.leaves(stack)[0].shape[1])
     whole, small, large = (each.before(each.features) for each in (real, few, many))
-    found = dependences(small, large) if outline(whole) == outline(large) else []
+    is_alike = outline(whole) == outline(large) and len(real.features) == len(many.features)
+    found = dependences(small, large) if is_alike else []
     kept = [at for at, each in enumerate(found) if each == Dependence("rows")]
     axes = {real.features[at]: row_axes(few.features[at], many.features[at])[0] for at in kept}
     cut = real.cut(axes)

@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
-from jax.extend import core, source_info_util
+from jax.extend import core
 
 from gridtrain import jaxprs
 from gridtrain.engine.cpu_rewrites import draws, products
@@ -17,6 +17,7 @@ from gridtrain.engine.cpu_rewrites.held import Held
 from gridtrain.engine.packing import Arrays, Packing
 from gridtrain.engine.rewritten import Rewritten
 from gridtrain.jaxprs import editing
+from gridtrain.jaxprs.control_flow import bind, in_context
 from gridtrain.task.contract import Learner, Metrics
 
 _ELEMENTWISE = {
@@ -74,9 +75,7 @@ def _run(closed: core.ClosedJaxpr, operands: Sequence[Held]) -> list[Held]:
 
 
 def _apply_in_context(equation: core.JaxprEqn, operands: Sequence[Held]) -> list[Held]:
-    source = equation.source_info  # so that errors and profiles name the user's lines
-    origin = source_info_util.user_context(source.traceback, name_stack=source.name_stack)
-    with origin, equation.ctx.manager:
+    with in_context(equation):
         return _apply(equation, operands)
 
 
@@ -92,10 +91,10 @@ def _apply(equation: core.JaxprEqn, operands: Sequence[Held]) -> list[Held]:
     if name in _ELEMENTWISE:
         axes = max(operands, key=lambda each: (each.moves_for(sorted(each.axes)), each.axes)).axes
         arrays = [each.ordered(axes) if each.axes else each.array for each in operands]
-        return [Held(each, axes) for each in _bind(equation, arrays)]
+        return [Held(each, axes) for each in bind(equation, arrays)]
     if name in _REDUCTIONS:
         ((array, axes),) = operands
-        (result,) = _bind(equation, [array], axes=tuple(sorted(map(axes.index, params["axes"]))))
+        (result,) = bind(equation, [array], axes=tuple(sorted(map(axes.index, params["axes"]))))
         left = [axis for axis in axes if axis not in params["axes"]]
         return [Held(result, tuple(map(sorted(left).index, left)))]
     product = products.product(equation, *operands) if name == "dot_general" else None
@@ -108,17 +107,11 @@ def _apply(equation: core.JaxprEqn, operands: Sequence[Held]) -> list[Held]:
     if name == "scan" and _would_gain(params["jaxpr"]):
         body = params["jaxpr"]
         body = jax.make_jaxpr(functools.partial(_call, body))(*body.in_avals)
-        return [*map(Held.plain, _bind(equation, arrays, jaxpr=body))]
-    return [*map(Held.plain, _bind(equation, arrays))]
+        return [*map(Held.plain, bind(equation, arrays, jaxpr=body))]
+    return [*map(Held.plain, bind(equation, arrays))]
 
 
 def _would_gain(body: core.ClosedJaxpr) -> bool:
     """A loop that only runs layers forward would transpose its carry at each turn."""
     found = (products.is_weight_gradient(e) or draws.unrolled(e) for e in jaxprs.equations(body))
     return not body.effects and any(found)
-
-
-def _bind(equation: core.JaxprEqn, arrays: Sequence[Any], **changed: Any) -> Sequence[Any]:
-    primitive = equation.primitive
-    results = primitive.bind(*arrays, **primitive.get_bind_params(equation.params | changed))
-    return results if primitive.multiple_results else [results]

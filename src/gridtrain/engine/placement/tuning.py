@@ -100,9 +100,14 @@ def _identity(group: CompiledGroup, spec: GroupSpec, candidates: list[Candidate]
 def _rate(group: CompiledGroup, spec: GroupSpec) -> float:
     """Member-steps per second of one tile, on states that are then thrown away."""
     count, shape = group.layout.width, group.learner.hparams_shape
-    values = HParams(spec.settings["seed"], {key: spec.settings[key] for key in shape.values})
-    hparams = jax.tree.map(lambda value, leaf: np.full(count, value, leaf.dtype), values, shape)
-    with contextlib.closing(Chunk(group, hparams)) as chunk:
+    constants = group.learner.lifted.constants(spec.settings) if group.learner.lifted else None
+    first = HParams(
+        spec.settings["seed"], {key: spec.settings[key] for key in shape.values}, constants
+    )
+    hparams = jax.tree.map(
+        lambda x, leaf: np.full((count, *leaf.shape), x, leaf.dtype), first, shape
+    )
+    with contextlib.closing(Chunk(group, hparams, is_trial=True)) as chunk:
 
         def seconds(steps: int) -> float:
             started = time.perf_counter()

@@ -107,6 +107,9 @@ class Dispatcher:
             if key >= self._set_up:
                 self._late[key] = PackedTask.pack(self._groups[key].spec)
         members = job.members.take(rows).without_objects()
+        fingerprints.store_variants(
+            self.run_spec.run, self._programs[key], self._groups[key], members
+        )
         self._saved_steps[number] = self._stored(members).step.sum()
         tile = (layout.width, layout.one_seed) if layout else None
         return JobPart(

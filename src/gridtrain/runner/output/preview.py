@@ -44,14 +44,12 @@ def plan_lines(plan: Plan, ranking: Ranking | None = None) -> Iterator[str]:
     traced = [
         axis
         for axis in plan.axes
-        if axis not in plan.static and any(axis in group.spec.traced for group in plan.groups)
+        if axis not in plan.static and any(axis in group.spec.mapped for group in plan.groups)
     ]
     if traced and plan.static:
         yield f"  traced, in one program: {', '.join(traced)}"
     for axis, reason in plan.static.items():
         yield f"  static, a program for each value: {axis} ({reason})"
-        if axis in plan.remedies:
-            yield f"    to trace it, {plan.remedies[axis]}"
 
 
 def disk_needed(plan: Plan, options: Options, outlook: Outlook, is_stored: np.ndarray) -> int:

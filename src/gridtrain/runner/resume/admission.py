@@ -18,7 +18,7 @@ from gridtrain.plan.plan import Plan
 from gridtrain.runner.jobs import RunSpec
 from gridtrain.runner.output import preview
 from gridtrain.runner.output.progress import Console
-from gridtrain.runner.resume import course, fingerprints
+from gridtrain.runner.resume import course, staleness
 from gridtrain.runner.resume.corrections import correct
 from gridtrain.store import shared
 from gridtrain.store.directory import write_program
@@ -26,7 +26,6 @@ from gridtrain.store.files import writing
 from gridtrain.store.info import RunInfo
 from gridtrain.store.saves import Saves
 from gridtrain.store.view import Progress, RunView
-from gridtrain.task.binding.bindings import Bindings
 from gridtrain.text import count
 
 _OPTIONAL = ("optimizer/hyperparams/", "@exempt")
@@ -41,23 +40,22 @@ class Admission:
         plan: Plan,
         run_spec: RunSpec,
         saves: Saves,
-        bindings: Bindings,
         console: Console,
         info: RunInfo,
     ) -> None:
         self._plan, self._run_spec, self._saves = plan, run_spec, saves
-        self._bindings, self._console, self._info = bindings, console, info
+        self._console, self._info = console, info
 
-    def reconcile(self, groups: Sequence[Group], freed: int) -> None:
+    def reconcile(self, ahead: Plan, freed: int) -> None:
         """Refuses changed data or code, then repairs the store and says what will be trained.
 
         Args:
-            groups: The plan's groups, and any that the search is known to add.
+            ahead: The plan, with any members that the search is known to add.
             freed: The bytes of disk that an overwritten run will give up.
         """
         plan, run_spec, saves, console = self._plan, self._run_spec, self._saves, self._console
         options, rungs, is_used = run_spec.options, run_spec.outlook.rungs, bool(saves.current())
-        checked = self._check(groups)
+        checked = self._check(ahead, 0)
         stored = _usable(plan.members, run_spec, saves, rungs).stored
         is_final = stored.diverged | (stored.step >= plan.members.steps)
         needed = preview.disk_needed(plan, options, run_spec.outlook, is_final)
@@ -81,7 +79,7 @@ class Admission:
         """Checks members that a search has added, and any new `groups`, against the folder."""
         plan, run_spec, saves, console = self._plan, self._run_spec, self._saves, self._console
         if groups:
-            self._renew(self._check(groups))
+            self._renew(self._check(plan, groups[0].spec.key))
         rungs = run_spec.outlook.rungs if is_ranked else ()
         stored = _admit(plan, rows, run_spec, saves, console, rungs)
         if groups:
@@ -100,12 +98,12 @@ class Admission:
         stored = dataclasses.replace(stored, mark=run_spec.stops(stored))
         return dataclasses.replace(view, grid=Progress.join([view.grid, stored]))
 
-    def _check(self, groups: Sequence[Group]) -> fingerprints.Checked:
+    def _check(self, plan: Plan, first_group: int) -> staleness.Checked:
         run, shown = self._run_spec.run, self._run_spec.shown
         programs = {program for records in self._saves.current() for program in records.program}
-        return fingerprints.check(run, shown, programs, groups, self._bindings)
+        return staleness.check(run, shown, programs, plan, first_group)
 
-    def _renew(self, checked: fingerprints.Checked) -> None:
+    def _renew(self, checked: staleness.Checked) -> None:
         with writing(self._run_spec.run):
             for id_, fingerprint in checked.renewed.items():
                 write_program(self._run_spec.run, id_, fingerprint)

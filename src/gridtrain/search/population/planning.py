@@ -9,12 +9,13 @@ import numpy as np
 from gridtrain.errors import InputError, suggest
 from gridtrain.grid.expansion import varies
 from gridtrain.grid.grid import Grid
-from gridtrain.grid.ids import describe, digest, id_text, to_json
+from gridtrain.grid.ids import Settings, describe, digest, id_text, to_json
 from gridtrain.grid.keys import LENGTH, REPLICATES
 from gridtrain.grid.options import Options
-from gridtrain.grid.table import MemberTable, rows_by
+from gridtrain.grid.table import MemberTable, alike_in, rows_by
 from gridtrain.search.population.ranges import Range, range_of
 from gridtrain.search.ranking import Ranking
+from gridtrain.search.winners import round_steps
 from gridtrain.store.lineage import Changes, Lineage
 from gridtrain.text import count
 
@@ -28,7 +29,7 @@ _SWEEP_ONE = "Sweep a float that training reads at every step, as in lr=1e-3,3e-
 
 @dataclass(frozen=True)
 class Population:
-    """The members of one group, seed and fold."""
+    """The members of one group, seed and fold that differ only in floats."""
 
     rows: np.ndarray
     """The members' rows in order of id, so that the order of the grid decides nothing."""
@@ -52,26 +53,32 @@ def check_keys(options: Options) -> None:
 
 
 def plan_populations(
-    plan: "Plan", grid: Grid, options: Options, ranking: Ranking, every: int | None
+    plan: "Plan", grid: Grid, options: Options, ranking: Ranking, stored: Lineage | None
 ) -> tuple[list[Population], Lineage]:
     """The populations, and their lineage before any copy. It adds to the plan's notes.
 
-    `every` is the length of a round, or None for the default.
+    `stored` is the lineage in the run's folder, if there is one.
     """
     table = plan.members
-    steps, every = _rounds(table, every)
+    steps, every = _rounds(table, options.pbt_every or (round_steps(stored) if stored else None))
     if ranking.column != ranking.metric:
         raise InputError(
             f"rank_by={ranking.column} does not combine with search=pbt: members are judged as "
             f"they stand after a round. Set rank_by={ranking.metric}."
         )
-    parts = [rows[np.argsort(table.id[rows])] for rows in rows_by(table.group, table.seed)]
+    apart = np.zeros(len(table), np.int64)
+    for rows in rows_by(table.group):
+        group = plan.groups[table.group[rows[0]]]
+        fixed = _fixed_keys(plan, group, table.take(rows), options.pbt_perturb, ranking, stored)
+        for number, own in enumerate(alike_in(table.take(rows), fixed)):
+            apart[rows[own]] = number
+    parts = [rows[np.argsort(table.id[rows])] for rows in rows_by(table.group, apart, table.seed)]
     tables = [*map(table.take, parts)]
     _check_sizes(plan, tables)
     carried, perturbed = {}, {}
     for own in rows_by(np.array([each.group[0] for each in tables])):
         group = plan.groups[tables[own[0]].group[0]]
-        varying = [key for key in group.spec.traced if any(varies(tables[i], key) for i in own)]
+        varying = [key for key in group.spec.mapped if any(varies(tables[i], key) for i in own)]
         carried[group.spec.key], perturbed[group.spec.key] = _keys(
             plan, group, varying, options.pbt_perturb, ranking.metric
         )
@@ -81,8 +88,10 @@ def plan_populations(
             raise InputError(f"pbt.perturb={key}: {_why_not_traced(plan, key)}")
 
     populations, numbers = [], np.zeros(len(table), np.int64)
+    setups = np.full(len(table), "", object)
     for number, (rows, members) in enumerate(zip(parts, tables, strict=True)):
         group, numbers[rows] = plan.groups[members.group[0]], number
+        setups[rows] = _setup(group, members.arguments_of(0), carried[group.spec.key])
         own_keys = sorted(perturbed[group.spec.key])
         ranges = {key: range_of(key, members, grid, group.binding.check) for key in own_keys}
         for key in options.pbt_perturb:
@@ -104,9 +113,32 @@ def plan_populations(
         "rank_by": ranking.metric,
         "rank_direction": "min" if ranking.sign > 0 else "max",
     }
-    setups = np.array([*map(_setup, plan.groups)], object)[table.group]
     lineage = Lineage(rules, steps, keys, table.id, numbers, setups, Changes.none(len(keys)))
     return populations, lineage
+
+
+def _fixed_keys(
+    plan: "Plan",
+    group: "Group",
+    members: MemberTable,
+    named: Sequence[str],
+    ranking: Ranking,
+    stored: Lineage | None,
+) -> list[str]:
+    """The lifted keys that a copy does not take along, so that each value is a population."""
+
+    def is_carried(key: str) -> bool:
+        values = members.column(key).values
+        is_float = {float} <= {*map(type, values)} <= {float, int}
+        is_free = key in plan.axes and key not in group.info.defining_keys.get(ranking.metric, ())
+        return is_float and (key in named or (is_free and (stored is None or key in stored.keys)))
+
+    return [key for key in group.spec.lifted if not is_carried(key)]
+
+
+def _is_float(group: "Group", key: str) -> bool:
+    is_plain = key in group.variants.keys and isinstance(group.spec.settings[key], float)
+    return is_plain or key in group.spec.traced
 
 
 def _rounds(table: MemberTable, every: int | None) -> tuple[int, int]:
@@ -143,7 +175,7 @@ def _keys(
     plan: "Plan", group: "Group", varying: list[str], named: Sequence[str], metric: str
 ) -> tuple[list[str], list[str]]:
     """The settings that a copy takes along in this group, and those of them that are perturbed."""
-    asked = [key for key in named if key in group.spec.traced] if named else varying
+    asked = [key for key in named if _is_float(group, key)] if named else varying
     carried = [*dict.fromkeys([*varying, *asked])]
     for key in carried:
         if key in group.info.defining_keys.get(metric, ()):
@@ -164,7 +196,7 @@ def _keys(
         where = f" in the group with {group.spec.label}" if group.spec.label else ""
         if named and not asked:
             raise InputError(f"pbt.perturb={named[0]}: {_why_not_traced(plan, named[0], where)}")
-        problem = "; ".join(reasons) or "no traced setting differs between the members"
+        problem = "; ".join(reasons) or "no float differs between the members"
         raise InputError(
             f"search=pbt has {'a setting that it cannot' if perturbed else 'nothing to'} perturb"
             f"{where}: {problem}. {_SWEEP_ONE} A Program's step can take it as an argument."
@@ -175,15 +207,19 @@ def _keys(
 
 
 def _why_not_traced(plan: "Plan", key: str, where: str = "") -> str:
-    traced = sorted({key for group in plan.groups for key in group.spec.traced})
+    traced = sorted({key for group in plan.groups for key in group.spec.mapped})
     if key not in plan.members.settings:
         return f"the run has no such setting. {suggest(key, traced) if traced else _SWEEP_ONE}"
     why = f" ({plan.static[key]})" if key in plan.static else ""
-    return f"only a traced float can be perturbed, and {key} is none{where}{why}. {_SWEEP_ONE}"
+    rule = "only a float that shares a program can be perturbed"
+    return f"{rule}, and {key} is none{where}{why}. {_SWEEP_ONE}"
 
 
-def _setup(group: "Group") -> str:
+def _setup(group: "Group", member: Settings, carried: Sequence[str]) -> str:
+    """A digest of what a population's members have in common, but for their seed and fold."""
     spec = group.spec
-    static = sorted(spec.settings.keys() - {*spec.traced, *REPLICATES, *LENGTH})
-    texts = (id_text(k, to_json(spec.settings[k])) for k in static if group.binding.takes(k))
-    return digest("".join([*texts, *spec.traced]))
+    free = sorted({*spec.traced, *carried})
+    settings = spec.settings | {key: member[key] for key in spec.lifted}
+    static = sorted(settings.keys() - {*free, *REPLICATES, *LENGTH})
+    texts = (id_text(k, to_json(settings[k])) for k in static if group.binding.takes(k))
+    return digest("".join([*texts, *free]))

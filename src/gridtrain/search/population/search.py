@@ -36,16 +36,16 @@ class Evolution(Search):
         planning.check_keys(options)
 
     def plan(self, planner: Planner) -> "Plan":
-        # A perturbed setting must be traced, even if every member starts from one value.
+        # A perturbed setting must be an argument, even if every member starts from one value.
         return planner(self.grid.iter_points(self.options.samples), self.options.pbt_perturb)
 
     def check(self, plan: "Plan", ranking: Ranking) -> Outlook:
         super().check(plan, ranking)
         options = self.options
         stored = read_lineage(Path(options.out)) if options.out and not options.overwrite else None
-        every = options.pbt_every or (round_steps(stored) if stored else None)
+        self._plan = plan
         self._populations, self._planned = planning.plan_populations(
-            plan, self.grid, options, ranking, every
+            plan, self.grid, options, ranking, stored
         )
         return Outlook(copies=True)
 
@@ -109,6 +109,14 @@ class Evolution(Search):
             for key, limits in each.ranges.items():
                 at = lineage.keys.index(key)
                 taken[:, at] = limits.moved(taken[:, at], self.options.pbt_factor, random)
+            for member, parent, own in zip(members, parents, taken, strict=True):
+                new = {
+                    k: x
+                    for k, x in zip(lineage.keys, own.tolist(), strict=True)
+                    if not math.isnan(x)
+                }
+                if not self._plan.admits(member, new):  # as a dropout of exactly 1 would not be
+                    own[:] = values[parent]
             found.append(Changes(members, np.full(len(members), step), parents, taken))
         return Changes.join(found)
 

@@ -10,15 +10,17 @@ import jax.numpy as jnp
 from gridtrain.data.prepared import Prepared
 from gridtrain.errors import InputError, suggest
 from gridtrain.grid import rules
-from gridtrain.grid.keys import MEMBER_KEYS, RUN_KEYS, clash
+from gridtrain.grid.keys import MEMBER_KEYS, RUN_KEYS, UNSTORED, clash
 from gridtrain.grid.table import MemberTable
 from gridtrain.jax_config import x64_if
 from gridtrain.task.binder import BoundFunction
 from gridtrain.task.binding.datasets import DataBinding, check_batch_axis
-from gridtrain.task.contract import Learner
-from gridtrain.task.info import TaskInfo
 from gridtrain.task.member import MemberSettings
-from gridtrain.task.program import BoundProgram, to_learner
+from gridtrain.task.program import BoundProgram
+from gridtrain.task.reuse import Reuse
+
+_SHAPING = {"seed", "batch_size", "batch_order", "eval_batch_size", *UNSTORED}
+"""gridtrain acts on these outside the traces, even where a function takes them too."""
 
 
 class Binding(ABC):
@@ -39,19 +41,8 @@ class Binding(ABC):
     """Keys such as `steps` that are part of an id here, as they are the user's own settings."""
 
     @abstractmethod
-    def program(self, settings: MemberSettings) -> BoundProgram:
-        """The task as a program, for the members that have these static settings."""
-
-    def trace(self, settings: Mapping[str, Any], traced: Iterable[str]) -> tuple[Learner, TaskInfo]:
-        """Traces one group.
-
-        Args:
-            settings: The settings of any of its members, with `steps` resolved.
-            traced: The keys in which its members may differ, besides the seed.
-        """
-        with x64_if(self.own(settings)["precision"] == "float64"):
-            program = self.program(MemberSettings.shapes(settings, traced))
-            return to_learner(program), program.describe()
+    def program(self, settings: MemberSettings, reuse: Reuse) -> BoundProgram:
+        """The task as a program, for the members that have these plain values."""
 
     def own(self, settings: Mapping[str, Any]) -> dict[str, Any]:
         """The value of each of gridtrain's keys: the member's if it acts on it, or the default."""
@@ -72,6 +63,18 @@ class Binding(ABC):
     def can_trace(self, key: str) -> bool:
         """Whether it is worth trying this float as a tracer."""
         return key in self.routed and not self.is_read_on_host(key)
+
+    def can_lift(self, key: str) -> bool:
+        """Whether all that this setting's plain value does shows in the program's traces."""
+        return self.can_trace(key) and key not in _SHAPING
+
+    def reaches_user_code(self, keys: Iterable[str]) -> bool:
+        """Whether any of these settings goes to a function that is not built in."""
+        return not self.routed.isdisjoint(keys)
+
+    def is_users_alone(self, key: str) -> bool:
+        """Whether the setting can act only through the user's traced code, data or weights."""
+        return key not in self.own_keys and self.reaches_user_code([key])
 
     def is_read_on_host(self, key: str) -> bool:
         """Whether a function that runs outside any trace takes the setting."""

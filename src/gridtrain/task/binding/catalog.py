@@ -55,6 +55,12 @@ def resolve(part: str, value: Any) -> Callable[..., Any]:
     return lambda: value
 
 
+def is_built_in(function: Callable[..., Any]) -> bool:
+    """Whether it is one of Optax's optimizers, or a model, data set or score of gridtrain's."""
+    known = (each for functions in BUILT_IN.values() for each in functions.values())
+    return any(each is function for each in known)
+
+
 def takes_list(part: str, factory_name: str, argument: str) -> bool:
     """Whether a list is one value of this argument, rather than an axis."""
     function = resolve(part, factory_name)

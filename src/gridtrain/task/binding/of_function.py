@@ -19,6 +19,7 @@ from gridtrain.task.member import MemberSettings
 from gridtrain.task.program import BoundProgram
 from gridtrain.task.programs.functions import KeyedFunction
 from gridtrain.task.programs.whole_run import WholeRun, one_step
+from gridtrain.task.reuse import Reuse
 
 _PLACE = "@place"
 """A member's place in the grid. A traced float holds it exactly, up to 2 ** 24."""
@@ -48,7 +49,7 @@ class WholeRunBinding(OwnCodeBinding):
             f"an argument named {key}."
         )
 
-    def program(self, settings: MemberSettings) -> BoundProgram:
+    def program(self, settings: MemberSettings, reuse: Reuse) -> BoundProgram:
         return WholeRun(self.function, settings).program()
 
     def restore(self, settings: Mapping[str, Any], fill: Callable[[Any], Any]) -> Any:
@@ -94,7 +95,7 @@ class MapBinding(WholeRunBinding):
     def can_trace(self, key: str) -> bool:
         return key == _PLACE or super().can_trace(key)
 
-    def program(self, settings: MemberSettings) -> BoundProgram:
+    def program(self, settings: MemberSettings, reuse: Reuse) -> BoundProgram:
         def call(settings: Mapping[str, Any]) -> Any:
             settings = {k: v.value if isinstance(v, _Namesake) else v for k, v in settings.items()}
             if self._root is None:

@@ -13,6 +13,7 @@ from gridtrain.task.member import MemberSettings
 from gridtrain.task.program import BoundProgram
 from gridtrain.task.programs.functions import KeyedFunction
 from gridtrain.task.programs.stepwise import Functions, Stepwise
+from gridtrain.task.reuse import Reuse
 from gridtrain.task.task import Program, Task
 
 
@@ -58,9 +59,10 @@ class ProgramBinding(OwnCodeBinding):
             self.own_keys = set(self.own_keys) - (self.routed & {"batch_order", "epochs"})
             self.pinned = tuple(self.routed & {"epochs"})
 
-    def program(self, settings: MemberSettings) -> BoundProgram:
+    def program(self, settings: MemberSettings, reuse: Reuse) -> BoundProgram:
         data = self.data(settings.static) if self.load_data else None
-        return Stepwise(self._functions, settings, self.own(settings.static), data).program()
+        own = self.own(settings.static)
+        return Stepwise(self._functions, settings, own, data, reuse).program()
 
     def restore(self, settings: Mapping[str, Any], fill: Callable[[Any], Any]) -> Any:
         return self._functions.restore(settings, fill)

@@ -1,7 +1,7 @@
 """The binding of a `Task`: which setting goes to its model, optimizer, loss and data."""
 
 import functools
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -22,13 +22,15 @@ from gridtrain.task.import_paths import locate
 from gridtrain.task.member import MemberSettings
 from gridtrain.task.models.base import OUTPUT_ARGUMENTS, SUPPLIED
 from gridtrain.task.models.starting import WeightsFunction
-from gridtrain.task.optimization import optax_names
+from gridtrain.task.optimization import optax_names, schedules
 from gridtrain.task.optimization.optax_names import RATE_ARGUMENTS, is_from_optax
 from gridtrain.task.program import BoundProgram
+from gridtrain.task.reuse import Reuse
 from gridtrain.task.scores.function import ScoreFunction
 from gridtrain.task.task import Task
 from gridtrain.task.training.own_objective import ObjectiveFunction
-from gridtrain.task.training.program import Components, Training
+from gridtrain.task.training.program import Training
+from gridtrain.task.training.trainee import Components
 
 _DEFAULT_PARTS = {"model": "mlp", "optimizer": "adamw", "data": "digits"}
 _SHARED = ("lr", "weight_decay", "steps", "batch_size")
@@ -152,6 +154,20 @@ class TaskBinding(Binding):
         is_own = key in self.own_keys and key in MEMBER_KEYS and MEMBER_KEYS[key].traceable
         return super().can_trace(key) or (is_own and not self.is_read_on_host(key))
 
+    def can_lift(self, key: str) -> bool:
+        can_lift = key == schedules.WARMUP or super().can_lift(key)
+        return can_lift and not self._is_scored_on_host(key)
+
+    def is_users_alone(self, key: str) -> bool:
+        return super().is_users_alone(key) and not self._is_scored_on_host(key)
+
+    def _is_scored_on_host(self, key: str) -> bool:
+        return any(score.on_host and score.takes(key) for score in self._scores.values())
+
+    def reaches_user_code(self, keys: Iterable[str]) -> bool:
+        users = [each for each in self.functions if not catalog.is_built_in(each.function)]
+        return any(function.takes(key) for key in keys for function in users)
+
     def own(self, settings: Mapping[str, Any]) -> dict[str, Any]:
         own = super().own(settings)
         return own | {"freeze": own.get("freeze") or self.check("freeze", self._freeze) or ()}
@@ -179,7 +195,7 @@ class TaskBinding(Binding):
             raise InputError("epochs needs data, and the objective takes no batch. Set steps.")
         return super().steps_in(settings)
 
-    def program(self, settings: MemberSettings) -> BoundProgram:
+    def program(self, settings: MemberSettings, reuse: Reuse) -> BoundProgram:
         data = self.data(settings.static)
         scores = {key.removeprefix("metrics."): score for key, score in self._scores.items()}
         if self._objective:
@@ -192,7 +208,7 @@ class TaskBinding(Binding):
         parts = Components(
             self._model, self._optimizer, self._objective, scores, data, self._weights, self._l2
         )
-        return Training(parts, settings, self.own(settings.static)).program()
+        return Training(parts, settings, self.own(settings.static), reuse).program()
 
 
 def _objective(task: Task, loss: Any, keys: Collection[str]) -> ObjectiveFunction | None:

@@ -54,7 +54,7 @@ class EquinoxModel(Model):
         built = self._built
         if built is None:
             with warnings.catch_warnings():
-                if self.has_tracers(settings):  # the setting then gets a program for each value
+                if self.has_tracers(settings):  # the model is then traced with plain values
                     warnings.filterwarnings("error", "A JAX array is being set as static")
                 built = self.build(settings, train, key=key)
         module, state = (

@@ -7,6 +7,7 @@ from typing import Any
 import jax
 import numpy as np
 
+from gridtrain.data.splits import hash_arrays
 from gridtrain.errors import InputError
 from gridtrain.grid.blocks import same
 from gridtrain.task.binder import BoundFunction
@@ -48,11 +49,16 @@ class StartingWeights:
         self._common: Weights = {}
         self._is_settled = self.depends_on_seed
         self._own = functools.lru_cache(8)(self._load_own)
+        self._digest = functools.cache(lambda seed: hash_arrays(self.of_seed(seed)))
         self._own(settings["seed"])
 
     def of_seed(self, seed: int) -> Weights:
         """All that a member with this seed starts from."""
         return self._own(seed) | self._common
+
+    def digest(self, seeds: Collection[int]) -> tuple[str, ...]:
+        """A digest of what each of these seeds starts from. Nothing if the trace makes it all."""
+        return tuple(map(self._digest, seeds)) if self.of_seed(self._settings["seed"]) else ()
 
     def stacked(self, seeds: Sequence[int]) -> Weights:
         """The starting weights that are not shared by all members, each of shape [seeds, ...]."""

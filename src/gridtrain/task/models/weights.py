@@ -89,3 +89,19 @@ def frozen_flags(params: Any, patterns: Sequence[str]) -> Any:
     if all(flags):
         raise InputError(f"freeze={list(patterns)}: this leaves nothing to train. Freeze less.")
     return jax.tree.unflatten(jax.tree.structure(params), flags)
+
+
+def trained_part(frozen: Any, params: Any) -> Any:
+    """The parameters without the frozen ones, which so get no gradient, moment or average."""
+    if frozen is None:
+        return params
+    return jax.tree.map(lambda is_frozen, leaf: None if is_frozen else leaf, frozen, params)
+
+
+def with_frozen(frozen: Any, trained: Any, params: Any) -> Any:
+    """The inverse of `trained_part`. The frozen parameters come from `params`."""
+    if frozen is None:
+        return trained
+    return jax.tree.map(
+        lambda is_frozen, new, old: old if is_frozen else new, frozen, trained, params
+    )

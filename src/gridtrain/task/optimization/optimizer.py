@@ -11,9 +11,14 @@ from jax.tree_util import GetAttrKey
 
 from gridtrain.errors import InputError
 from gridtrain.task.binder import BoundFunction
+from gridtrain.task.member import MemberSettings
 from gridtrain.task.optimization import schedules
-from gridtrain.task.optimization.optax_names import RATE_ARGUMENTS, UNSUPPORTED
+from gridtrain.task.optimization.optax_names import RATE_ARGUMENTS, UNSUPPORTED, is_from_optax
 from gridtrain.task.trees import named_leaves
+
+
+class _CallsLoss(Exception):
+    """The optimizer evaluates the loss itself, so its trace cannot serve another model."""
 
 
 class Optimizer:
@@ -26,14 +31,13 @@ class Optimizer:
     def __init__(
         self,
         factory: BoundFunction,
-        settings: Mapping[str, Any],
+        settings: MemberSettings,
         own_keys: Mapping[str, Any],
-        traced: tuple[str, ...],
         frozen: Any,
         dtype: Any,
     ) -> None:
         """`frozen` is a pytree of flags like the parameters, or None. `dtype` is the settings'."""
-        self._factory, self._settings, self._frozen = factory, settings, frozen
+        self._factory, self._settings, self._frozen = factory, settings.static, frozen
         self._rate = next((factory.routes[a] for a in RATE_ARGUMENTS if a in factory.routes), None)
         self._scheduled = schedules.unit_schedules(own_keys, settings["steps"])
         function = getattr(factory.function, "func", factory.function)
@@ -43,7 +47,9 @@ class Optimizer:
                 "can change during the run. Use schedule=constant with no warmup."
             )
         taken = {*factory.routes.values(), schedules.FLOOR}
-        self._keys = {key.replace(".", "_"): key for key in traced if key in taken}
+        self._keys = {k.replace(".", "_"): k for k in settings.hparams.values if k in taken}
+        # Where the user's factory is to see plain values, the state still holds them.
+        self._injected = {} if settings.is_plain and not is_from_optax(function) else self._keys
 
         def build(**values: jax.Array) -> optax.GradientTransformation:
             return self._build(values)
@@ -53,14 +59,18 @@ class Optimizer:
             [inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY) for name in names]
         )
         self._inject = optax.inject_hyperparams(build, hyperparam_dtype=dtype)
-        self._optimizer = self._inject(**self._values(settings), **self._scheduled)
+        self._optimizer = self._inject(**self._values(settings.static), **self._scheduled)
+        # Under jit they are traced once, for all the variants that share this optimizer.
+        self._init = jax.jit(self._first_state, inline=True)
+        self._update_without_loss = jax.jit(self._update_alone, inline=True)
+        self._calls_loss = False
 
     def _values(self, settings: Mapping[str, Any]) -> dict[str, Any]:
         return {name: settings[key] for name, key in self._keys.items()}
 
     def _arguments(self, values: Mapping[str, jax.Array]) -> dict[str, Any]:
         """The settings as the factory gets them at one step."""
-        settings = {**self._settings, **{key: values[name] for name, key in self._keys.items()}}
+        settings = {**self._settings, **{key: values[name] for name, key in self._injected.items()}}
         if self._scheduled and self._rate:
             settings[self._rate] = settings[self._rate] * schedules.height(values, settings)
         return settings
@@ -79,8 +89,11 @@ class Optimizer:
 
     def init(self, params: optax.Params, settings: Mapping[str, Any]) -> Any:
         """A member's state, with its values set. Under the vmap, `settings` holds its tracers."""
+        return self._init(params, self._values(settings))
+
+    def _first_state(self, params: optax.Params, values: Mapping[str, Any]) -> Any:
         # They go in before Optax's init, as rprop copies the rate into its state.
-        state = self._inject(**self._values(settings), **self._scheduled).init(params)
+        state = self._inject(**values, **self._scheduled).init(params)
         for name, (kind, reason) in UNSUPPORTED.items():
             if _states(state, kind):
                 raise InputError(f"{self._factory.name} uses Optax's {name}, which {reason}")
@@ -117,6 +130,28 @@ class Optimizer:
         gradient_of: Callable[[optax.Params], optax.Updates] | None = None,
     ) -> tuple[optax.Params, optax.OptState]:
         """New parameters and state. Line searches, Polyak steps and the like need the rest."""
+        if not self._calls_loss:
+            try:
+                return self._update_without_loss(grads, state, params, loss)
+            except _CallsLoss:
+                self._calls_loss = True
+        return self._update(grads, state, params, loss, loss_of, gradient_of)
+
+    def _update_alone(self, grads: Any, state: Any, params: Any, loss: jax.Array) -> Any:
+        def loss_of(params: optax.Params) -> jax.Array:
+            raise _CallsLoss
+
+        return self._update(grads, state, params, loss, loss_of, loss_of)
+
+    def _update(
+        self,
+        grads: optax.Updates,
+        state: Any,
+        params: optax.Params,
+        loss: jax.Array,
+        loss_of: Callable[[optax.Params], jax.Array],
+        gradient_of: Callable[[optax.Params], optax.Updates] | None,
+    ) -> tuple[optax.Params, optax.OptState]:
         extras: dict[str, Any] = {"value": loss, "grad": grads, "value_fn": loss_of}
         if self._frozen is not None:  # `optax.partition` masks all but the extra arguments
             masked = optax.MaskedNode()

@@ -8,12 +8,12 @@ import optax
 
 from gridtrain.errors import InputError
 
-FLOOR = "schedule.floor"
+FLOOR, WARMUP = "schedule.floor", "schedule.warmup_steps"
 
 
 def unit_schedules(own_keys: Mapping[str, Any], steps: int) -> dict[str, optax.Schedule]:
     """What `height` needs at each step, by name. Nothing if the height would stay at 1."""
-    name, warmup_steps = own_keys["schedule"], own_keys["schedule.warmup_steps"]
+    name, warmup_steps = own_keys["schedule"], own_keys[WARMUP]
     unit = _unit_schedule(name, warmup_steps, steps)
     if unit is None:
         return {}

@@ -1,6 +1,5 @@
-"""From a loss to new parameters: accumulation, loss scaling, clipping, decay and the optimizer."""
+"""From a loss to new parameters: loss scaling, clipping, decay and the optimizer."""
 
-import operator
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -10,11 +9,12 @@ import optax
 from flax.training.dynamic_scale import DynamicScale
 
 from gridtrain.task.contract import DIVERGENCE, Metrics, State
+from gridtrain.task.models.weights import trained_part, with_frozen
 from gridtrain.task.optimization import averaging
 from gridtrain.task.optimization.optimizer import Optimizer
 
-LossOf = Callable[[Any, Any, Any, Any], tuple[jax.Array, Any]]
-"""`(params, model state, batch, the batch's index in the step)` to the loss and the new state."""
+Loss = Callable[[Any], Any]
+"""Maps the trained parameters to a step's loss, and the model's new state."""
 
 
 class Update:
@@ -49,13 +49,9 @@ class Update:
         return state
 
     def __call__(
-        self, state: State, loss_of: LossOf, stacks: list[Any], settings: Mapping[str, Any]
+        self, state: State, total: Loss, with_gradient: Loss, settings: Mapping[str, Any]
     ) -> tuple[State, Metrics]:
-        """The state after one update on the batches in `stacks`, each [batches, rows, ...]."""
-
-        def total(trained: Any) -> tuple[jax.Array, Any]:
-            params = self._with_frozen(trained, state["params"])
-            return _accumulate(loss_of, params, state["state"], stacks)
+        """The state after one update. `with_gradient` is `jax.value_and_grad` of `total`."""
 
         def penalty(trained: Any) -> Any:
             l2 = settings["weight_decay"] if self._l2 else None
@@ -74,7 +70,7 @@ class Update:
             differentiate = state["scale"].value_and_grad(total, has_aux=True)
             scale, finite, (loss, new["state"]), grads = differentiate(trained)
         else:
-            (loss, new["state"]), grads = jax.value_and_grad(total, has_aux=True)(trained)
+            (loss, new["state"]), grads = with_gradient(trained)
         trained, new["optimizer"] = self._optimizer.update(
             adjusted(grads, trained),
             self._optimizer.with_values(state["optimizer"], trained, settings),
@@ -83,7 +79,7 @@ class Update:
             lambda at: total(at)[0] + penalty(at),
             lambda at: adjusted(jax.grad(total, has_aux=True)(at)[0], at),
         )
-        new["params"] = self._with_frozen(self._constrain(trained), state["params"])
+        new["params"] = with_frozen(self._frozen, self._constrain(trained), state["params"])
         if "ema" in state:
             evaluated = self._trained(averaging.for_evaluation(new)["params"])
             new["ema"] = averaging.update_ema(state["ema"], evaluated, settings["ema"])
@@ -125,34 +121,4 @@ class Update:
         } | ({} if rate is None else {"applied_lr": rate})
 
     def _trained(self, params: Any) -> Any:
-        """The parameters without the frozen ones, which so get no gradient, moment or average."""
-        if self._frozen is None:
-            return params
-        return jax.tree.map(lambda f, p: None if f else p, self._frozen, params)
-
-    def _with_frozen(self, trained: Any, params: Any) -> Any:
-        if self._frozen is None:
-            return trained
-        return jax.tree.map(lambda f, new, old: old if f else new, self._frozen, trained, params)
-
-
-def _accumulate(loss_of: LossOf, params: Any, state: Any, stacks: list[Any]) -> tuple[Any, Any]:
-    """The mean loss over a step's batches, which are in memory one at a time."""
-    shapes = [jax.tree.leaves(stack)[0].shape[:2] for stack in stacks]
-    if [count for count, _ in shapes] == [1]:
-        return loss_of(params, state, jax.tree.map(lambda leaf: leaf[0], stacks[0]), 0)
-
-    @jax.checkpoint
-    def add(state: Any, item: tuple[Any, jax.Array]) -> tuple[Any, jax.Array]:
-        loss, new = loss_of(params, state, *item)
-        kept.append(jax.tree.map(operator.is_, new, state))
-        return new, loss
-
-    total, first = 0.0, 0
-    kept: list[Any] = []
-    for stack, (count, rows) in zip(stacks, shapes, strict=True):
-        after, losses = jax.lax.scan(add, state, (stack, first + jnp.arange(count)))
-        # What the model leaves alone stays the same array, and so is seen to be frozen.
-        state = jax.tree.map(lambda same, old, new: old if same else new, kept[-1], state, after)
-        total, first = total + rows * losses.sum(), first + count
-    return total / sum(count * rows for count, rows in shapes), state
+        return trained_part(self._frozen, params)

@@ -12,7 +12,9 @@ import numpy as np
 
 from gridtrain.errors import InputError
 from gridtrain.grid.keys import MEMBER_KEYS, PARTS
+from gridtrain.jax_config import seed_key
 from gridtrain.task.binder import BoundFunction
+from gridtrain.task.member import Member
 from gridtrain.task.signatures import parameters
 
 RATES = ("lr", "weight_decay")
@@ -116,3 +118,8 @@ def _mesh_in_scope(settings: Mapping[str, Any]) -> contextlib.AbstractContextMan
         sizes = tuple(settings.get(f"mesh.{axis}", 1) for axis in axes)
         mesh = jax.sharding.AbstractMesh(sizes, axes, kinds)
     return jax.sharding.use_abstract_mesh(mesh)
+
+
+def key_stream(member: Member, index: int) -> jax.Array:
+    """A key from the member's seed. No step has a number this high."""
+    return jax.random.fold_in(seed_key(member.settings["seed"]), np.uint32(2**32 - index))

@@ -1,7 +1,8 @@
 """A `Program`'s state: the user's own types outside, and named arrays for the engine."""
 
+import copy
 import sys
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Hashable, Mapping
 from typing import Any
 
 import jax
@@ -27,7 +28,7 @@ class ProgramState:
     """
 
     def __init__(self, init: Callable[[MemberSettings], Any], settings: MemberSettings) -> None:
-        self._init = init
+        self._init, self._settings = init, settings
         self._leaves = jax.jit(self._first_leaves, inline=True)
         found = self._leaves.eval_shape(settings)
         self._weak = {name for name, leaf in found.items() if leaf.weak_type}
@@ -46,6 +47,18 @@ class ProgramState:
         """Whether it is only numbers in dicts, lists and tuples, and so needs no second `init`."""
         return {name: jnp.asarray(x) for name, x in self._named(state).items() if is_number(x)}
 
+    @property
+    def types(self) -> Hashable:
+        """Equal for two states that a step would see alike, but for what it takes from `init`."""
+        structure = self._structure if self.is_plain else None
+        return structure, *self.numbers.items(), frozenset(self._weak), frozenset(self._python)
+
+    def like(self, other: "ProgramState") -> "ProgramState":
+        """A copy with the other's types, which a step may have widened, and may widen again."""
+        new = copy.copy(self)
+        new.numbers, new._weak, new._python = {**other.numbers}, {*other._weak}, {*other._python}
+        return new
+
     def _named(self, state: Any) -> dict[str, Any]:
         return dict(zip(self._names, jax.tree.leaves(state), strict=True))
 
@@ -60,7 +73,8 @@ class ProgramState:
 
     def first(self, settings: MemberSettings) -> Arrays:
         """The arrays of the state that `init` returns."""
-        arrays = {name: self._cast(name, leaf) for name, leaf in self._leaves(settings).items()}
+        leaves = self._leaves(self._settings.with_hparams(settings.hparams))
+        arrays = {name: self._cast(name, leaf) for name, leaf in leaves.items()}
         return arrays | {_EXEMPT: ~jnp.isfinite(self._largest(arrays))}
 
     def _cast(self, name: str, leaf: Any) -> jax.Array:

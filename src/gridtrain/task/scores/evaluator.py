@@ -160,6 +160,7 @@ class Evaluator:
             from_means=self._from_means,
             host_sums=self._host_sums if self._on_host else None,
             gathered_bytes=gathered_bytes,
+            cut=lambda most_bytes: repr(sizes(most_bytes)),
         )
 
     def batch(self, scored: Scored, number: int = 0) -> EvalBatch:

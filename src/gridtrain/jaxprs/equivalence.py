@@ -1,0 +1,210 @@
+"""Whether code did the same with a tracer as with the plain number that it stands for.
+
+The two traces are never equal to the letter. Python has done the arithmetic on the plain number,
+and a loop gets the tracer as an operand where it has the number inside. So each result is written
+as an expression of the inputs, with calls opened, and the parts that are constant are evaluated.
+"""
+
+import dataclasses
+import functools
+import math
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from gridtrain.jaxprs.alike import Alike
+from gridtrain.jaxprs.control_flow import bind, bodies, scan_operands, while_operands
+from gridtrain.jaxprs.dependence import live
+from gridtrain.jaxprs.interpreter import called, interpret
+from gridtrain.jaxprs.lifting import (
+    CALLBACKS,
+    MOST_ELEMENTS,
+    Numbers,
+    constant_of,
+    holds_numbers,
+    parameters,
+)
+
+_ROUNDING = 1e-4
+"""How far float32 arithmetic on a setting may be from Python's, as in `1 - 0.999`."""
+
+
+@dataclasses.dataclass(eq=False)
+class _Term:
+    """An expression. Equal ones are one object."""
+
+    operation: tuple[Hashable, ...]
+    """Its name, and then any parameters."""
+    operands: tuple["_Term", ...]
+    compute: Callable[..., Any] | None = None
+    """If it is a small constant, its value from those of its operands."""
+
+    @functools.cached_property
+    def value(self) -> np.ndarray:
+        assert self.compute
+        return np.asarray(self.compute(*(each.value for each in self.operands)))
+
+
+def are_equivalent(one: Any, other: Any, values: Mapping[int, Any]) -> bool:
+    """Whether two jaxprs give the same results and effects, if some inputs have these values.
+
+    True is a proof, up to the rounding of constants. False only means that none was found.
+
+    Example:
+        >>> import jax
+        >>> traced = jax.make_jaxpr(lambda x, rate: x * (1 - rate))(1.0, 0.25)
+        >>> plain = jax.make_jaxpr(lambda x, rate: x * 0.75)(1.0, 0.25)
+        >>> are_equivalent(traced, plain, {1: 0.25}), are_equivalent(traced, plain, {1: 0.5})
+        (True, False)
+    """
+    if [var.aval for var in one.invars] != [var.aval for var in other.invars]:
+        return False
+    terms = _Terms()
+    inputs = [
+        terms.constant(values[at], var.aval) if at in values else terms.of(("input", at))
+        for at, var in enumerate(one.invars)
+    ]
+    pending, seen = [(terms.whole(one, inputs, 0), terms.whole(other, inputs, 0))], set()
+    while pending:
+        a, b = pair = pending.pop()
+        if a is b or pair in seen:
+            continue
+        seen.add(pair)
+        if a.compute and b.compute:
+            if not _are_close(a.value, b.value):
+                return False
+        elif (a.operation, len(a.operands)) != (b.operation, len(b.operands)):
+            return False
+        else:
+            pending += zip(a.operands, b.operands, strict=True)
+    return True
+
+
+class _Terms:
+    """Makes the expressions of two jaxprs."""
+
+    def __init__(self) -> None:
+        self._known: dict[Hashable, _Term] = {}
+
+    def of(
+        self,
+        operation: tuple[Hashable, ...],
+        operands: Sequence[_Term] = (),
+        compute: Callable[..., Any] | None = None,
+    ) -> _Term:
+        key = operation, *operands
+        if key not in self._known:
+            self._known[key] = _Term(operation, tuple(operands), compute)
+        return self._known[key]
+
+    def constant(self, value: Any, aval: Any) -> _Term:
+        found = constant_of(value, aval)
+        return self.of(
+            ("constant", found), (), (lambda: found.array) if isinstance(found, Numbers) else None
+        )
+
+    def whole(self, jaxpr: Any, inputs: Sequence[_Term], depth: int) -> _Term:
+        """One term for all results and effects. `depth` is the number of loops around it."""
+        effects: list[_Term] = []
+        return self.of(("all",), [*self._results(jaxpr, inputs, depth, effects), *effects])
+
+    def _results(
+        self, jaxpr: Any, inputs: Sequence[_Term], depth: int, effects: list[_Term]
+    ) -> list[_Term]:
+        def rule(equation: Any, operands: list[_Term]) -> list[_Term]:
+            if called(equation) is not None:
+                return self._results(called(equation), operands, depth, effects)
+            if equation.primitive.name == "copy" or _changes_only_weak_type(equation):
+                return operands
+            if _adds_nothing(equation, operands):
+                return operands[:1]
+            whole = self._apply(equation, operands, depth)
+            if equation.effects:
+                effects.append(whole)
+            if not equation.primitive.multiple_results:
+                return [whole]
+            return [self._result(whole, index) for index in range(len(equation.outvars))]
+
+        consts = zip(getattr(jaxpr, "consts", ()), jaxpr.constvars, strict=True)
+        return interpret(
+            jaxpr,
+            [self.constant(value, var.aval) for value, var in consts],
+            inputs,
+            rule=rule,
+            literal=lambda atom: self.constant(atom.val, atom.aval),
+            equations=live(jaxpr),
+        )
+
+    def _result(self, whole: _Term, index: int) -> _Term:
+        return self.of(("result", index), [whole], whole.compute and (lambda each: each[index]))
+
+    def _apply(self, equation: Any, operands: list[_Term], depth: int) -> _Term:
+        name, params, inner = equation.primitive.name, equation.params, bodies(equation)
+
+        def variables(count: int) -> list[_Term]:
+            return [self.of(("variable", depth, index)) for index in range(count)]
+
+        if name == "scan":
+            consts, carry, xs = scan_operands(equation, operands)
+            body = self.whole(inner[0], consts + variables(len(carry + xs)), depth + 1)
+            return self.of(
+                (name, params["length"], params["reverse"], len(carry)), [body, *carry, *xs]
+            )
+        if name == "while":
+            *consts_of_each, carry = while_operands(equation, operands)
+            pairs = zip(inner, consts_of_each, strict=True)
+            both = [self.whole(body, own + variables(len(carry)), depth + 1) for body, own in pairs]
+            return self.of((name,), [*both, *carry])
+        if inner:
+            index, *inputs = operands
+            return self.of((name,), [index, *(self.whole(each, inputs, depth) for each in inner)])
+        # Whether the result of a cast is weakly typed shows in the types of later results.
+        is_cast = name == "convert_element_type"
+        operation = name, params["new_dtype"] if is_cast else parameters(equation)
+        if name in CALLBACKS:
+            return self.of((*operation, Alike(params["callback"])), operands)
+        is_constant = all(each.compute for each in operands) and _is_small(equation)
+        return self.of(operation, operands, _computing(equation) if is_constant else None)
+
+
+def _changes_only_weak_type(equation: Any) -> bool:
+    is_cast = equation.primitive.name == "convert_element_type"
+    return is_cast and equation.params["new_dtype"] == equation.invars[0].aval.dtype
+
+
+def _adds_nothing(equation: Any, operands: Sequence[_Term]) -> bool:
+    """Whether it is `x + 0 * weights`, which code such as a weight decay skips for a plain 0.
+
+    That is exact while the state is finite. An array that was computed from it need not be finite.
+    """
+    if equation.primitive.name != "add" or operands[1].operation[0] != "mul":
+        return False
+    factor, array = operands[1].operands
+    is_state = array.operation[0] in ("input", "variable")
+    keeps_shape = equation.invars[0].aval.shape == equation.outvars[0].aval.shape
+    return is_state and keeps_shape and factor.compute is not None and not factor.value.any()
+
+
+def _is_small(equation: Any) -> bool:
+    """Whether it has small results of one shape, and no effect."""
+    avals = [var.aval for var in equation.outvars]
+    if equation.effects or not all(map(holds_numbers, avals)):
+        return False
+    return len({aval.shape for aval in avals}) == 1 and math.prod(avals[0].shape) <= MOST_ELEMENTS
+
+
+def _computing(equation: Any) -> Callable[..., Any]:
+    def compute(*values: np.ndarray) -> Any:
+        results = bind(equation, values)
+        return results if equation.primitive.multiple_results else results[0]
+
+    return compute
+
+
+def _are_close(a: np.ndarray, b: np.ndarray) -> bool:
+    if (a.shape, a.dtype) != (b.shape, b.dtype):
+        return False
+    if a.dtype.kind in "biu":
+        return np.array_equal(a, b)
+    return np.allclose(a.astype(complex), b.astype(complex), _ROUNDING, 0, equal_nan=True)

@@ -1,0 +1,241 @@
+"""Takes the constants out of a trace, and runs it with others in their place.
+
+Code that needs a plain number leaves it in its trace as a constant. Two traces with the same
+`structure` are one function of their `constants`:
+
+>>> import math
+>>> import jax
+>>> def trace(gamma):
+...     return jax.make_jaxpr(lambda x: x * math.log(gamma) + 1)(2.0)
+>>> outline(trace(0.9)).structure == outline(trace(0.5)).structure
+True
+>>> [float(each.array) for each in outline(trace(1.0)).constants]
+[0.0, 1.0]
+>>> float(run_with(trace(1.0), [2.0], {0: np.float32(10)})[0])
+21.0
+
+Both functions take a trace that will not be differentiated again, so a custom derivative is only
+a call. Where its rule was used, the trace already holds the rule's equations.
+"""
+
+import functools
+import itertools
+import math
+import weakref
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import jax.numpy as jnp
+import numpy as np
+
+from gridtrain.data.splits import hash_arrays
+from gridtrain.jaxprs.alike import Alike
+from gridtrain.jaxprs.control_flow import bind, bind_with_bodies, bodies, in_context
+from gridtrain.jaxprs.dependence import live
+from gridtrain.jaxprs.interpreter import interpret, jaxprs_in
+
+MOST_ELEMENTS = 4096
+"""A larger constant is part of the structure, as each member would need a copy of it."""
+CALLBACKS = ("debug_callback", "io_callback", "pure_callback")
+_SPENT = {"bwd", "fwd_jaxpr_thunk", "jvp_jaxpr_fun", "name", "out_trees", "policy"}
+"""The parameters of calls that matter only to differentiation, or to messages."""
+
+
+class Numbers(NamedTuple):
+    """A scalar or a small array. Two are equal if all their bits are."""
+
+    dtype: np.dtype
+    shape: tuple[int, ...]
+    data: bytes
+
+    @property
+    def array(self) -> np.ndarray:
+        return np.frombuffer(self.data, self.dtype).reshape(self.shape)
+
+
+Constant = Numbers | Callable[..., Any]
+"""The function that a callback runs on the host is a constant too, as it can hold settings."""
+
+
+class Outline(NamedTuple):
+    """All that decides what a trace computes."""
+
+    structure: Hashable
+    """Its operations, with their wiring, types and parameters, and its large constants."""
+    constants: tuple[Constant, ...]
+    """One for each use of a constant. Its index here is its *position*."""
+
+
+class Choice(NamedTuple):
+    """In place of a callback's function: the one of `functions` that a traced `index` names."""
+
+    index: Any
+    functions: Callable[[int], Callable[..., Any]]
+
+
+class Large:
+    """A constant that stays in the program. It is hashed only to compare it with another array."""
+
+    def __init__(self, value: Any) -> None:
+        self.value = value
+
+    @functools.cached_property
+    def digest(self) -> str:
+        return hash_arrays(self.value) if hasattr(self.value, "__array__") else f"@{id(self.value)}"
+
+    def __hash__(self) -> int:
+        return hash(getattr(self.value, "shape", ()))
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Large) and (self._is(other) or self.digest == other.digest)
+
+    def _is(self, other: "Large") -> bool:
+        # Each trace wraps a NumPy array in a view of its own.
+        places = [getattr(x.value, "__array_interface__", id(x.value)) for x in (self, other)]
+        return places[0] == places[1]
+
+
+class _Operand(NamedTuple):
+    """A literal, or one of a jaxpr's `consts`, on its way to an equation."""
+
+    value: Any
+    aval: Any
+
+
+def constant_of(value: Any, aval: Any) -> Numbers | Large:
+    """A literal, or one of a jaxpr's `consts`, in a form that can be compared."""
+    is_small = holds_numbers(aval) and math.prod(aval.shape) <= MOST_ELEMENTS
+    if is_small and (hasattr(value, "__array__") or np.isscalar(value)):
+        return Numbers(aval.dtype, aval.shape, np.asarray(value, aval.dtype).tobytes())
+    return Large(value)
+
+
+def holds_numbers(aval: Any) -> bool:
+    """False for random keys, tokens and the tangents of integers."""
+    return hasattr(aval, "dtype") and _is_numeric(aval.dtype)
+
+
+@functools.cache
+def _is_numeric(dtype: Any) -> bool:
+    return jnp.issubdtype(dtype, jnp.number) or jnp.issubdtype(dtype, jnp.bool_)
+
+
+def _walk(
+    jaxpr: Any,
+    inputs: Sequence[Any],
+    constant: Callable[[_Operand], Any],
+    rule: Callable[[Any, list[Any]], Sequence[Any]],
+) -> list[Any]:
+    """Interprets the live equations, and calls `constant` in the order of the positions."""
+
+    def read(values: Sequence[Any]) -> list[Any]:
+        return [constant(each) if type(each) is _Operand else each for each in values]
+
+    consts = zip(getattr(jaxpr, "consts", ()), jaxpr.constvars, strict=True)
+    return read(
+        interpret(
+            jaxpr,
+            [_Operand(value, var.aval) for value, var in consts],
+            inputs,
+            rule=lambda equation, operands: rule(equation, read(operands)),
+            literal=lambda atom: _Operand(atom.val, atom.aval),
+            equations=live(jaxpr),
+        )
+    )
+
+
+_KNOWN: weakref.WeakKeyDictionary[Any, Outline] = weakref.WeakKeyDictionary()
+"""JAX hands out one jaxpr for all calls of a jitted function, such as those of `jax.numpy`."""
+
+
+def outline(jaxpr: Any) -> Outline:
+    """The structure and the constants of a jaxpr, with those of its calls, loops and branches."""
+    if jaxpr not in _KNOWN:
+        _KNOWN[jaxpr] = _outline(jaxpr)
+    return _KNOWN[jaxpr]
+
+
+def _outline(jaxpr: Any) -> Outline:
+    structure: list[Hashable] = [tuple(var.aval for var in jaxpr.invars)]
+    constants: list[Constant] = []
+    numbers = itertools.count()
+
+    def constant(operand: _Operand) -> Hashable:
+        found = constant_of(*operand)
+        if isinstance(found, Large):
+            return found
+        constants.append(found)
+        return found.dtype, found.shape
+
+    def rule(equation: Any, operands: list[Any]) -> list[int]:
+        if equation.primitive.name in CALLBACKS:
+            constants.append(equation.params["callback"])
+        inner = [*map(outline, bodies(equation))]
+        constants.extend(each for body in inner for each in body.constants)
+        results = tuple(var.aval for var in equation.outvars)
+        operation = equation.primitive.name, parameters(equation), results, equation.ctx
+        structure.append((*operation, *operands, *(body.structure for body in inner)))
+        return [next(numbers) for _ in results]
+
+    structure.append(tuple(_walk(jaxpr, [next(numbers) for _ in jaxpr.invars], constant, rule)))
+    return Outline(tuple(structure), tuple(constants))
+
+
+def parameters(equation: Any) -> Hashable:
+    """An equation's parameters, without its `bodies` and any callback's function."""
+    params = equation.params
+    if bodies(equation):
+        params = {k: v for k, v in params.items() if k not in _SPENT and not [*jaxprs_in(v)]}
+    elif equation.primitive.name in CALLBACKS:
+        params = {name: value for name, value in params.items() if name != "callback"}
+    return tuple((name, _comparable(params[name])) for name in sorted(params))
+
+
+def _comparable(parameter: Any) -> Hashable:
+    """A jaxpr that cannot be entered, such as a scatter's, must be equal in its constants too."""
+    if hasattr(parameter, "eqns"):
+        return outline(parameter)
+    if isinstance(parameter, tuple | list):
+        return tuple(map(_comparable, parameter))
+    goes_by_identity = type(parameter).__hash__ is object.__hash__ and parameter is not None
+    return Alike(parameter) if goes_by_identity or callable(parameter) else parameter
+
+
+def run_with(jaxpr: Any, inputs: Sequence[Any], new: Mapping[int, Any]) -> list[Any]:
+    """Runs a jaxpr with `new` constants, by their positions in its `outline`. They may be tracers.
+
+    The new value of a callback's function is a `Choice`.
+    """
+    positions = itertools.count()
+
+    def constant(operand: _Operand) -> Any:
+        if isinstance(constant_of(*operand), Large):
+            return operand.value
+        return new.get(next(positions), operand.value)
+
+    def within(body: Any) -> dict[int, Any]:
+        own = enumerate(itertools.islice(positions, len(outline(body).constants)))
+        return {inside: new[outside] for inside, outside in own if outside in new}
+
+    def rule(equation: Any, operands: list[Any]) -> Sequence[Any]:
+        choice = new.get(next(positions)) if equation.primitive.name in CALLBACKS else None
+        inner = bodies(equation)
+        changes = [*map(within, inner)]
+        if any(changes):
+            return bind_with_bodies(
+                equation, operands, lambda at, inputs, _: run_with(inner[at], inputs, changes[at])
+            )
+        with in_context(equation):
+            return _call_back(equation, operands, choice) if choice else bind(equation, operands)
+
+    return _walk(jaxpr, inputs, constant, rule)
+
+
+def _call_back(equation: Any, operands: Sequence[Any], choice: Choice) -> Sequence[Any]:
+    functions = choice.functions  # the callback must not hold the tracer
+
+    def callback(index: Any, *arguments: Any) -> Any:
+        return functions(int(index))(*arguments)
+
+    one_by_one = {"vmap_method": "sequential"} if "vmap_method" in equation.params else {}
+    return bind(equation, [choice.index, *operands], callback=callback, **one_by_one)

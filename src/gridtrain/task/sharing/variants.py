@@ -1,0 +1,225 @@
+"""A task traced with plain values, once for each combination of them."""
+
+import functools
+from collections.abc import Collection, Hashable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import jax
+
+from gridtrain.data.splits import hash_arrays
+from gridtrain.errors import InputError
+from gridtrain.grid.ids import describe, id_text, to_json
+from gridtrain.jax_config import x64_if
+from gridtrain.jaxprs.digests import structure_digest
+from gridtrain.jaxprs.equivalence import are_equivalent
+from gridtrain.jaxprs.lifting import Constant, Numbers, outline
+from gridtrain.task.binding.base import Binding
+from gridtrain.task.blame import blaming
+from gridtrain.task.contract import Transform
+from gridtrain.task.member import MemberSettings
+from gridtrain.task.program import BoundProgram
+from gridtrain.task.reuse import Reuse
+from gridtrain.task.sharing.traces import Call, Trace, known_calls, trace_call
+
+Values = Mapping[str, Any]
+"""Some of a member's settings. They name a variant, and any others are ignored."""
+
+
+class Variant:
+    """One program, with its traces. They are made when they are first needed."""
+
+    def __init__(self, program: BoundProgram, owner: "Variants") -> None:
+        self.program, self._owner = program, owner
+
+    def trace(self, call: Call) -> Trace:
+        """One of its functions, for any shapes."""
+        config = self._owner.describe(self.program.member.settings.static)
+        with x64_if(self.program.x64), blaming("the task", config):
+            return trace_call(self.program, call, self._owner.transform)
+
+    @functools.cached_property
+    def traces(self) -> dict[Call, Trace]:
+        """The calls that are known before training."""
+        with x64_if(self.program.x64):
+            evaluation = self.program.evaluation(self._owner.transform)
+            calls = known_calls(self.program, evaluation, self._owner.calls_by_cut)
+        return {call: self.trace(call) for call in calls}
+
+
+@dataclass(eq=False)
+class Family:
+    """The variants that differ only in constants."""
+
+    structure: Hashable
+    first: Variant
+    """The first that was found. The others are not kept, as their constants say all of them."""
+
+    @functools.cached_property
+    def digest(self) -> str:
+        return structure_digest(
+            [outline(each.jaxpr).structure for each in self.first.traces.values()]
+        )
+
+
+class Outlined(NamedTuple):
+    """What is kept of a variant."""
+
+    family: Family
+    constants: tuple[Constant, ...]
+    """Those of all its `traces`, end to end."""
+
+
+class Variants:
+    """The programs of members that have the same static settings, and the same `traced` keys."""
+
+    def __init__(
+        self,
+        binding: Binding,
+        settings: Values,
+        traced: tuple[str, ...],
+        keys: tuple[str, ...] = (),
+        *,
+        seeds: Collection[int] = (),
+        axes: Sequence[str] = (),
+        transform: Transform | None = None,
+        reuse: Reuse | None = None,
+    ) -> None:
+        """
+        Args:
+            binding: The task.
+            settings: Those of any one member, with `steps` resolved.
+            traced: The keys that the code gets as tracers.
+            keys: The keys in which the variants differ.
+            seeds: The seeds for which one family must start from the same weights.
+            axes: The keys that an error should give the values of.
+            transform: Is applied to a `Task`'s model.
+            reuse: Holds the parts that have been traced.
+        """
+        self.binding, self.settings, self.traced, self.keys = binding, settings, traced, keys
+        self.transform, self.reuse = transform, reuse or Reuse()
+        self._seeds, self._axes = seeds, tuple(axes)
+        self.calls_by_cut: dict[Hashable, list[Call]] = {}
+        self._families: dict[Hashable, Family] = {}
+        self._outlined: dict[str, Outlined] = {}
+        self._kept: dict[str, Variant] = {}
+        self._latest: dict[str, Variant] = {}
+
+    def name(self, values: Values) -> str:
+        """Text that is equal for the members of one variant."""
+        return "".join(id_text(k, to_json(values.get(k, self.settings[k]))) for k in self.keys)
+
+    def describe(self, settings: Values) -> str:
+        """A member's place in the grid, for an error."""
+        return describe(dict(settings), self._axes)
+
+    def transformed(self, transform: Transform) -> "Variants":
+        """The same variants, with a `Task`'s model transformed."""
+        return Variants(self.binding, self.settings, self.traced, self.keys, transform=transform)
+
+    def moved_to(self, settings: Values) -> "Variants":
+        """The like variants for other static settings."""
+        return Variants(self.binding, settings, self.traced, self.keys, seeds=self._seeds)
+
+    def variant(self, values: Values) -> Variant:
+        """The program for these values, which is built again unless it is among the few kept."""
+        name = self.name(values)
+        if name not in self._kept and name not in self._latest:
+            self._latest = {name: self._build(values, self.reuse)}
+        return self._kept.get(name) or self._latest[name]
+
+    def _build(self, values: Values, reuse: Reuse, is_plain: bool = False) -> Variant:
+        own = {key: values[key] for key in (*self.keys, *self.traced) if key in values}
+        settings = {**self.settings, **own}
+        is_double = self.binding.own(settings)["precision"] == "float64"
+        with x64_if(is_double), blaming("the task", self.describe(settings)):
+            shapes = MemberSettings.shapes(settings, self.traced, is_plain)
+            return Variant(self.binding.program(shapes, reuse), self)
+
+    def outlined(self, values: Values) -> Outlined:
+        """A variant's family and constants. It is traced only the first time."""
+        name = self.name(values)
+        if name not in self._outlined:
+            variant = self.variant(values)
+            outlines = {call: outline(each.jaxpr) for call, each in variant.traces.items()}
+            structure = (
+                *(
+                    (call, variant.traces[call].results, o.structure)
+                    for call, o in outlines.items()
+                ),
+                *self._facts(variant.program),
+            )
+            family = self._families.setdefault(structure, Family(structure, variant))
+            if family.first is variant:
+                self._kept[name] = variant
+            constants = tuple(each for own in outlines.values() for each in own.constants)
+            self._outlined[name] = Outlined(family, constants)
+        return self._outlined[name]
+
+    def _facts(self, program: BoundProgram) -> tuple[Hashable, ...]:
+        """What decides a member's numbers, and is in no trace."""
+        with x64_if(program.x64):
+            evaluation = program.evaluation(self.transform)
+        weights = program.starting.digest(self._seeds) if program.starting else None
+        return program.step_metrics, evaluation.metrics, *evaluation.curves.items(), weights
+
+    def takes_tracers(self, values: Values, members: Sequence[Values]) -> bool:
+        """Whether a variant's traces are those that these members' plain values give.
+
+        Raises:
+            InputError: If the code fails with tracers.
+        """
+        with_tracers = self.variant(values)
+        if not self.binding.reaches_user_code(self.traced):
+            return True
+        traces = with_tracers.traces
+        for member in members:
+            try:
+                plain = self._build({**values, **member}, self.reuse, is_plain=True)
+                if not _are_equivalent(with_tracers.program, traces, plain.traces, member):
+                    return False
+            except InputError:  # the member fails again when it is traced with its own values
+                return False
+        return True
+
+    def check_pure(self, values: Values) -> None:
+        """Refuses code that gives another trace each time that it is called."""
+        first, again = self.variant(values), self._build(values, Reuse()).traces
+        for call, trace in first.traces.items():
+            if call not in again or _fixed(trace) != _fixed(again[call]):
+                may_be_init = first.program.reruns_init and call.function != "init"
+                name = f"init or {call.name}" if may_be_init else call.name
+                raise InputError(
+                    f"{name} gives other numbers each time that it is traced, as it would "
+                    "with np.random, a counter or the time. gridtrain traces it more than once, so "
+                    "it must be pure. Draw from its key with jax.random, or make those values "
+                    "outside the function."
+                )
+
+    def digest(self, values: Values) -> str:
+        """A digest of a variant's traces, which is the same in every process."""
+        family, constants = self.outlined(values)
+        arrays = [each.array for each in constants if isinstance(each, Numbers)]
+        return hash_arrays({family.digest: arrays})
+
+
+def _fixed(trace: Trace) -> Hashable:
+    """All of a trace but the functions in it, such as callbacks, which are new each time."""
+    structure, constants = outline(trace.jaxpr)
+    return structure_digest(structure), *(each for each in constants if isinstance(each, Numbers))
+
+
+def _are_equivalent(
+    program: BoundProgram, traced: dict[Call, Trace], plain: dict[Call, Trace], member: Values
+) -> bool:
+    if [*traced] != [*plain]:
+        return False
+    keys, states = sorted(program.member.settings.hparams.values), program.member.state
+    for call, trace in traced.items():
+        first = 1 + (0 if call.function == "init" else len(jax.tree.leaves(states)))  # 1: the seed
+        values = {first + at: member[key] for at, key in enumerate(keys)}
+        with x64_if(program.x64):
+            is_equal = are_equivalent(trace.jaxpr, plain[call].jaxpr, values)
+        if trace.results != plain[call].results or not is_equal:
+            return False
+    return True
