@@ -20,15 +20,19 @@ class LanguageModel(nn.Module):
     hidden: int
     classes: int
     depth: int = 2
+    dropout: float = 0.0
 
     @nn.compact
-    def __call__(self, tokens: jax.Array) -> jax.Array:
+    def __call__(self, tokens: jax.Array, train: bool = False) -> jax.Array:
+        drop = nn.Dropout(self.dropout, deterministic=not train)
         x = nn.Embed(self.classes, self.hidden)(tokens)
         x = x + self.param("position", nn.initializers.normal(0.02), x.shape[1:])
         causal = np.tri(tokens.shape[1], dtype=bool)
         for _ in range(self.depth):
-            x = x + nn.MultiHeadDotProductAttention(4)(nn.LayerNorm()(x), mask=causal)
-            x = x + nn.Dense(self.hidden)(nn.gelu(nn.Dense(4 * self.hidden)(nn.LayerNorm()(x))))
+            x = x + drop(nn.MultiHeadDotProductAttention(4)(nn.LayerNorm()(x), mask=causal))
+            x = x + drop(
+                nn.Dense(self.hidden)(nn.gelu(nn.Dense(4 * self.hidden)(nn.LayerNorm()(x))))
+            )
         return nn.Dense(self.classes)(nn.LayerNorm()(x))
 
 

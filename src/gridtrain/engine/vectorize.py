@@ -36,6 +36,7 @@ Below, `OneMember` has the `init`, `advance` and `evaluate` of one member, and `
 them. The seeds and rates are `HParams`, and a `Task`'s optimizer is in task/optimization.
 """
 
+import functools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -177,6 +178,24 @@ def vectorize(
         shardings = jax.tree.map(lambda shape: shape.sharding, outputs)
         program = jax.jit(function, donate_argnums=donated, out_shardings=shardings)
     else:  # arrays of [members, ...] on one device. A tile of one member needs no vmap
-        function = vmap(function, in_axes if layout.tile_shape else None)
+        if layout.one_seed and layout.tile_shape:
+            function = _on_one_seed(function, in_axes, shapes)
+        else:
+            function = vmap(function, in_axes if layout.tile_shape else None)
         program = jax.jit(function, donate_argnums=donated)
     return program.lower(*shapes)
+
+
+def _on_one_seed(
+    function: Callable[..., Any], in_axes: Sequence[Any], shapes: Sequence[Any]
+) -> Callable[..., Any]:
+    """`vmap` without the seed, so that noise such as dropout's is drawn once for a whole tile."""
+    (at,) = (index for index, shape in enumerate(shapes) if isinstance(shape, HParams))
+    mapped = vmap(function, (*in_axes[:at], HParams(None, 0, 0, 0), *in_axes[at + 1 :]))  # type: ignore[arg-type]
+
+    @functools.wraps(mapped)
+    def call(*arguments: Any) -> Any:
+        hparams = arguments[at]._replace(seed=arguments[at].seed[0])
+        return mapped(*arguments[:at], hparams, *arguments[at + 1 :])
+
+    return call

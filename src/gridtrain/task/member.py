@@ -65,12 +65,15 @@ class MemberSettings(Mapping[str, Any]):
         """The same settings, with each traced one converted now and not when it is read."""
         return {**self.static, **{key: self[key] for key in (*self.hparams.values, "seed")}}
 
-    def tree_flatten(self) -> tuple[tuple[HParams], tuple[ByIdentity, bool]]:
-        return (self.hparams,), (ByIdentity(self.static), self.is_plain)
+    def tree_flatten(self) -> tuple[tuple[Any, ...], tuple[ByIdentity, bool]]:
+        # A pytree's hash ignores what is fixed, so JAX's caches would compare each variant with all
+        # before it. A count of Nones, which are no leaves, spreads them out.
+        spread = (None,) * (id(self.static) % 61)
+        return (self.hparams, *spread), (ByIdentity(self.static), self.is_plain)
 
     @classmethod
     def tree_unflatten(
-        cls, fixed: tuple[ByIdentity, bool], children: tuple[HParams]
+        cls, fixed: tuple[ByIdentity, bool], children: tuple[Any, ...]
     ) -> "MemberSettings":
         return cls(fixed[0].value, children[0], fixed[1])
 

@@ -58,6 +58,10 @@ class BatchSource:
 
     def batch_shape(self) -> Any:
         """The shapes of what `take` returns."""
+        return self._batch_shape
+
+    @functools.cached_property
+    def _batch_shape(self) -> Any:
         arguments = (self.resident, self.example_feed(), np.uint32(0), np.int32(0))
         return jax.eval_shape(self.take, *arguments)
 

@@ -1,5 +1,6 @@
 """Flax linen modules as pure functions."""
 
+import functools
 import zlib
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -158,6 +159,20 @@ class LinenModel(Model):
             return stored
 
         vars(module).update(make_rng=make_rng, has_rng=has_rng, sow=sow)
+        if module.scope is not None:
+            vars(module.scope).update(param=functools.partial(_param, module.scope))
+
+
+def _param(scope: Any, name: str, init: Any, *args: Any, **kwargs: Any) -> Any:
+    """`Scope.param`, without tracing the initializer to check a shape that is there to be read.
+
+    That is a third of the time that it takes to trace a model.
+    """
+    value = scope.get_variable("params", name)
+    if args and isinstance(args[0], tuple) and args[0] == getattr(value, "shape", None):
+        scope.reserve(name, "params")
+        return value
+    return type(scope).param(scope, name, init, *args, **kwargs)
 
 
 def _method(target: Any) -> Any:

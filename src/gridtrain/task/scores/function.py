@@ -1,5 +1,6 @@
 """A loss or a metric, bound to its settings: what it reads, where it runs, and how it is called."""
 
+import functools
 import inspect
 from collections.abc import Callable, Collection, Mapping
 from typing import Any, Literal
@@ -20,6 +21,8 @@ Reads = Literal["outputs", "classes", "amounts"]
 
 _OBJECTIVE_ARGUMENTS = {"key", "rng", "rngs", "step", "train", "model"}
 _OBJECTIVE = "gt.Task(objective=...), a function of (model, batch) that may take key and step"
+_jitted = functools.cache(functools.partial(jax.jit, inline=True))
+"""So that a built-in loss is traced and differentiated once, for any number of variants."""
 
 
 class ScoreFunction(BoundFunction):
@@ -96,7 +99,7 @@ class ScoreFunction(BoundFunction):
         arguments = self.arguments(settings, **dict.fromkeys(self.supplied, params))
         if self._from_sklearn and self.reads == "classes":
             return self.function(*libraries.sklearn_arguments(self.function, *read), **arguments)
-        function = self.function
+        function = _jitted(self.function) if self.is_built_in else self.function
         if self._is_factory:
             function, arguments = function(**arguments), {}
         return libraries.call_in_order(function, *read, **arguments)

@@ -4,6 +4,7 @@ If every score takes its rows one by one, all splits share padded batches of any
 batch is the rows that the scores see together, and the model works through it in pieces.
 """
 
+import copy
 import functools
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -44,8 +45,13 @@ Forward = Callable[[Member, Any], Any]
 """Maps a member and some inputs to the model's outputs, in evaluation mode."""
 
 
+def trace_model(forward: Forward, member: Member, inputs: Any, rows: int) -> tuple[Any, Any]:
+    """The model's jaxpr and the shapes of its outputs, for this many rows like the inputs."""
+    return jax.make_jaxpr(forward, return_shape=True)(member, resized(inputs, rows))
+
+
 class OutputScorer(Scorer):
-    """The loss and the metrics of one group. Making it traces the model, and `study` the scores."""
+    """The loss and the metrics of one group. `study` traces them."""
 
     def __init__(
         self,
@@ -53,6 +59,7 @@ class OutputScorer(Scorer):
         data: Prepared,
         forward: Forward,
         member: Member,
+        traced: tuple[Any, Any],
         *,
         keeps_rows_apart: bool,
     ) -> None:
@@ -62,11 +69,12 @@ class OutputScorer(Scorer):
             data: The splits to score.
             forward: Runs the model.
             member: The shapes to trace with. Its state is the model's variables.
+            traced: What `trace_model` gives for `FEW` training rows.
             keeps_rows_apart: Whether the model is known to treat each row by itself.
         """
         self._scores, self._data, self._forward, self._member = dict(scores), data, forward, member
-        self._trace = functools.cache(self._trace_model)
-        jaxpr, self.outputs = self._trace("train", FEW)
+        self._traces = {("train", FEW): traced}
+        jaxpr, self.outputs = traced
         strict = "loss" in scores and scores["loss"].is_built_in
         self._reading = Reading(data, self.outputs, head_of(jaxpr), strict=strict)
         leaves = [Dependence("rows")] * len(jax.tree.leaves(self.outputs))
@@ -86,17 +94,23 @@ class OutputScorer(Scorer):
         self._totals: set[str] = set()
         self._row_by_row: set[ScoreFunction] = set()
 
-    def _trace_model(
-        self, split: str, rows: int, transform: Transform | None = None
-    ) -> tuple[Any, Any]:
-        inputs = resized(self._data.pairs[split][0], rows)
-        member = self._member.replace(transform=transform)
-        return jax.make_jaxpr(self._forward, return_shape=True)(member, inputs)
+    def with_model(self, forward: Forward) -> "OutputScorer":
+        """The same scores, for another model whose trace is equal."""
+        scorer = copy.copy(self)
+        scorer._forward = forward
+        return scorer
+
+    def _trace(self, split: str, rows: int) -> tuple[Any, Any]:
+        if (split, rows) not in self._traces:
+            inputs = self._data.pairs[split][0]
+            self._traces[split, rows] = trace_model(self._forward, self._member, inputs, rows)
+        return self._traces[split, rows]
 
     def forward_jaxpr(self, transform: Transform | None) -> Any:
         if transform is None:
             return self._trace("train", FEW)[0]
-        return self._trace_model("train", FEW, transform)[0]
+        member = self._member.replace(transform=transform)
+        return trace_model(self._forward, member, self._data.pairs["train"][0], FEW)[0]
 
     def _shapes(self, split: str, rows: int) -> tuple[Any, Any]:
         """The shapes of the outputs and of the targets, for this many rows of a split."""

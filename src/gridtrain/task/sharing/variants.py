@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import jax
+import numpy as np
 
 from gridtrain.data.splits import hash_arrays
 from gridtrain.errors import InputError
@@ -199,8 +200,8 @@ class Variants:
     def digest(self, values: Values) -> str:
         """A digest of a variant's traces, which is the same in every process."""
         family, constants = self.outlined(values)
-        arrays = [each.array for each in constants if isinstance(each, Numbers)]
-        return hash_arrays({family.digest: arrays})
+        data = b"".join(each.data for each in constants if isinstance(each, Numbers))
+        return hash_arrays({family.digest: np.frombuffer(data, np.uint8)})
 
 
 def _fixed(trace: Trace) -> Hashable:

@@ -7,11 +7,11 @@ import jax
 import jax.numpy as jnp
 
 from gridtrain.jax_config import seed_key
-from gridtrain.task.blame import blaming
 from gridtrain.task.info import Part
 from gridtrain.task.member import Member, MemberSettings
 from gridtrain.task.models.base import Variables
 from gridtrain.task.models.sizes import check_labels
+from gridtrain.task.reuse import Reuse
 from gridtrain.task.scores.evaluator import Scorer
 from gridtrain.task.training.objective import Objective
 
@@ -23,13 +23,13 @@ class LossOnOutputs(Objective):
         inputs = jax.tree.map(jnp.zeros_like, self._data.example[0])
         return self.network.model.init(settings, seed_key(settings["seed"]), inputs)
 
-    def trace_scorers(self, member: Member) -> list[Scorer]:
-        with blaming(self.network.model.factory.name):
-            self._scorer = self._output_scorer(member)
-        for name, arrays in self._data.arrays.items():
-            self.check(arrays, name)
-        self._scorer.study()
+    def trace_scorers(self, member: Member, reuse: Reuse) -> list[Scorer]:
+        self._scorer = self._output_scorer(member, reuse, self.network.model.factory.name)
         return [self._scorer]
+
+    def _check_outputs(self, outputs: Any) -> None:
+        for name, arrays in self._data.arrays.items():
+            check_labels(outputs, self._scores["loss"], arrays, name)
 
     def loss(self, member: Member, batch: Any, step: Any, count: Any) -> tuple[jax.Array, Any]:
         outputs, state, penalty = self.network.apply(member, batch[0], count, train=True)

@@ -7,13 +7,17 @@ from typing import Any
 import jax
 
 from gridtrain.data.prepared import Prepared
+from gridtrain.jaxprs.lifting import outline
+from gridtrain.jaxprs.rows import FEW
 from gridtrain.presets.models import MODELS
+from gridtrain.task.blame import blaming
 from gridtrain.task.info import Part
 from gridtrain.task.member import Member, MemberSettings
 from gridtrain.task.models.base import Variables
+from gridtrain.task.reuse import Reuse
 from gridtrain.task.scores.evaluator import Scorer
 from gridtrain.task.scores.function import ScoreFunction
-from gridtrain.task.scores.of_outputs import OutputScorer
+from gridtrain.task.scores.of_outputs import OutputScorer, trace_model
 from gridtrain.task.training.network import Network
 
 
@@ -34,7 +38,7 @@ class Objective(ABC):
         """A member's variables, before any given weights replace them."""
 
     @abstractmethod
-    def trace_scorers(self, member: Member) -> list[Scorer]:
+    def trace_scorers(self, member: Member, reuse: Reuse) -> list[Scorer]:
         """Finds how to evaluate. Call it once, before any of the methods below."""
 
     @abstractmethod
@@ -56,8 +60,27 @@ class Objective(ABC):
     def check(self, batch: Any, name: str) -> None:  # noqa: B027
         """Refuses a batch, from the split with this name, that the loss cannot take."""
 
-    def _output_scorer(self, member: Member) -> OutputScorer:
+    def _output_scorer(self, member: Member, reuse: Reuse, calling: str) -> OutputScorer:
+        """The scores of the model's outputs. `calling` is who to blame if the model fails."""
+        data, forward = self._data, self.network.outputs
         is_built_in = self.network.model.factory.function in MODELS.values()
-        return OutputScorer(
-            self._scores, self._data, self.network.outputs, member, keeps_rows_apart=is_built_in
-        )
+        with blaming(calling):
+            traced = trace_model(forward, member, data.pairs["train"][0], FEW)
+
+        def studied() -> OutputScorer:
+            with blaming(calling):
+                scorer = OutputScorer(
+                    self._scores, data, forward, member, traced, keeps_rows_apart=is_built_in
+                )
+            self._check_outputs(scorer.outputs)
+            scorer.study()
+            return scorer
+
+        # Variants that differ in dropout, say, are one model in evaluation.
+        keys = [key for score in self._scores.values() for key in score.routes.values()]
+        shapes = jax.tree.structure((member.state, traced[1]))
+        scorer = reuse("scores", studied, member.settings, keys, outline(traced[0]), shapes)
+        return scorer.with_model(forward)
+
+    def _check_outputs(self, outputs: Any) -> None:  # noqa: B027
+        """Refuses data that the loss cannot take beside outputs of these shapes."""

@@ -15,6 +15,7 @@ from gridtrain.task.blame import blaming
 from gridtrain.task.info import Part
 from gridtrain.task.member import Member, MemberSettings
 from gridtrain.task.models.base import Applied, Variables
+from gridtrain.task.reuse import Reuse
 from gridtrain.task.scores.evaluator import ScoredRows, Scorer
 from gridtrain.task.scores.function import ScoreFunction
 from gridtrain.task.scores.of_batches import BatchScorer
@@ -102,7 +103,7 @@ class OwnObjective(Objective):
         values = self._run(member, batch, model_key, key, step, False)[0]
         return {column: values[column] for column in self._columns if column in values}
 
-    def trace_scorers(self, member: Member) -> list[Scorer]:
+    def trace_scorers(self, member: Member, reuse: Reuse) -> list[Scorer]:
         counting = member.replace(state=member.state | {"step": np.int32(0)})
         with blaming(self._function.name):
             self._scorer = BatchScorer(
@@ -117,9 +118,8 @@ class OwnObjective(Objective):
                 "metrics take (outputs, targets), and these batches are not (inputs, targets). "
                 "Return them from the objective instead, as in (loss, {'name': value})."
             )
-        with blaming(f"calling {self.network.model.factory.name} for the metrics"):
-            self._metrics = self._output_scorer(member)
-        self._metrics.study()
+        calling = f"calling {self.network.model.factory.name} for the metrics"
+        self._metrics = self._output_scorer(member, reuse, calling)
         return [self._scorer, self._metrics]
 
     def defining_keys(self, column: str) -> Collection[str]:

@@ -32,7 +32,7 @@ class Training:
     ) -> None:
         """Traces the model, the scores and the optimizer. `own` has gridtrain's own keys."""
         self._parts, self._own = parts, own
-        make = functools.partial(Trainee, parts, settings, own)
+        make = functools.partial(Trainee, parts, settings, own, reuse)
         self._trainee = trainee = reuse("model", make, settings, parts.trainee_keys)
         variables, frozen = trainee.untrained.state, trainee.frozen
         dtype = jnp.result_type(np.float32, *jax.tree.leaves(variables["params"]))

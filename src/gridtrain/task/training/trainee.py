@@ -20,6 +20,7 @@ from gridtrain.task.models.base import Variables
 from gridtrain.task.models.frameworks import adapt
 from gridtrain.task.models.sizes import model_sizes
 from gridtrain.task.models.starting import StartingWeights, WeightsFunction
+from gridtrain.task.reuse import Reuse
 from gridtrain.task.scores.evaluator import Evaluator
 from gridtrain.task.scores.function import ScoreFunction
 from gridtrain.task.training.loss import LossOnOutputs
@@ -59,7 +60,9 @@ class Components:
 class Trainee:
     """Its functions are jitted, so variants that differ only in the optimizer share its traces."""
 
-    def __init__(self, parts: Components, settings: MemberSettings, own: Mapping[str, Any]) -> None:
+    def __init__(
+        self, parts: Components, settings: MemberSettings, own: Mapping[str, Any], reuse: Reuse
+    ) -> None:
         """Traces the model and the scores. `own` has gridtrain's own keys."""
         self._parts, self._settings, self._own, data = parts, settings, own, parts.data
         self._fresh = jax.jit(self._fresh_variables, inline=True)
@@ -71,7 +74,10 @@ class Trainee:
             if not jax.tree.leaves(variables["params"]):
                 raise InputError(f"{parts.model.name} has no parameters to train.")
         self.model, self.untrained = self.objective.network.model, Member(variables, settings)
-        self.scorers, check = self.objective.trace_scorers(self.untrained), self.objective.check
+        self.scorers, check = (
+            self.objective.trace_scorers(self.untrained, reuse),
+            self.objective.check,
+        )
         self.source = data.source(own["batch_size"], own["accumulate"], own["batch_order"], check)
         batch_rows = jax.tree.leaves(self.source.batch_shape())[0].shape[1]
         self.evaluator = Evaluator(
