@@ -4,9 +4,9 @@
     python benchmarks/ordinary.py mlp-64 tpe       some rows
     python benchmarks/ordinary.py --small          tiny jobs, to check that all of it works
 
-Each runner has a fresh process and a cold cache, and the time is that of the whole process. It needs
-the `benchmark` extra and an idle machine. It exits with 1 if a target is missed, or if the two
-runners' best losses are far apart.
+Each runner has a fresh process and a cold cache, and the time is that of the whole process. It
+needs the `benchmark` extra and an idle machine. It exits with 1 if a target is missed, or if the
+two runners' best losses are far apart.
 """
 
 import argparse
@@ -69,9 +69,8 @@ def holds(name: str, *, small: bool) -> bool:
     if row.least_ratio:
         theirs = run(row, "optuna", small=small)
         ratio = theirs.seconds / ours.seconds
-        print(
-            f"{name:10}Optuna    {theirs}\n{name:10}{ratio:.2f}×, for a target of {row.least_ratio}×"
-        )
+        print(f"{name:10}Optuna    {theirs}")
+        print(f"{name:10}{ratio:.2f}×, for a target of {row.least_ratio}×")
         if not small:
             checks += [ratio >= row.least_ratio, abs(theirs.best / ours.best - 1) < LARGEST_GAP]
     print(f"{name:10}{'pass' if all(checks) else 'MISS'}", flush=True)

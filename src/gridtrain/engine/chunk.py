@@ -12,6 +12,7 @@ import jax
 import numpy as np
 
 from gridtrain.data.batches.sources import Reader
+from gridtrain.data.splits import count_bytes
 from gridtrain.engine import devices
 from gridtrain.engine.compiled import TRACING, CompiledGroup
 from gridtrain.engine.packing import Arrays
@@ -26,7 +27,7 @@ HostArrays = Mapping[str, np.ndarray]
 # One pool for all groups, so that small groups run side by side and never oversubscribe the cores.
 _LANES = ThreadPool(devices.cores(), "gridtrain-lane")
 _SMALL_BYTES = 1_000_000
-"""A restored tile up to this size is sent by its first call, at less cost than by `device_put`."""
+"""On CPU, a tile's arrays up to this size go with its calls, at less cost than by `device_put`."""
 
 
 def host_arrays(group: CompiledGroup, members: int) -> dict[str, np.ndarray]:
@@ -97,9 +98,8 @@ class Chunk:
         seeds = hparams.seed.tolist()
         carry = self._no_totals() | {DIVERGED_AT: np.full(len(slots), HEALTHY, np.int32)}
         carry |= {name: self._transpose(name, each[slots]) for name, each in (stored or {}).items()}
-        if stored and sum(array.nbytes for array in carry.values()) <= _SMALL_BYTES:
-            hparams = self._layout.put(hparams, group.hparams_shapes)
-            carry = self._layout.to_tile_shape(carry)
+        if devices.on_cpu() and count_bytes((hparams, carry)) <= _SMALL_BYTES:
+            hparams, carry = self._layout.to_tile_shape((hparams, carry))
         else:  # in one transfer, as each has a fixed cost
             shapes = (group.hparams_shapes, {name: group.carry_shapes[name] for name in carry})
             hparams, carry = self._layout.put((hparams, carry), shapes)
@@ -277,9 +277,9 @@ class Chunk:
             self._tiles = self._make_tiles(np.flatnonzero(wanted), arrays)
         for tile in self._tiles:
             if not wanted[tile.rows].all():  # the others stay in their tile, as more padding
-                is_real = wanted[self._layout.padded(tile.rows)]
-                hparams = self._layout.tile_hparams(self._hparams, tile.rows, is_real)
-                tile.hparams = self._layout.put(hparams, self._group.hparams_shapes)
+                is_real = np.zeros(self._layout.tile_shape, bool)
+                is_real.flat[: len(tile.rows)] = wanted[tile.rows] & (not self._is_trial)
+                tile.hparams = tile.hparams._replace(is_real=is_real)
 
     def close(self) -> None:
         """Frees the devices' memory and any loader."""

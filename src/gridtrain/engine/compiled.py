@@ -41,7 +41,7 @@ _QUICK = {
     "xla_cpu_use_fusion_emitters": False,
     "xla_cpu_parallel_codegen_split_count": max(1, devices.cores() // 3),
 }
-# From JAX 0.12, small products are faster in Eigen's kernels than in YNNPACK's.
+# Small products are faster in Eigen's kernels than in YNNPACK's.
 _SMALL_PRODUCTS = {"xla_cpu_experimental_ynn_fusion_type": "LIBRARY_FUSION_TYPE_REDUCE"}
 
 
@@ -51,7 +51,7 @@ def compile_for(layout: Layout, lowered: Any) -> Any:
         return lowered.compile()
     options: dict[str, Any] = _CPU | (_SERIAL if layout.serial else {})
     options |= _QUICK if layout.is_brief else {}
-    options |= _SMALL_PRODUCTS if layout.name == "tiles" and jax.__version_info__ >= (0, 12) else {}
+    options |= _SMALL_PRODUCTS if layout.has_small_products else {}
     while True:
         try:
             return lowered.compile(options)
@@ -82,6 +82,7 @@ class CompiledGroup:
         self.learner, self.layout, self.members = learner, layout, sum(seeds.values())
         rewritten, packing = Rewritten.of(learner), Packing(learner.state_shape)
         self.transposed, self._load_data = rewritten.transposed, rewritten.load_data
+        self._ready_arrays = rewritten.ready_arrays
         self._member = OneMember(learner, packing, layout)
         self.feed = _feed_spec(learner, layout, len(seeds), budget)
         room = min(16_000_000 if devices.on_cpu() else 1_000_000_000, budget // 8)
@@ -100,11 +101,17 @@ class CompiledGroup:
 
         with TRACING:
             initial = jax.tree.map(lambda leaf: leaf[0], learner.initial_weights([min(seeds)]))
+        # An optimizer's zeros come ready from the host. Without them, groups that differ only in
+        # their optimizer have one init, which the cache then compiles once.
+        ready = self._ready_arrays(initial).keys()
+        made = {name: shape for name, shape in packing.shapes.items() if name not in ready}
+
+        def init(*arguments: Any) -> Arrays:
+            return {name: x for name, x in self._member.init(*arguments).items() if name in made}
+
         # The init is the quickest to trace, so XLA gets work soonest.
         arguments = [*self._common, (layout.shapes(initial, True), True)]
-        self._init = self._compile(
-            self._member.init, arguments, layout.state_shapes(packing.shapes)
-        )
+        self._init = self._compile(init, arguments, layout.state_shapes(made))
         self._advance = self._advance_for(self.feed.shapes(learner.source.example_feed()))
         self._unplaced = learner.evaluation.batches(self.eval_bytes)
         """Kept only until they are first put on the devices, as they are a copy of the data."""
@@ -185,8 +192,8 @@ class CompiledGroup:
     def init(self, hparams: HParams, seeds: Sequence[int]) -> Arrays:
         """The first state of a tile whose members have these seeds."""
         with TRACING:
-            initial = self.learner.initial_weights(seeds)
-        return self._init.result()(hparams, self.shared, self.layout.to_tile_shape(initial))
+            initial = self.layout.to_tile_shape(self.learner.initial_weights(seeds))
+        return self._init.result()(hparams, self.shared, initial) | self._ready_arrays(initial)
 
     def advance(self, carry: Arrays, hparams: HParams, start: int, count: int, feed: Any) -> Arrays:
         """A tile's carry after `count` more steps. The one passed in is used up."""

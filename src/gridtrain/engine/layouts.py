@@ -49,6 +49,8 @@ class Layout:
     """Whether a call stays on one core, as other lanes keep the rest busy."""
     is_brief: bool = False
     """Whether compiling takes longer than the training will."""
+    has_small_products: bool = False
+    """Whether a step's matrix products are many and small, which suits other kernels on CPU."""
 
     @property
     def spread(self) -> int:

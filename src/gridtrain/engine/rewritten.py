@@ -15,6 +15,8 @@ class Rewritten(Learner):
     """The state's matrices that are held the other way round than a checkpoint has them."""
     load_data: Callable[[], Any] | None = None
     """Computes `shared.data`, if that has only its shapes."""
+    ready_arrays: Callable[[Any], dict[str, Any]] = lambda initial_weights: {}
+    """Picks those of the initial weights that are arrays of the first state as they are."""
 
     @classmethod
     def of(cls, learner: Learner, **changes: Any) -> "Rewritten":

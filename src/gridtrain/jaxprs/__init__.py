@@ -7,7 +7,15 @@ attributes, because their classes move between JAX's versions.
 from gridtrain.jaxprs.dependence import Sources, downstream, live, needed, pruned, sources
 from gridtrain.jaxprs.digests import digest
 from gridtrain.jaxprs.interpreter import called, interpret, is_literal, opened
-from gridtrain.jaxprs.operations import array_sizes, calls_host, equations, flops, loops, uses
+from gridtrain.jaxprs.operations import (
+    array_sizes,
+    calls_host,
+    equations,
+    flops,
+    has_batched_products,
+    loops,
+    uses,
+)
 
 __all__ = [
     "Sources",
@@ -18,6 +26,7 @@ __all__ = [
     "downstream",
     "equations",
     "flops",
+    "has_batched_products",
     "interpret",
     "is_literal",
     "live",

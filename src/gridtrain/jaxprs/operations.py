@@ -52,6 +52,12 @@ def uses(jaxpr: Any, primitive: str) -> bool:
     return any(equation.primitive.name == primitive for equation in equations(jaxpr))
 
 
+def has_batched_products(jaxpr: Any) -> bool:
+    """Whether it multiplies stacks of matrices, as attention does."""
+    products = (each for each in equations(jaxpr) if each.primitive.name == "dot_general")
+    return any(each.params["dimension_numbers"][1][0] for each in products)
+
+
 def loops(jaxpr: Any) -> bool:
     """Whether it has a loop, however deep."""
     return any(

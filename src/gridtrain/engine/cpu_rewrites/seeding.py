@@ -5,7 +5,6 @@ most of a small model's init. Both are exact, so NumPy gives the very same value
 What turns bits into weights stays in the program, as does anything that is not in the table here.
 """
 
-import dataclasses
 import functools
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -17,9 +16,10 @@ from jax.extend import core
 from gridtrain import jaxprs
 from gridtrain.data.splits import count_bytes
 from gridtrain.engine.cpu_rewrites import draws, threefry
+from gridtrain.engine.rewritten import Rewritten
 from gridtrain.jaxprs import editing
 from gridtrain.task.contract import Learner
-from gridtrain.task.trees import is_key
+from gridtrain.task.trees import is_key, leaves_by_name
 
 # Every array here has one more axis than in the trace: a first one, for the seeds.
 
@@ -129,4 +129,14 @@ def with_bits_from_numpy(learner: Learner, seed: int, most_bytes: int) -> Learne
     def init(*arguments: Any) -> Any:
         return jax.tree.unflatten(jax.tree.structure(state), rest(*jax.tree.leaves(arguments)))
 
-    return dataclasses.replace(learner, init=init, initial_weights=initial_weights)
+    places = {id(var): place for place, var in enumerate(handed)}
+    outputs = zip(leaves_by_name(state), whole.outvars, strict=True)
+    ready = {
+        name: places[id(var)] for name, var in outputs if id(var) in places and not is_key(var.aval)
+    }
+    return Rewritten.of(
+        learner,
+        init=init,
+        initial_weights=initial_weights,
+        ready_arrays=lambda initial: {name: initial[1][place] for name, place in ready.items()},
+    )

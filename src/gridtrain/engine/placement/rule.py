@@ -7,6 +7,7 @@ from typing import Any
 
 import jax
 
+from gridtrain import jaxprs
 from gridtrain.engine import devices
 from gridtrain.engine.cost import cost, own_cost, step_seconds
 from gridtrain.engine.group import GroupSpec
@@ -82,6 +83,10 @@ def by_rule(
         layout = PmapLayout(name, 1, chosen, scan=not native)
     elif cpu and name != "vmap" and settings.get("devices", "auto") == "auto":
         layout = dataclasses.replace(layout, lanes=devices.cores(), shares_work=shares_work)
+
+    is_small = name == "tiles" and jax.__version_info__ >= (0, 12)  # before that, neither wins
+    is_small |= jaxprs.has_batched_products(learner.step_jaxpr)
+    layout = dataclasses.replace(layout, has_small_products=is_small)
 
     step = cost(learner)
     member = 5 * step.state_bytes + max(step.work_bytes // 4, step.peak_bytes)
