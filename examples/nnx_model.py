@@ -21,7 +21,6 @@ x = np.random.default_rng(0).normal(size=(1000, 2))
 y = (np.hypot(x[:, 0], x[:, 1]) > 1.2).astype(int)
 
 task = gt.Task(model=Net, train=(x[:800], y[:800]), val=(x[800:], y[800:]))
-# nnx.Dropout branches on its rate, so the plan makes a group for each, and says so.
 results = gt.run(task, gt.Grid(lr=[1e-3, 1e-2], dropout=[0.1, 0.5]), steps=300)
 
 print(results)

@@ -1,6 +1,7 @@
 """The benchmarks run, and their checks can fail. No time is judged here."""
 
 import json
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -36,6 +37,15 @@ def test_the_accelerators_command_runs_small():
     assert " passed" in figures["parity"]["summary"]
     assert [row["members"] for row in figures["rates"]] == [1, 8]
     assert max(row["difference"] for row in figures["rates"]) < 1e-4
+
+
+@pytest.mark.slow
+@pytest.mark.cpu
+def test_the_ordinary_search_runs_small():
+    command = [sys.executable, BENCHMARKS / "ordinary.py", "--small", "mlp-64"]
+    done = subprocess.run(command, capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout + done.stderr
+    assert re.findall(r"(\d+) compiles", done.stdout) == ["1", "4"]
 
 
 def test_a_baseline_that_learns_something_else_is_caught(monkeypatch):

@@ -21,6 +21,7 @@ import seams
 from chase import RATES, assert_follows_schedule, assert_same, evolve
 from flax.training.train_state import TrainState
 from processes import saves, snapshot, trained
+from stored.write import Terminate
 
 import gridtrain as gt
 from gridtrain.cli.main import main
@@ -33,16 +34,6 @@ def whole(tmp_path_factory):
 
 def text(results):
     return " ".join(str(results.verdict).split())
-
-
-class Terminate(gt.Callback):
-    def __init__(self, step):
-        self.step = step
-
-    def on_evaluation(self, member, step, metrics):
-        if step == self.step:
-            self.step = None
-            signal.raise_signal(signal.SIGTERM)
 
 
 def test_the_toy_reaches_its_optimum():
@@ -317,7 +308,8 @@ def test_a_copy_inherits_what_is_not_perturbed(capsys):
     assert results.load(results.best).state["x"] == pytest.approx(x)
 
 
-def test_a_loader_is_not_read_again_for_each_round():
+@pytest.mark.parametrize("layouts", ["vmap", ["vmap", "loop"]], ids=["one group", "two"])
+def test_a_loader_is_not_read_again_for_each_round(layouts):
     read = []
 
     class Loader:
@@ -330,9 +322,9 @@ def test_a_loader_is_not_read_again_for_each_round():
         return chase.step(state, lr + batch[0, 0] - state["t"])
 
     program = gt.Program(chase.init, step, chase.evaluate, train=Loader())
-    assert_follows_schedule(evolve(program=program))
+    assert_follows_schedule(evolve({"lr": RATES, "layout": layouts}, program))
     in_rounds = read.count(3)
-    evolve(program=program, search="grid", pbt=None, out="plain")
+    evolve({"lr": RATES}, program, search="grid", pbt=None, out="plain")
     assert read.count(3) == 2 * in_rounds
 
 
@@ -421,6 +413,8 @@ FATAL = """
 import os, time
 from pathlib import Path
 import chase, jax
+from stored.write import Terminate
+
 import gridtrain as gt
 
 def die_at(t):

@@ -487,6 +487,39 @@ def sweeps_of(release):
     return SWEEPS_OF_0_1 | sweeps_of_0_2()
 
 
+# What release 0.2.0 gave a program for each value, or a tracer that it should not have
+
+
+def warming(lr, warmup):
+    return optax.sgd(optax.warmup_cosine_decay_schedule(0.0, lr, warmup, 40))
+
+
+def dragging(state, key, lr, drag):
+    return chase_step(state, key, lr, float(drag))
+
+
+def asking(state, key, lr):
+    return chase_step(state, key, lr if isinstance(lr, float) else 0.0)
+
+
+ONCE_APART = {
+    "dropout_and_schedule": Sweep(
+        gt.Task(model=Linen, optimizer=warming, **DATA),
+        {"rate": [0.1, 0.3], "lr": [0.1, 0.3], "warmup": 2},
+        {"warmup": [2, 4]},
+        SMALL,
+        X,
+    ),
+    "populations": Sweep(
+        gt.Program(CHASE.init, dragging, CHASE.evaluate),
+        CHASES | {"drag": [0.1, 0.2]},
+        {"seed": [0, 1]},
+        PBT,
+    ),
+    "wrong_tracer": Sweep(gt.Program(CHASE.init, asking, CHASE.evaluate), CHASES),
+}
+
+
 # What release 0.1.0 scored or trained under a rule that has since been corrected
 
 

@@ -17,7 +17,7 @@ from processes import snapshot
 from stored import answers
 from stored.answers import assert_kept
 from stored.archives import RELEASES, files, unpack
-from stored.sweeps import CORRECTED, sweeps_of
+from stored.sweeps import CORRECTED, ONCE_APART, sweeps_of
 
 import gridtrain as gt
 
@@ -185,6 +185,27 @@ def test_a_run_stored_under_a_rule_since_corrected(name):
         assert all(caveat in verdict for caveat in caveats)
         assert ("kept no weights" in verdict) == (sweep.keys.get("keep") == "none")
         assert has_true_scores(results) == (name in ONLY_SCORED_WRONGLY)
+
+
+@pytest.mark.parametrize(
+    "name", [pytest.param("dropout_and_schedule", marks=pytest.mark.slow), "populations"]
+)
+def test_members_that_were_stored_in_a_group_each_continue_in_one(name):
+    sweep, old = ONCE_APART[name], answers_of("0.2.0-apart", name)
+    unpack("0.2.0-apart", name)
+    assert run_json()["groups"] > 1
+    for stage in ("repeated", "continued"):
+        results = sweep.run("run", continued=stage == "continued")
+        assert (run_json()["groups"], run_json()["member_steps"]) == (1, old[f"{stage}_steps"])
+        assert_kept(answers.numbers(results), old[stage], sweep.tolerance, stage)
+
+
+def test_members_that_a_tracer_trained_wrongly_open_and_are_not_continued():
+    sweep = ONCE_APART["wrong_tracer"]
+    unpack("0.2.0-apart", "wrong_tracer")
+    with pytest.raises(gt.InputError, match="trained with a tracer for lr"):
+        sweep.run("run")
+    open_whole("0.2.0", sweep, answers_of("0.2.0-apart", "wrong_tracer"))
 
 
 @pytest.mark.parametrize("release", RELEASES)

@@ -4,13 +4,18 @@
 
 The archive has a folder for each sweep in sweeps.py, and beside it a JSON file with what the
 release made of that folder. An archive is never written again.
+
+To store more sweeps of a release in a further archive, add the name of their dict in sweeps.py and
+the archive's, as in `ONCE_APART 0.2.0-apart`.
 """
 
 import contextlib
 import json
 import os
+import pkgutil
 import shutil
 import signal
+import sys
 import tarfile
 from pathlib import Path
 
@@ -67,7 +72,7 @@ def pack(folder, archive):
                     file.addfile(entry, content)
 
 
-def main():
+def main(chosen=None, archive=gt.__version__):
     os.environ["KERAS_BACKEND"] = "jax"
     SCRATCH.mkdir()
     os.chdir(SCRATCH)
@@ -75,12 +80,14 @@ def main():
     sweeps = sweeps_of(gt.__version__)
     if gt.__version__ == "0.1.0":
         sweeps = sweeps | CORRECTED
+    if chosen:
+        sweeps = pkgutil.resolve_name(f"stored.sweeps:{chosen}")
     for name, sweep in sweeps.items():
         print(name, flush=True)
         record(name, sweep)
-    pack(SCRATCH, HERE / f"{gt.__version__}.tar.xz")
+    pack(SCRATCH, HERE / f"{archive}.tar.xz")
     shutil.rmtree(SCRATCH)
 
 
 if __name__ == "__main__":
-    main()
+    main(*sys.argv[1:])

@@ -71,8 +71,8 @@ def map(
 ) -> list[Any]:
     """Calls a pure `function(key, **settings)` for every member, and returns the outputs in order.
 
-    Members whose settings differ only in floats share one compiled program. Any other value, a
-    function included, gets a program of its own.
+    Members for which it does the same operations, on other numbers, share one compiled program.
+    A setting may also be a function, and each of those gets a program of its own.
 
     Args:
         function: Takes its settings by name, and a random key under a name such as `key` or `rng`.
