@@ -203,6 +203,21 @@ def test_a_constant_that_follows_the_size_of_a_loaders_last_batch():
         assert_close(value, sum(parts) / len(VAL[0]))
 
 
+def test_a_loaders_last_batch_in_double_precision():
+    own = task(optimizer=scheduled, train=cut(TRAIN, 32))
+    assert_each_as_alone(own, {"warmup": [1, 3], "lr": 0.5, "precision": "float64"})
+
+
+@pytest.mark.cpu
+def test_a_step_that_names_the_mesh():
+    def step(x, rate):
+        return jax.lax.with_sharding_constraint(x, jax.P(None, "model")) * float(rate)
+
+    program = gt.Program(lambda: jnp.ones((2, 2)), step, lambda x: {"val_loss": x.sum()})
+    grid = {"rate": [0.5, 2.0], "mesh.model": 2, "devices": 2}
+    assert losses(program, grid).tolist() == [4 / 2**STEPS, 4 * 2**STEPS]
+
+
 def test_a_sum_is_not_taken_for_a_mean_because_the_first_member_weighs_it_by_zero():
     def metric(logits, labels, weight):
         return cross_entropy(logits, labels).sum() * (float(weight) / len(labels))

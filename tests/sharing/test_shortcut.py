@@ -41,6 +41,55 @@ def test_code_that_can_tell_a_tracer_gets_the_float(number):
     assert_close(found, [np.full(2, number(rate)) for rate in rates])
 
 
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda key, share: (jnp.arange(100) < share * 100).sum(),
+        lambda key, share: (jax.random.permutation(key, 100) < share * 100).sum(),
+        lambda key, share: jnp.ceil(share * 100),
+        lambda key, share: (jnp.full(3, 200, jnp.uint8) * share).astype(float).sum(),
+    ],
+)
+def test_what_the_lowest_middle_and_highest_values_do_not_show(function):
+    shares = [0.1, 0.15, 0.5, 2, 2.5]  # 0.15 * 100 is above 15 in float32
+    expected = [function(jax.random.key(0), share) for share in shares]
+    assert_close(gt.map(function, {"share": shares}), expected)
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda key, rate: (np.ones((80, 80)) + rate * np.eye(80)) @ jnp.ones(80),
+        lambda key, rate: jax.random.bernoulli(key, 1 - rate, (3,)),
+        lambda key, rate: jax.grad(lambda x: jnp.clip(x, 1 - rate, 1))(jax.random.normal(key)),
+    ],
+)
+def test_ordinary_arithmetic_keeps_the_shortcut(function):
+    calls = []
+
+    def counted(key, rate):
+        calls.append(rate)
+        return function(key, rate)
+
+    found = gt.map(counted, {"rate": np.linspace(0.5, 0.9999, 30)})
+    assert len(calls) < 10
+    assert_close(found[-1], function(jax.random.key(0), 0.9999))
+
+
+def test_ordered_callbacks_keep_each_members_order():
+    seen = collections.defaultdict(list)
+
+    def function(rate):
+        def turn(carry, index):
+            io_callback(lambda index: seen[rate].append(int(index)), None, index, ordered=True)
+            return carry * float(rate), None
+
+        return jax.lax.scan(turn, 1.0, jnp.arange(3))[0]
+
+    assert gt.map(function, {"rate": [1.0, 2.0, 3.0]}, layout="vmap") == [1, 8, 27]
+    assert seen == {rate: [0, 1, 2] for rate in (1, 2, 3)}
+
+
 def test_a_loss_that_asks_for_a_float():
     def loss(logits, labels, smoothing=None):
         targets = jax.nn.one_hot(labels, 3)

@@ -1,4 +1,4 @@
-"""`jax.vmap`, but for the three kinds of operation that go wrong under it."""
+"""`jax.vmap`, but for the kinds of operation that go wrong under it."""
 
 import contextlib
 from collections.abc import Callable
@@ -30,9 +30,16 @@ def vmap(function: Callable[..., Any], in_axes: Any, **options: Any) -> Callable
 
     def member(*arguments: Any) -> Any:
         (hparams,) = filter(_is_hparams, arguments)
-        if any(map(padding.is_seen_outside, one.trace(*arguments).jaxpr.eqns)):
-            return padding.silenced_unless(hparams.is_real, one)(*arguments)
-        return one(*arguments)
+        jaxpr = one.trace(*arguments).jaxpr
+        if not any(map(padding.is_seen_outside, jaxpr.eqns)):
+            return one(*arguments)
+
+        def silenced(is_real: Any, *arguments: Any) -> Any:
+            return padding.silenced_unless(is_real, one)(*arguments)
+
+        in_order = any(map(_is_ordered, jaxprs.equations(jaxpr)))
+        call = jax.custom_batching.sequential_vmap(silenced) if in_order else silenced
+        return call(hparams.is_real, *arguments)
 
     at_once = in_turn = member
     if in_axes is not None:
@@ -58,6 +65,11 @@ def vmap(function: Callable[..., Any], in_axes: Any, **options: Any) -> Callable
 
 def _is_hparams(argument: Any) -> bool:
     return isinstance(argument, HParams)
+
+
+def _is_ordered(equation: Any) -> bool:
+    """JAX maps no loop or branch that holds an ordered `io_callback`."""
+    return equation.primitive.name == "io_callback" and equation.params["ordered"]
 
 
 def _can_deadlock(equation: Any) -> bool:

@@ -4,6 +4,8 @@ import functools
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+import jax
+
 _DEEPEST = 12
 
 
@@ -55,6 +57,9 @@ def _parts(value: Any) -> Sequence[Any] | None:
             return None
         owner = getattr(value, "__self__", None)
         return [value.__code__, value.__defaults__, value.__kwdefaults__, owner, *cells]
-    # An object is its attributes, unless a class of it has slots or is written in C.
-    is_plain = all(kind.__basicsize__ <= Alike.__basicsize__ for kind in type(value).__mro__)
-    return [vars(value)] if is_plain and hasattr(value, "__dict__") else None
+    leaves, structure = jax.tree.flatten(value)
+    if structure.node_data():
+        return [structure, *leaves]
+    # An object is its attributes and slots, unless its class is written in C.
+    is_plain = type(value).__new__ is object.__new__ and type(value) is not object
+    return [object.__getstate__(value)] if is_plain else None

@@ -19,15 +19,18 @@ from gridtrain.jaxprs.dependence import live
 from gridtrain.jaxprs.interpreter import called, interpret
 from gridtrain.jaxprs.lifting import (
     CALLBACKS,
-    MOST_ELEMENTS,
-    Numbers,
     constant_of,
     holds_numbers,
     parameters,
 )
 
-_ROUNDING = 1e-4
-"""How far float32 arithmetic on a setting may be from Python's, as in `1 - 0.999`."""
+_ROUNDING = 1e-3
+"""How far float32 arithmetic on a setting may be from Python's. `1 - 0.9999` is within it."""
+_MOST_EVALUATED = 2**24
+"""A constant with more elements is compared only as an expression."""
+_COMPARING = ("eq", "ge", "gt", "le", "lt", "ne")
+_ROUNDING_OFF = ("ceil", "floor", "rem", "round", "sign")
+_COPYING = ("broadcast_in_dim", "reshape", "squeeze")
 
 
 @dataclasses.dataclass(eq=False)
@@ -38,7 +41,10 @@ class _Term:
     """Its name, and then any parameters."""
     operands: tuple["_Term", ...]
     compute: Callable[..., Any] | None = None
-    """If it is a small constant, its value from those of its operands."""
+    """If it is a constant, its value from those of its operands."""
+    is_setting: bool = False
+    is_rounded: bool = False
+    """Whether it is a constant computed from a setting, which Python would do in float64."""
 
     @functools.cached_property
     def value(self) -> np.ndarray:
@@ -62,10 +68,12 @@ def are_equivalent(one: Any, other: Any, values: Mapping[int, Any]) -> bool:
         return False
     terms = _Terms()
     inputs = [
-        terms.constant(values[at], var.aval) if at in values else terms.of(("input", at))
+        terms.setting(values[at], var.aval) if at in values else terms.of(("input", at))
         for at, var in enumerate(one.invars)
     ]
     pending, seen = [(terms.whole(one, inputs, 0), terms.whole(other, inputs, 0))], set()
+    if terms.may_jump:
+        return False
     while pending:
         a, b = pair = pending.pop()
         if a is b or pair in seen:
@@ -86,6 +94,8 @@ class _Terms:
 
     def __init__(self) -> None:
         self._known: dict[Hashable, _Term] = {}
+        self.may_jump = False
+        """Whether the rounding of a constant could change a result by more than rounding."""
 
     def of(
         self,
@@ -99,10 +109,13 @@ class _Terms:
         return self._known[key]
 
     def constant(self, value: Any, aval: Any) -> _Term:
-        found = constant_of(value, aval)
-        return self.of(
-            ("constant", found), (), (lambda: found.array) if isinstance(found, Numbers) else None
-        )
+        compute = functools.partial(np.asarray, value, aval.dtype) if _is_small(aval) else None
+        return self.of(("constant", constant_of(value, aval)), (), compute)
+
+    def setting(self, value: Any, aval: Any) -> _Term:
+        term = self.of(("setting",), [self.constant(value, aval)], lambda constant: constant)
+        term.is_setting = True
+        return term
 
     def whole(self, jaxpr: Any, inputs: Sequence[_Term], depth: int) -> _Term:
         """One term for all results and effects. `depth` is the number of loops around it."""
@@ -164,8 +177,34 @@ class _Terms:
         operation = name, params["new_dtype"] if is_cast else parameters(equation)
         if name in CALLBACKS:
             return self.of((*operation, Alike(params["callback"])), operands)
-        is_constant = all(each.compute for each in operands) and _is_small(equation)
-        return self.of(operation, operands, _computing(equation) if is_constant else None)
+        avals = [var.aval for var in equation.outvars]
+        is_constant = all(each.compute for each in operands) and not equation.effects
+        is_constant &= all(map(_is_small, avals)) and len({aval.shape for aval in avals}) == 1
+        term = self.of(operation, operands, _computing(equation) if is_constant else None)
+        if is_constant and any(each.is_setting or each.is_rounded for each in operands):
+            term.is_setting = name in _COPYING and operands[0].is_setting
+            term.is_rounded = not term.is_setting
+        self.may_jump |= _may_jump(equation, operands)
+        return term
+
+
+def _may_jump(equation: Any, operands: Sequence[_Term]) -> bool:
+    """Whether it rounds such a constant off, or holds it against whole numbers or other constants.
+
+    `0.15 * 100` is 15.0 in Python and 15.000001 in float32, and no other value would show that.
+    """
+    name, others = equation.primitive.name, [each for each in operands if not each.is_rounded]
+    if len(others) == len(operands) or equation.invars[0].aval.dtype.kind in "biu":
+        return False
+    if name == "convert_element_type":
+        return equation.params["new_dtype"].kind in "biu"
+    return name in _ROUNDING_OFF or (name in _COMPARING and all(map(_is_discrete, others)))
+
+
+def _is_discrete(term: _Term) -> bool:
+    while term.operation[0] in _COPYING:
+        term = term.operands[0]
+    return term.compute is not None or term.operation[0] == "convert_element_type"
 
 
 def _changes_only_weak_type(equation: Any) -> bool:
@@ -186,12 +225,8 @@ def _adds_nothing(equation: Any, operands: Sequence[_Term]) -> bool:
     return is_state and keeps_shape and factor.compute is not None and not factor.value.any()
 
 
-def _is_small(equation: Any) -> bool:
-    """Whether it has small results of one shape, and no effect."""
-    avals = [var.aval for var in equation.outvars]
-    if equation.effects or not all(map(holds_numbers, avals)):
-        return False
-    return len({aval.shape for aval in avals}) == 1 and math.prod(avals[0].shape) <= MOST_ELEMENTS
+def _is_small(aval: Any) -> bool:
+    return holds_numbers(aval) and math.prod(aval.shape) <= _MOST_EVALUATED
 
 
 def _computing(equation: Any) -> Callable[..., Any]:
@@ -207,4 +242,5 @@ def _are_close(a: np.ndarray, b: np.ndarray) -> bool:
         return False
     if a.dtype.kind in "biu":
         return np.array_equal(a, b)
-    return np.allclose(a.astype(complex), b.astype(complex), _ROUNDING, 0, equal_nan=True)
+    wide = complex if a.dtype.kind == "c" else float
+    return np.allclose(a.astype(wide), b.astype(wide), _ROUNDING, 0, equal_nan=True)

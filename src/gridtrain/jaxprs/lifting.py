@@ -131,11 +131,14 @@ def _walk(
     def read(values: Sequence[Any]) -> list[Any]:
         return [constant(each) if type(each) is _Operand else each for each in values]
 
-    consts = zip(getattr(jaxpr, "consts", ()), jaxpr.constvars, strict=True)
+    values, variables = getattr(jaxpr, "consts", ()), jaxpr.constvars
+    consts: list[Any] = [_Operand(x, var.aval) for x, var in zip(values, variables, strict=False)]
+    # A library's own primitive may hold an open jaxpr, and supply its constants as operands.
+    consts += [(at, var.aval) for at, var in enumerate(variables)][len(consts) :]
     return read(
         interpret(
             jaxpr,
-            [_Operand(value, var.aval) for value, var in consts],
+            consts,
             inputs,
             rule=lambda equation, operands: rule(equation, read(operands)),
             literal=lambda atom: _Operand(atom.val, atom.aval),

@@ -135,12 +135,18 @@ def witnesses_of(variants: Variants, family: Sequence[Settings]) -> tuple[Settin
 
 
 def spanning(members: MemberTable, keys: Sequence[str]) -> list[Settings]:
-    """The lowest, the middle and the highest value of each key, as up to three sets of settings."""
+    """The lowest, the middle and the highest value of each key, as sets of settings.
+
+    Where integers stand among the floats, one more set has those.
+    """
     ordered = {key: sorted(members.column(key).values) for key in keys}
-    found = (
+    found = [
         {key: values[int(share * (len(values) - 1))] for key, values in ordered.items()}
         for share in (0, 0.5, 1)
-    )
+    ]
+    integers = {key: x for key, values in ordered.items() for x in values if type(x) is int}
+    if not any(integers.items() <= each.items() for each in found):
+        found.append(found[1] | integers)
     return [*{repr(each): each for each in found}.values()]
 
 

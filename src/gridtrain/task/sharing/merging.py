@@ -198,9 +198,14 @@ class _Late:
         is_alike = other.structure == outline(self.trace.jaxpr).structure
         return is_alike and self._slots.hold(other.constants)
 
+    def _words(self, number: int) -> dict[str, np.ndarray]:
+        """A variant's constants. A callback's thread would narrow those of 64 bits."""
+        arrays = self._slots.arrays(self.rows[number]).items()
+        return {name: x[..., None].view(np.uint32) if _is_wide(x) else x for name, x in arrays}
+
     def new_constants(self, number: jax.Array) -> dict[int, Any]:
         def look_up(numbers: Any) -> Any:
-            found = [self._slots.arrays(self.rows[each]) for each in np.ravel(numbers)]
+            found = [self._words(each) for each in np.ravel(numbers)]
             return jax.tree.map(
                 lambda *arrays: np.reshape(arrays, (*numbers.shape, *arrays[0].shape)), *found
             )
@@ -208,12 +213,20 @@ class _Late:
         def function_at(position: int) -> Callable[[int], Any]:
             return lambda number: self.rows[number][position]
 
-        shapes = self._slots.arrays(self.rows[0])
-        given = shapes and jax.pure_callback(look_up, shapes, number, vmap_method="expand_dims")
+        first, shapes = self._slots.arrays(self.rows[0]), self._words(0)
+        words = shapes and jax.pure_callback(look_up, shapes, number, vmap_method="expand_dims")
+        given = {
+            name: jax.lax.bitcast_convert_type(x, first[name].dtype) if _is_wide(first[name]) else x
+            for name, x in words.items()
+        }
         return {
             position: given.get(str(source), Choice(number, function_at(position)))
             for position, source in self._slots.sources.items()
         }
+
+
+def _is_wide(array: np.ndarray) -> bool:
+    return array.dtype.itemsize == 8 and array.dtype.kind != "c"
 
 
 def _with_known_batches(evaluation: Evaluation) -> Evaluation:

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
+from gridtrain import jaxprs
 from gridtrain.data.splits import hash_arrays
 from gridtrain.errors import InputError
 from gridtrain.grid.ids import describe, id_text, to_json
@@ -149,6 +150,8 @@ class Variants:
                     for call, o in outlines.items()
                 ),
                 *self._facts(variant.program),
+                # A sharding names the mesh that it was traced in, so it cannot be replayed.
+                name if self._names_a_mesh(variant) else None,
             )
             family = self._families.setdefault(structure, Family(structure, variant))
             if family.first is variant:
@@ -156,6 +159,11 @@ class Variants:
             constants = tuple(each for own in outlines.values() for each in own.constants)
             self._outlined[name] = Outlined(family, constants)
         return self._outlined[name]
+
+    def _names_a_mesh(self, variant: Variant) -> bool:
+        has_mesh = any(key.startswith("mesh.") for key in self.settings)
+        traces = variant.traces.values()
+        return has_mesh and any(jaxprs.uses(each.jaxpr, "sharding_constraint") for each in traces)
 
     def _facts(self, program: BoundProgram) -> tuple[Hashable, ...]:
         """What decides a member's numbers, and is in no trace."""
