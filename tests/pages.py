@@ -6,7 +6,18 @@ import subprocess
 import sys
 from pathlib import Path
 
+from gridtrain.cli.main import main
+
 FENCE = re.compile(r"^```(.*?)\n(.*?)^```$", re.M | re.S)
+# Bash reads such a block, and its commands run in this process, which has its imports already.
+ONLY_GRIDTRAIN = re.compile(r"(gridtrain (.*\\\n)*[^|>&;\n]*\n)+")
+PRINTING = r"""gridtrain() { printf '%s\0' "$@"; echo; }""" + "\n"
+
+
+def bash(script):
+    done = subprocess.run(["bash", "-euc", script], capture_output=True, text=True)
+    assert done.returncode == 0, script + done.stderr
+    return done.stdout
 
 
 def run_examples(page, monkeypatch):
@@ -18,9 +29,11 @@ def run_examples(page, monkeypatch):
         if title := re.search(r"title=(\S+)", fence):
             Path(title[1]).parent.mkdir(parents=True, exist_ok=True)
             Path(title[1]).write_text(block)
+        elif fence == "sh" and ONLY_GRIDTRAIN.fullmatch(block) and "launcher" not in block:
+            for command in bash(PRINTING + block).splitlines():
+                assert not main(command.split("\0")[:-1]), block
         elif fence == "sh":
-            done = subprocess.run(["bash", "-euc", block], capture_output=True, text=True)
-            assert done.returncode == 0, block + done.stderr
+            bash(block)
         elif fence == "python":
             exec(compile(block, page.name, "exec"), namespace)
         else:

@@ -9,6 +9,8 @@ import gridtrain as gt
 from gridtrain.cli.command import parse
 from gridtrain.cli.main import main
 
+pytestmark = pytest.mark.slow
+
 MINE = """
     import jax.numpy as jnp
     import by_hand

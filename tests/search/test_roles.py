@@ -15,6 +15,8 @@ from gridtrain.cli.command import parse
 from gridtrain.cli.main import main
 from gridtrain.search.ranked_configs import rank_configs
 
+pytestmark = pytest.mark.slow
+
 
 def init(key):
     return {"n": jnp.float32(0)}

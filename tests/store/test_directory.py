@@ -15,6 +15,8 @@ from processes import rows, snapshot, tables, trained
 import gridtrain as gt
 from gridtrain.cli.main import main
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.mark.parametrize(
     ("name", "content", "message"),

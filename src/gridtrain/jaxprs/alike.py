@@ -58,7 +58,7 @@ def _parts(value: Any) -> Sequence[Any] | None:
         owner = getattr(value, "__self__", None)
         return [value.__code__, value.__defaults__, value.__kwdefaults__, owner, *cells]
     leaves, structure = jax.tree.flatten(value)
-    if structure.node_data():
+    if not jax.tree_util.treedef_is_leaf(structure):
         return [structure, *leaves]
     # An object is its attributes and slots, unless its class is written in C.
     is_plain = type(value).__new__ is object.__new__ and type(value) is not object

@@ -9,6 +9,8 @@ from by_hand import TRAIN, VAL, Net, X, Y, assert_close, cross_entropy, fixed, n
 
 import gridtrain as gt
 
+pytestmark = pytest.mark.slow
+
 EVEN = X[40:60], Y[40:60]
 
 
