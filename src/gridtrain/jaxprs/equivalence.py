@@ -11,6 +11,7 @@ import math
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any
 
+import jax.numpy as jnp
 import numpy as np
 
 from gridtrain.jaxprs.alike import Alike
@@ -194,11 +195,15 @@ def _may_jump(equation: Any, operands: Sequence[_Term]) -> bool:
     `0.15 * 100` is 15.0 in Python and 15.000001 in float32, and no other value would show that.
     """
     name, others = equation.primitive.name, [each for each in operands if not each.is_rounded]
-    if len(others) == len(operands) or equation.invars[0].aval.dtype.kind in "biu":
+    if len(others) == len(operands) or not _is_float(equation.invars[0]):
         return False
     if name == "convert_element_type":
-        return equation.params["new_dtype"].kind in "biu"
+        return not _is_float(equation.outvars[0])
     return name in _ROUNDING_OFF or (name in _COMPARING and all(map(_is_discrete, others)))
+
+
+def _is_float(var: Any) -> bool:
+    return holds_numbers(var.aval) and jnp.issubdtype(var.aval.dtype, jnp.inexact)
 
 
 def _is_discrete(term: _Term) -> bool:
