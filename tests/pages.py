@@ -11,6 +11,7 @@ from gridtrain.cli.main import main
 FENCE = re.compile(r"^```(.*?)\n(.*?)^```$", re.M | re.S)
 # Bash reads such a block, and its commands run in this process, which has its imports already.
 ONLY_GRIDTRAIN = re.compile(r"(gridtrain (.*\\\n)*[^|>&;\n]*\n)+")
+OWN_PROCESS = re.compile("launcher|task=")  # a page's module may have the name of a test's
 PRINTING = r"""gridtrain() { printf '%s\0' "$@"; echo; }""" + "\n"
 
 
@@ -29,7 +30,7 @@ def run_examples(page, monkeypatch):
         if title := re.search(r"title=(\S+)", fence):
             Path(title[1]).parent.mkdir(parents=True, exist_ok=True)
             Path(title[1]).write_text(block)
-        elif fence == "sh" and ONLY_GRIDTRAIN.fullmatch(block) and "launcher" not in block:
+        elif fence == "sh" and ONLY_GRIDTRAIN.fullmatch(block) and not OWN_PROCESS.search(block):
             for command in bash(PRINTING + block).splitlines():
                 assert not main(command.split("\0")[:-1]), block
         elif fence == "sh":

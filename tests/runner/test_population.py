@@ -356,7 +356,7 @@ def test_a_member_that_raises_holds_up_only_its_own_population(whole):
         return lr
 
     def step(state, lr):
-        lr = jax.pure_callback(check, lr, lr, state["x"], vmap_method="sequential")
+        lr = jax.pure_callback(check, jnp.float32(0), lr, state["x"], vmap_method="sequential")
         return chase.step(state, lr)
 
     Path("broken").touch()

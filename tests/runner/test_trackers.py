@@ -18,7 +18,7 @@ pytestmark = pytest.mark.slow
 
 LOSSES = [(10, 4), (20, 3), (30, 2), (40, 1)]
 COUNTING = gt.Program(
-    lambda key, lr, hidden, clip: 0.0,
+    lambda key, lr, hidden, clip: 0.0 * lr,
     lambda count: count + 1,
     lambda count: {"val_loss": 5 - count / 10, "top-1 (%)": count},
 )

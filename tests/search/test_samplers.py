@@ -103,7 +103,7 @@ def test_lists_joins_and_exclusions():
     assert not members.x.between(0.15, 0.3, "neither").any()
     assert set(members.query("shape == 'raised'").y) == {0, 1}
     assert set(members.query("shape != 'raised'").y) <= {0.1, 0.3, 0.5, 0.7, 0.9}
-    assert len(compiles) == results.view.info["groups"] == 3
+    assert len(compiles) == results.view.info["groups"] == 1
     assert (members["shape"][48:] == "flat").mean() > 0.6  # of a quarter at random
     assert results.best_config == pytest.approx({"shape": "flat", "x": 0.15, "y": 0.7}, abs=0.03)
 

@@ -286,4 +286,4 @@ def test_keras_matches_its_own_training():
     member = results.load(results.members.query("seed == 3 and rate == 0.3").iloc[0])
     assert_close(member.params, [np.asarray(v) for v in plain.trainable_variables])
     assert_close(member.predict(VAL[0]), plain.predict(VAL[0], verbose=0))
-    assert "rate" in results.view.info["static"]
+    assert "rate" in results.view.info["traced"]
