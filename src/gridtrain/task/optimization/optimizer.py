@@ -10,6 +10,7 @@ import optax
 from jax.tree_util import GetAttrKey
 
 from gridtrain.errors import InputError
+from gridtrain.jax_config import traced_once
 from gridtrain.task.binder import BoundFunction
 from gridtrain.task.member import MemberSettings
 from gridtrain.task.optimization import schedules
@@ -61,8 +62,8 @@ class Optimizer:
         self._inject = optax.inject_hyperparams(build, hyperparam_dtype=dtype)
         self._optimizer = self._inject(**self._values(settings.static), **self._scheduled)
         # Under jit they are traced once, for all the variants that share this optimizer.
-        self._init = jax.jit(self._first_state, inline=True)
-        self._update_without_loss = jax.jit(self._update_alone, inline=True)
+        self._init = traced_once(self._first_state)
+        self._update_without_loss = traced_once(self._update_alone)
         self._calls_loss = False
 
     def _values(self, settings: Mapping[str, Any]) -> dict[str, Any]:

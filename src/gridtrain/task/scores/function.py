@@ -9,6 +9,7 @@ import jax
 import jax.numpy as jnp
 
 from gridtrain.errors import InputError
+from gridtrain.jax_config import traced_once
 from gridtrain.task import metrics
 from gridtrain.task.binder import BoundFunction
 from gridtrain.task.blame import definition_line, user_line
@@ -21,7 +22,7 @@ Reads = Literal["outputs", "classes", "amounts"]
 
 _OBJECTIVE_ARGUMENTS = {"key", "rng", "rngs", "step", "train", "model"}
 _OBJECTIVE = "gt.Task(objective=...), a function of (model, batch) that may take key and step"
-_jitted = functools.cache(functools.partial(jax.jit, inline=True))
+_jitted = functools.cache(traced_once)
 """So that a built-in loss is traced and differentiated once, for any number of variants."""
 
 

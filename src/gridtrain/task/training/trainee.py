@@ -12,6 +12,7 @@ import numpy as np
 from gridtrain.data import splits
 from gridtrain.data.prepared import Prepared
 from gridtrain.errors import InputError
+from gridtrain.jax_config import traced_once
 from gridtrain.task.binder import BoundFunction
 from gridtrain.task.blame import blaming
 from gridtrain.task.member import Member, MemberSettings
@@ -65,8 +66,8 @@ class Trainee:
     ) -> None:
         """Traces the model and the scores. `own` has gridtrain's own keys."""
         self._parts, self._settings, self._own, data = parts, settings, own, parts.data
-        self._fresh = jax.jit(self._fresh_variables, inline=True)
-        self._gradient = jax.jit(jax.value_and_grad(self._loss, has_aux=True), inline=True)
+        self._fresh = traced_once(self._fresh_variables)
+        self._gradient = traced_once(jax.value_and_grad(self._loss, has_aux=True))
         self.sizes = model_sizes(data)
         with blaming(parts.model.name):
             self.objective = self._make_objective()
@@ -87,7 +88,7 @@ class Trainee:
             least_rows=min(batch_rows, _MOST_ROWS_ASSUMED),
             check=check,
         )
-        self._scores = jax.jit(self.evaluator.__call__, inline=True)
+        self._scores = traced_once(self.evaluator.__call__)
         self.frozen = weights.frozen_flags(variables["params"], own["freeze"])
         self.starting = StartingWeights(self.model, parts.weights, settings.static, variables)
         self._check_other_splits()
