@@ -131,7 +131,8 @@ def head(function, inputs):
 
     from gridtrain.task.models.heads import head_of
 
-    return head_of(jax.make_jaxpr(function)(inputs)).value
+    found = head_of(jax.make_jaxpr(function)(inputs))
+    return found.value if found else "unknown"
 
 
 def dispatcher(folder, axes, steps, **options):

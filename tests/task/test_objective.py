@@ -55,13 +55,13 @@ def test_everything_that_a_task_has(placement):
         f"{split}_{name}" for split in ("train", "val") for name in ("loss", "error", "total")
     }
 
-    def by_hand(params, stats, batch, key, step, noise, train):
+    def by_hand(params, stats, batch, key, step, noise, train, weight):
         x = batch["x"] + noise * jax.random.uniform(key, batch["x"].shape)
         variables, mutable = {"params": params, "batch_stats": stats}, ["batch_stats", "losses"]
         outputs, new = Coder().apply(variables, x, train, mutable=mutable)
         error = jnp.square(outputs - batch["x"]).sum(-1)
         each = error * (1 + train) + jnp.square(params["up"]["kernel"]).sum() / (1 + step)
-        loss = jnp.average(each, weights=batch["weight"]) + train * new["losses"]["size"][0]
+        loss = each @ batch["weight"] / weight + train * new["losses"]["size"][0] / 2
         return loss, (new["batch_stats"], error.mean())
 
     gradient = jax.jit(jax.grad(by_hand, has_aux=True), static_argnums=6)
@@ -69,14 +69,16 @@ def test_everything_that_a_task_has(placement):
         start = Coder().init(jax.random.key(row.seed), X)
         params, stats, data = start["params"], start["batch_stats"], batches(train, row.seed, 6)
         for step in range(3):
-            before = params
-            for count in (2 * step, 2 * step + 1):
-                key = training_key(row.seed, count)
-                grads, (stats, _) = gradient(before, stats, next(data), key, step, row.noise, True)
-                params = optax.tree.add_scale(params, -0.01 * (1 - step / 3), grads)
+            before, both = params, [next(data), next(data)]
+            weight = sum(batch["weight"].sum() for batch in both)
+            for count, batch in enumerate(both, 2 * step):
+                at = training_key(row.seed, count), step, row.noise, True, weight
+                grads, (stats, _) = gradient(before, stats, batch, *at)
+                params = optax.tree.add_scale(params, -0.02 * (1 - step / 3), grads)
         trained = results.load(row.member)
         assert_close((trained.params, trained.state), (params, stats), 1e-4)
-        loss, (_, error) = by_hand(params, stats, val, evaluation_key(), 3, row.noise, False)
+        at = evaluation_key(), 3, row.noise, False, val["weight"].sum()
+        loss, (_, error) = by_hand(params, stats, val, *at)
         assert_close([row.val_loss, row.val_error, row.val_total], [loss, error, error], 1e-4)
     assert_close(
         trained.predict(X), Coder().apply({"params": params, "batch_stats": stats}, X), 1e-4

@@ -110,8 +110,8 @@ def test_a_train_state_with_its_own_step_and_loaders():
         history = results.history[results.history.member == row.member]
         assert_close(history.train_loss.to_numpy(), np.reshape(losses, (2, 2)).mean(1))
         whole = eval_step(state, *VAL)
-        accuracy = whole["right"].mean()
-        assert_close([row.val_loss, row.val_right, row.val_sum], [whole["loss"], *[accuracy] * 2])
+        expected = [whole["loss"], whole["right"].mean(), whole["right"].sum()]
+        assert_close([row.val_loss, row.val_right, row.val_sum], expected)
     loaded = gt.open("run", task=program).load(row).state
     assert_close(train_step(loaded, loader[0]), train_step(state, loader[0]))
     with pytest.raises(gt.InputError, match="on other data"):

@@ -1,5 +1,6 @@
 """A whole run as one function, against the same function called by hand."""
 
+import contextlib
 import functools
 import os
 import signal
@@ -11,7 +12,7 @@ import numpy as np
 import optax
 import pytest
 import seams
-from by_hand import assert_close, dry_run
+from by_hand import assert_close, dry_run, planned
 from flax.training.train_state import TrainState
 
 import gridtrain as gt
@@ -151,3 +152,63 @@ def test_the_verdict_suggests_only_what_a_function_can_do():
 
     verdict = str(gt.run(function, {"gain": [1.0, 2.0]}, keep="none", quiet=True).verdict)
     assert "Try rank_at=best." in verdict and "patience" not in verdict
+
+
+def test_a_run_that_ends_in_nan_weights_has_diverged_whatever_it_last_scored():
+    def train(key, lr):
+        def update(w, _):
+            w += lr * w * w
+            return w - w + w, 100 * jnp.tanh(w)  # infinity becomes NaN
+
+        w, returns = jax.lax.scan(update, jnp.float32(0.1), length=40)
+        return {"return": returns, "params": {"w": w}}
+
+    results = gt.run(train, {"lr": [0.01, 3.0]}, quiet=True)
+    assert results.members.status.tolist() == ["done", "diverged"]
+    assert results.best == results.members.member[0]
+
+
+def test_an_array_that_may_be_a_sample_is_not_ranked_on_by_its_last_entry():
+    def by_episode(key, lr):
+        return {"return": jnp.stack([10 * lr, 10 * lr, 1 - lr]), "loss": lr}
+
+    grid = {"lr": [0.1, 0.5]}
+    with pytest.raises(gt.InputError, match=r"may be a sample.*rank_at=mean"):
+        gt.run(by_episode, grid, rank_by="return")
+    results = gt.run(by_episode, grid, rank_by="loss", out="run", quiet=True, report=False)
+    with pytest.raises(gt.InputError, match="may be a sample"):
+        gt.open("run", rank_by="return")
+    best = [gt.open("run", rank_by="return", rank_at=at).best for at in ("last", "mean")]
+    assert best == results.members.member.tolist()
+
+
+def evaluations(key, lr):
+    return jax.lax.scan(lambda w, _: (w / 2, w * jax.random.normal(key, (3,))), lr, length=4)[1]
+
+
+@pytest.mark.parametrize(
+    ("returned", "is_curve"),
+    [
+        (lambda key, lr: evaluations(key, lr).mean(1), True),
+        (lambda key, lr: evaluations(key, lr).reshape(-1), True),
+        (lambda key, lr: jax.vmap(evaluations, (None, 0))(key, lr * jnp.ones(2)).sum((0, 2)), True),
+        (lambda key, lr: (lr * jnp.arange(1, 5)) ** -0.3, True),
+        (lambda key, lr: evaluations(key, lr)[-1], False),
+        (lambda key, lr: evaluations(key, lr).mean(0), False),
+        (lambda key, lr: lr * jax.lax.map(jax.random.normal, jax.random.split(key, 3)), False),
+    ],
+)
+def test_a_curve_is_what_a_loop_wrote_in_turn(returned, is_curve):
+    refused = pytest.raises(gt.InputError, match="may be a sample")
+    with contextlib.nullcontext() if is_curve else refused:
+        assert planned(lambda key, lr: {"return": returned(key, lr)}, {"lr": 0.1}).metrics
+
+
+def test_a_result_with_more_axes_is_not_passed_over(capsys):
+    def by_environment(key, lr):
+        return {"value_loss": lr, "return": jnp.full((10, 4), lr)}
+
+    with pytest.raises(gt.InputError, match=r"return is not a number .* set rank_by=value_loss"):
+        dry_run(by_environment, lr=0.1)
+    planned(by_environment, {"lr": 0.1}, rank_by="value_loss")
+    assert "not as metrics: return" in capsys.readouterr().err

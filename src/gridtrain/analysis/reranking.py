@@ -48,6 +48,7 @@ def reranked(view: RunView, changes: Mapping[str, Any], caller: str) -> RunView:
     info = view.info | {"options": stored | overrides, "overrides": overrides}  # for commands
     view = dataclasses.replace(view, info=info)
     ranking = Ranking.of_view(view)  # refuses now what the run cannot answer
+    ranking.check_is_curve(Options.from_keys(after), view.info["unproved_curves"])
     if "replicates" in overrides and len(view.confirming):
         view = dataclasses.replace(view, confirming=_confirmed_in_full(view, ranking))
     return view

@@ -14,6 +14,7 @@ from gridtrain.errors import InputError
 from gridtrain.grid.closures import full_name
 from gridtrain.grid.ids import to_json
 from gridtrain.jax_config import seed_key, x64_if
+from gridtrain.jaxprs.rows import FEW, MANY, resized
 from gridtrain.presets.models import MODELS
 from gridtrain.task.binder import BoundFunction
 from gridtrain.task.binding.bindings import own_code_binding
@@ -22,7 +23,7 @@ from gridtrain.task.blame import blaming
 from gridtrain.task.metrics import is_single
 from gridtrain.task.models.base import Model
 from gridtrain.task.models.frameworks import adapt
-from gridtrain.task.models.heads import Head, head_of
+from gridtrain.task.models.heads import Head, as_stated, head_of
 from gridtrain.task.task import AnyTask, Task
 from gridtrain.task.trees import cast, is_key, path_name
 
@@ -69,7 +70,7 @@ class Trained:
         self._arrays, self._source = arrays, source
         encoder = source.manifest.get("encoder")
         self._encoder = Encoder.from_json(encoder) if encoder else Encoder()
-        self._programs: dict[Any, tuple[Callable[[Any], Any], Head]] = {}
+        self._programs: dict[Any, tuple[Callable[[Any], Any], Head | None]] = {}
 
     @property
     def params(self) -> Any:
@@ -117,20 +118,20 @@ class Trained:
         splits.check_finite((inputs, ()), "the input")
         if not all(leaf.ndim and len(leaf) for leaf in jax.tree.leaves(inputs)):
             raise InputError("the input has no rows. Pass an array with a row for each example.")
-        key, starts = (
-            splits.signature(inputs, 1),
-            range(0, splits.count_rows(inputs), _ROWS_AT_ONCE),
-        )
-        parts = [splits.take_rows(inputs, slice(at, at + _ROWS_AT_ONCE)) for at in starts]
+        key, rows = splits.signature(inputs, 1), splits.count_rows(inputs)
         with blaming("predict"):
             if key not in self._programs:
-                self._programs[key] = self._program(parts[0])
+                self._programs[key] = self._program(splits.take_rows(inputs, slice(_ROWS_AT_ONCE)))
             program, head = self._programs[key]
-            outputs = [program(part) for part in parts]
-        joined = jax.tree.map(lambda *x: np.concatenate(x) if x[0].ndim else np.mean(x), *outputs)
-        by_squares = head is Head.LOGITS and self.settings.get("loss") in ("mse", "mae")
-        is_known = self._are_classes(joined) and not by_squares
+            joined = _in_parts(program, inputs) if rows > _ROWS_AT_ONCE else program(inputs)
+        joined = jax.tree.map(np.array, joined)
+        is_known = self._are_classes(joined) and not (head is Head.LOGITS and self._is_by_squares)
         return self._encoder.in_own_units(joined), head if is_known else None
+
+    @property
+    def _is_by_squares(self) -> bool:
+        """Whether the outputs were fitted to the labels themselves."""
+        return self.settings.get("loss") in ("mse", "mae")
 
     def _are_classes(self, outputs: Any) -> bool:
         manifest = self._source.manifest
@@ -145,6 +146,12 @@ class Trained:
                 "classes. Use predict."
             )
         if is_single(outputs):
+            if head is None and not self._is_by_squares:
+                raise InputError(
+                    "classify must know whether the model's output is a logit or a probability, "
+                    "and its last operations prove neither. Use predict, or train with "
+                    "outputs=logits or outputs=probabilities."
+                )
             is_one = outputs > 0.5 if head is None else np.asarray(head.logits(outputs)) > 0
             classes = is_one.reshape(outputs.shape[:-1] or -1).astype(int)
         else:
@@ -153,7 +160,7 @@ class Trained:
             return np.array(self._encoder.labels)[classes]
         return classes
 
-    def _program(self, example: Any) -> tuple[Callable[[Any], Any], Head]:
+    def _program(self, example: Any) -> tuple[Callable[[Any], Any], Head | None]:
         adapter, settings, key = self._adapted(example)
         variables = jax.tree.map(
             self._source.place, self._variables(adapter, settings, key, example)
@@ -163,7 +170,9 @@ class Trained:
         def apply(variables: Any, inputs: Any) -> Any:
             return adapter.apply(settings, variables, inputs, key, train=False)[0]
 
-        return functools.partial(apply, variables), head_of(apply.trace(variables, example).jaxpr)
+        proved = head_of(apply.trace(variables, example).jaxpr)
+        (head,) = as_stated([proved], self.settings.get("outputs"))
+        return functools.partial(apply, variables), head
 
     def _adapted(self, example: Any) -> tuple[Model, dict[str, Any], jax.Array]:
         """The model's adapter, with the settings and the key to call it with."""
@@ -240,6 +249,21 @@ class Trained:
 
     def __repr__(self) -> str:
         return f"<member {self.id} at step {self.step}>"
+
+
+def _in_parts(program: Callable[[Any], Any], inputs: Any) -> Any:
+    """Applies a model to some rows at a time, if each of its outputs has one axis of rows."""
+    few, many = (jax.eval_shape(program, resized(inputs, rows)) for rows in (FEW, MANY))
+    axes = []
+    for one, other in zip(jax.tree.leaves(few), jax.tree.leaves(many), strict=True):
+        sizes = [*zip(one.shape, other.shape, strict=True)]
+        if [pair for pair in sizes if pair[0] != pair[1]] != [(FEW, MANY)]:
+            return program(inputs)
+        axes.append(sizes.index((FEW, MANY)))
+    starts = range(0, splits.count_rows(inputs), _ROWS_AT_ONCE)
+    parts = [program(splits.take_rows(inputs, slice(at, at + _ROWS_AT_ONCE))) for at in starts]
+    along = jax.tree.unflatten(jax.tree.structure(few), axes)
+    return jax.tree.map(lambda axis, *each: np.concatenate(each, axis), along, *parts)
 
 
 def _nested(arrays: Mapping[str, np.ndarray]) -> dict[Any, Any]:

@@ -66,8 +66,10 @@ def _own_targets(y: Any, task: str) -> Targets:
         return infer_targets(y, "regression", "y")
     if y.shape[1:] == (1,):
         y = y[:, 0]
-    if y.dtype.kind in "iuf" and y.min() >= 0 and not (y % 1).any():
-        return class_indices(y, "y")
+    if y.dtype.kind in "iuf" and not (y % 1).any():
+        is_padded = y.ndim > 1 and not np.isin(y, (-1, 1)).all()  # by any negative label
+        if y.min() >= 0 or is_padded:
+            return class_indices(y, "y")
     return infer_targets(y, "classification", "y")
 
 

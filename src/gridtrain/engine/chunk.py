@@ -245,7 +245,7 @@ class Chunk:
         learner, (members, evaluations, _) = self._group.learner, sums.shape
         with np.errstate(all="ignore"):
             means = learner.evaluation.from_means(
-                (sums / counts).reshape(members * evaluations, -1)
+                (sums / np.maximum(counts, 1)).reshape(members * evaluations, -1)
             )
             means = means.reshape(members, evaluations, -1)
             if learner.step_metrics:

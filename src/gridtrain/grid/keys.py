@@ -81,6 +81,19 @@ def _sampler(key: str, value: Any) -> Any:
     return value
 
 
+def _outputs(key: str, value: Any) -> str:
+    if value not in ("logits", "probabilities"):
+        rule = "this must be logits or probabilities. An argument of your model is model.outputs"
+        raise rules.refuse(key, value, rule)
+    return value
+
+
+def _label(key: str, value: Any) -> Any:
+    if not isinstance(value, str | int | float):
+        raise rules.refuse(key, value, "this must be the label of one class")
+    return value
+
+
 def _share(key: str, value: Any) -> float:
     if not 0 < rules.number()(key, value) <= 0.5:
         raise rules.refuse(key, value, "the share that is replaced must be above 0 and at most 0.5")
@@ -116,8 +129,9 @@ KEYS = {
     "batch_order": Key("member", "per_seed", rules.one_of("per_seed", "shared", "sampled")),
     "eval_batch_size": Key("member", None, rules.whole(1), may_clash=True),
     "eval_batches": Key("member", None, rules.whole(1), may_clash=True),
-    "outputs": Key("member", None, rules.one_of("logits", "probabilities")),
-    "ignore_label": Key("member", None, rules.whole(0)),
+    "outputs": Key("member", None, _outputs),
+    "ignore_label": Key("member", None, rules.whole(-(2**31))),
+    "data.positive": Key("member", None, _label),
     "schedule": Key("member", "constant", rules.one_of("constant", "cosine", "linear")),
     "schedule.warmup_steps": Key("member", 0, rules.whole(0)),
     "schedule.floor": Key("member", None, rules.fraction, may_clash=True, traceable=True),
@@ -143,7 +157,7 @@ KEYS = {
     "trackers": Key("run", (), _trackers),
     "rank_by": Key("run", None, rules.text, decides="ranking"),
     "rank_direction": Key("run", "auto", rules.one_of("auto", "min", "max"), decides="ranking"),
-    "rank_at": Key("run", "last", rules.one_of("last", "best", "mean"), decides="ranking"),
+    "rank_at": Key("run", None, rules.one_of("last", "best", "mean"), decides="ranking"),
     "aggregate": Key("run", "mean", rules.one_of(*AGGREGATES), may_clash=True, decides="ranking"),
     "compare": Key("run", (), _compared, may_clash=True, decides="ranking"),
     "replicates": Key("run", (), _replicates, may_clash=True, decides="ranking"),

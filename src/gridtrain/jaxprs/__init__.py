@@ -4,7 +4,16 @@ Every pass that follows values through a jaxpr runs on `interpret`. Jaxprs are r
 attributes, because their classes move between JAX's versions.
 """
 
-from gridtrain.jaxprs.dependence import Sources, downstream, live, needed, pruned, sources
+from gridtrain.jaxprs.dependence import (
+    Sources,
+    are_zeros,
+    downstream,
+    first_result,
+    live,
+    needed,
+    pruned,
+    sources,
+)
 from gridtrain.jaxprs.digests import digest
 from gridtrain.jaxprs.interpreter import called, interpret, is_literal, opened
 from gridtrain.jaxprs.operations import (
@@ -19,12 +28,14 @@ from gridtrain.jaxprs.operations import (
 
 __all__ = [
     "Sources",
+    "are_zeros",
     "array_sizes",
     "called",
     "calls_host",
     "digest",
     "downstream",
     "equations",
+    "first_result",
     "flops",
     "has_batched_products",
     "interpret",

@@ -3,6 +3,8 @@
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from gridtrain.jaxprs.control_flow import scan_operands
 from gridtrain.jaxprs.interpreter import called, interpret, opened
 
@@ -104,3 +106,21 @@ def live(jaxpr: Any) -> list[Any]:
 def pruned(closed: Any) -> Any:
     """A closed jaxpr with only its `live` equations."""
     return closed.replace(jaxpr=closed.jaxpr.replace(eqns=live(closed)))
+
+
+def first_result(closed: Any) -> Any:
+    """A closed jaxpr that computes only the first result of this one."""
+    jaxpr = closed.jaxpr
+    outvars = jaxpr.outvars[:1]
+    return closed.replace(jaxpr=jaxpr.replace(outvars=outvars, eqns=needed(jaxpr.eqns, outvars)))
+
+
+def are_zeros(jaxpr: Any) -> list[bool]:
+    """Whether each result is a constant 0, as `jax.grad` makes for what it cannot reach."""
+    jaxpr = opened(jaxpr)
+
+    def rule(equation: Any, operands: list[bool]) -> list[bool]:
+        return [equation.primitive.name in _COPYING and operands[0]] * len(equation.outvars)
+
+    unknown = [False] * len(jaxpr.constvars), [False] * len(jaxpr.invars)
+    return interpret(jaxpr, *unknown, rule=rule, literal=lambda atom: not np.any(atom.val))

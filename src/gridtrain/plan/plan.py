@@ -71,6 +71,11 @@ class Plan:
         return [axis for axis in self.axes if axis in keys]
 
     @property
+    def unproved_curves(self) -> list[str]:
+        """See `TaskInfo.unproved_curves`."""
+        return sorted({name for group in self.groups for name in group.info.unproved_curves})
+
+    @property
     def has_whole_runs(self) -> bool:
         """Whether each member is one call of a function, and so cannot be stopped part-way."""
         return bool(self.groups[0].learner.evaluation.curves)

@@ -184,7 +184,10 @@ class ChunkLoop:
             raise
         names, length = self._compiled.learner.evaluation.curves, int(self._table.steps[0])
         returned = {name: self._left[name][rows].reshape(len(rows), -1) for name in names}
-        own_diverged_at, steps, values = curves.as_evaluations(returned, length, self._every)
+        is_lost = curves.has_lost_weights(self._left, rows, names)
+        own_diverged_at, steps, values = curves.as_evaluations(
+            returned, length, self._every, is_lost
+        )
         ran, diverged_at = np.zeros_like(self._active), np.full(len(self._active), HEALTHY)
         ran[rows], diverged_at[rows] = True, own_diverged_at
         self._record(ran, length, diverged_at, self._history(rows, own_diverged_at, steps, values))

@@ -1,6 +1,6 @@
 """A whole run returns its curves. This turns them into a history like any other member's."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 
 import jax
 import numpy as np
@@ -9,17 +9,36 @@ from gridtrain.engine.vectorize import HEALTHY
 from gridtrain.runner.divergence import is_loss
 
 
+def has_lost_weights(
+    outputs: Mapping[str, np.ndarray], rows: np.ndarray, curves: Collection[str]
+) -> np.ndarray:
+    """For each of the members in `rows`, whether it ended in NaN weights.
+
+    Of the outputs that are no curves, that is one with nothing but NaN in it, or any NaN under
+    `params` or `weights`. Elsewhere a few may be gaps, as in the returns of unfinished episodes.
+    """
+    is_lost = np.zeros(len(rows), bool)
+    for name, array in outputs.items():
+        if name not in curves and jax.dtypes.issubdtype(array.dtype, np.inexact) and array.size:
+            is_nan = np.isnan(array[rows]).reshape(len(rows), -1)
+            are_weights = not {"params", "weights"}.isdisjoint(name.split("/"))
+            is_lost |= is_nan.any(1) if are_weights else is_nan.all(1) & (is_nan.shape[1] > 1)
+    return is_lost
+
+
 def as_evaluations(
-    curves: Mapping[str, np.ndarray], length: int, every: int
+    curves: Mapping[str, np.ndarray], length: int, every: int, is_lost: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Spreads each curve evenly over the run, so that its last point is at the last step.
 
-    A member has diverged if a loss ends without a finite value, and did so where it last lost it.
+    A member has diverged if its weights are lost, or if a loss ends without a finite value. It did
+    so where such a curve last lost its value.
 
     Args:
         curves: By name, arrays of shape [members, points].
         length: The run's steps, which are the points of its longest curve.
         every: The steps between two evaluations.
+        is_lost: [members]: what `has_lost_weights` gives.
 
     Returns:
         [members]: the step at which each diverged, or `HEALTHY`.
@@ -29,13 +48,14 @@ def as_evaluations(
     size = len(next(iter(curves.values())))
     steps = np.append(np.arange(every, length, every), length)
     values = np.full((size, len(steps), len(curves)), np.nan, jax.dtypes.canonicalize_dtype(float))
-    diverged_at = np.full(size, length + 1)
+    diverged_at = np.where(is_lost, length, length + 1)
     for column, (name, curve) in enumerate(curves.items()):
         points = curve.shape[1]
         reached = steps * points // length
         is_new = np.diff(reached, prepend=0) > 0
         values[:, is_new, column] = curve[:, reached[is_new] - 1]
-        if is_loss(name):
-            last_finite = (np.isfinite(curve) * np.arange(1, points + 1)).max(1)
-            diverged_at = np.minimum(diverged_at, -(-(last_finite + 1) * length // points))
+        last_finite = (np.isfinite(curve) * np.arange(1, points + 1)).max(1)
+        counts = is_loss(name) | (is_lost & (last_finite > 0))
+        lost_at = -(-(last_finite + 1) * length // points)
+        diverged_at = np.where(counts, np.minimum(diverged_at, lost_at), diverged_at)
     return np.where(diverged_at <= length, diverged_at, HEALTHY), steps, values

@@ -17,7 +17,8 @@ class Divergence:
     """A loss that is not finite is divergence. A NaN in any other metric is a gap in its curve.
 
     A learner that checks its own state gets more room, as it may not learn from its first step:
-    its loss may be NaN until it has had a value, and whenever it is a mean over steps.
+    its loss may be NaN until it has had a value, and whenever it is a mean over steps. Where an
+    optimizer may skip a batch, the training loss counts only if no other loss is evaluated.
     """
 
     def __init__(self, learner: Learner, history: History) -> None:
@@ -25,9 +26,12 @@ class Divergence:
         self._columns = len(metrics)
         self._is_loss = np.array([*map(is_loss, metrics)], bool)
         self._is_evaluated = np.arange(len(metrics)) >= len(learner.step_metrics)
-        self._may_lack = np.full(
-            (len(history.lengths), len(metrics)), DIVERGENCE in learner.evaluation.metrics
-        )
+        checks_state = DIVERGENCE in learner.evaluation.metrics
+        held_out = self._is_loss & self._is_evaluated
+        held_out &= [not name.startswith("train_") for name in metrics]
+        if (checks_state or learner.evaluation.skips) and held_out.any():
+            self._is_loss = held_out
+        self._may_lack = np.full((len(history.lengths), len(metrics)), checks_state)
         """[members, metrics]: where a NaN would be a gap, even in a loss."""
         had_value = ~np.isnan(history.values) & self._is_evaluated
         np.logical_and.at(self._may_lack, history.owners, ~had_value)

@@ -44,6 +44,7 @@ def first_info(plan: Plan, grid: Grid, run_spec: RunSpec, saves: Saves, origin: 
         traced=[],
         static={},
         whole_runs=plan.has_whole_runs,
+        unproved_curves=plan.unproved_curves,
         has_lineage=run_spec.outlook.copies,
         incomparable={},
         caveats=[],

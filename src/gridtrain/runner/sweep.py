@@ -32,7 +32,7 @@ from gridtrain.runner.resume.admission import Admission
 from gridtrain.runner.run_info import Origin, first_info, note_groups
 from gridtrain.search.base import Outlook, Search
 from gridtrain.search.choices import ChosenSearch
-from gridtrain.search.ranking import Ranking
+from gridtrain.search.ranking import Ranking, check_default_metric
 from gridtrain.store import checkpoint, directory, shared
 from gridtrain.store.files import writing
 from gridtrain.store.saves import Saves
@@ -123,9 +123,12 @@ def _plan(
     bindings: Bindings, grid: Grid, options: Options, search: Search, *, local: bool
 ) -> _Sweep:
     plan = search.plan(functools.partial(Plan, grid, bindings, local=local))
-    rank_by = options.rank_by or plan.groups[0].info.rank_by
-    options = options.as_plain_data().replace(rank_by=rank_by)
+    info, is_default = plan.groups[0].info, not options.rank_by
+    options = options.as_plain_data().replace(rank_by=options.rank_by or info.rank_by)
     ranking = Ranking.of(options, plan.metrics, plan.axes)
+    ranking.check_is_curve(options, plan.unproved_curves)
+    if is_default:
+        check_default_metric(ranking.metric, info.unread)
     check_axes(plan, labels={*grid.labels, *options.compare, *options.replicates})
     outlook = search.check(plan, ranking)
     if local:

@@ -70,7 +70,7 @@ class Ranking:
             named_best = column not in metrics and column.removeprefix("best_") in metrics
             metric = column.removeprefix("best_") if named_best else column
             _check_metric("rank_by", metric, metrics)
-            at = "best" if named_best else options.rank_at
+            at = "best" if named_best else options.rank_at or "last"
             column = metric if at == "last" else f"{at}_{metric}"
             if at == "mean" and column in metrics:
                 column = f"curve_mean_{metric}"
@@ -105,6 +105,15 @@ class Ranking:
         roles.check_compared(members, self.compare, intervals)
         if self.replicates:
             roles.check_replicates(members, self.replicates, self.axes)
+
+    def check_is_curve(self, options: Options, unproved_curves: Collection[str]) -> None:
+        """Refuses to take the last entry of what may be a sample, unless `rank_at` says to."""
+        if self.column in unproved_curves and not options.rank_at:
+            raise InputError(
+                f"{self.column} has several entries, and no loop wrote them in turn, so they may "
+                "be a sample, such as one for each episode. Rank on their mean with rank_at=mean, "
+                "or on the last with rank_at=last. Or return the one number that counts."
+            )
 
     @property
     def averaged(self) -> tuple[str, ...]:
@@ -198,6 +207,17 @@ def _default_metric(metrics: Sequence[str]) -> str:
         if name in metrics and not name.startswith("test_"):
             return name
     raise InputError("there is nothing to rank by. Report a metric that is not named test_*.")
+
+
+def check_default_metric(metric: str, unread: Sequence[str]) -> None:
+    """Refuses a metric that was chosen by its place, over an array that may be the real result."""
+    results = [name for name in unread if sign_by_name(name) and not name.startswith("test_")]
+    if results and not metric.startswith("val_"):
+        raise InputError(
+            f"{results[0]} is not a number or a 1-d curve at the top of the function's output, so "
+            f"the run would be ranked by {metric}. Return it there, averaged over its other axes, "
+            f"or set rank_by={metric}."
+        )
 
 
 def _check_metric(key: str, metric: str, metrics: Sequence[str]) -> None:

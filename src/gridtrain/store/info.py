@@ -37,6 +37,7 @@ class RunInfo(TypedDict):
     traced: list[str]
     static: dict[str, str]
     whole_runs: bool
+    unproved_curves: list[str]
     has_lineage: bool
     incomparable: dict[str, list[str]]
     caveats: list[str]

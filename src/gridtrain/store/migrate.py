@@ -60,6 +60,7 @@ def info(run: Path, stored: dict[str, Any]) -> dict[str, Any]:
         "run_id": None,
         "identical_seeds": [],
         "whole_runs": False,
+        "unproved_curves": [],
         "has_lineage": options["search"] == "pbt",
         "corrected": ["0.1.0"] if "rescored" in stored else [],
         **{key: [] for key in ("caveats", "tiles", "unwritten", "trackers_used", "spared")},

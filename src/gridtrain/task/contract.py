@@ -55,7 +55,7 @@ class EvalBatch(NamedTuple):
 
     batch: Any
     counts: np.ndarray
-    """[sums]: how many examples this call adds to each sum."""
+    """[sums]: how many examples this call adds to each sum. It is 0 for one that is no mean."""
     load: Callable[[], Any] | None = None
     """Computes the batch, if `batch` has only its shapes."""
 
@@ -78,6 +78,8 @@ class Evaluation:
     """Bytes that one member sends to the host per evaluation."""
     cut: Callable[[int], Hashable] = lambda most_bytes: None
     """Equal for two evaluations on the same data if their batches are. It makes no batch."""
+    skips: bool = False
+    """Whether training skips a batch whose loss is not finite, which a training split may hold."""
     curves: Mapping[str, int] = field(default_factory=dict)
     """If one `step` is a whole run, the metrics are read from the state instead. This gives the
     length of each of those arrays, by name."""

@@ -41,10 +41,16 @@ class TaskInfo:
     """The state's arrays that are needed to use a member have names that start with these."""
     rank_by: str | None = None
     """The metric to rank on by default, where the names alone would suggest another."""
+    unproved_curves: Collection[str] = ()
+    """The arrays of a whole run that may each be a curve or a sample."""
+    unread: Sequence[str] = ()
+    """The arrays of a whole run that are stored, and are no metrics."""
     defining_keys: Mapping[str, Collection[str]] = field(default_factory=dict)
     """By metric, the settings that change how it is computed, such as a weight in the loss."""
     rows_together: Mapping[Any, int] = field(default_factory=dict)
     """The size of the evaluation's batches, by data set and split, where a score depends on it."""
+    rules: Collection[str] = ()
+    """The names of the rules in `store.migrate.RULES` that decide these members' numbers."""
     notes: tuple[str, ...] = ()
     """What the user should be told before training."""
     caveats: tuple[str, ...] = ()

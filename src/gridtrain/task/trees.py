@@ -42,8 +42,8 @@ def cast(tree: Any, dtype: Any) -> Any:
     """The pytree with its floats in another precision."""
 
     def convert(leaf: Any) -> Any:
-        is_float = jnp.issubdtype(jnp.result_type(leaf), jnp.floating)
-        return jnp.asarray(leaf, dtype) if is_float else leaf
+        is_real = jnp.issubdtype(jnp.result_type(leaf), jnp.floating)
+        return jnp.asarray(leaf, dtype) if is_real else leaf
 
     return jax.tree.map(convert, tree)
 
@@ -51,6 +51,11 @@ def cast(tree: Any, dtype: Any) -> Any:
 def is_number(leaf: Any) -> bool:
     """Whether JAX can hold a leaf. An Equinox module also has functions for leaves."""
     return isinstance(leaf, jax.Array | np.ndarray | np.generic | int | float | complex)
+
+
+def is_float(leaf: Any) -> bool:
+    """Whether an array, or the shape of one, holds real or complex floats."""
+    return jax.dtypes.issubdtype(leaf.dtype, jnp.inexact)
 
 
 def is_key(leaf: Any) -> bool:

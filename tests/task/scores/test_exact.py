@@ -185,7 +185,12 @@ def test_padding_is_left_out_whichever_label_marks_it(padding):
             "auc": np.mean([sk.roc_auc_score(y[real] == c, logs[:, c]) for c in (1, 2)]),
         }
 
-    assert_scores(gt.run(own, {"lr": 0.1}, steps=2, batch_size=8, quiet=True), x, truth)
+    keys = {"steps": 2, "batch_size": 8, "quiet": True}
+    if not padding:  # 0 is a class like any other, until the user says that it is not
+        with pytest.raises(gt.InputError, match=r"seems to ignore .* Set ignore_label=0"):
+            gt.run(own, {"lr": 0.1}, **keys)
+        keys["ignore_label"] = 0
+    assert_scores(gt.run(own, {"lr": 0.1}, **keys), x, truth)
 
 
 def contrastive(outputs, _):

@@ -59,9 +59,8 @@ def test_every_row_counts_once_however_the_rows_are_cut(floats, capsys):
     planned(own, batch_size=2, lr=0.1)
     assert "note:" not in capsys.readouterr().err
     for name, (x, y) in {"train": TRAIN, "val": VAL, "test": (X[:17], Y[:17])}.items():
-        assert_close(
-            [found[f"{name}_loss"], found[f"{name}_total"]], [batch_mean(logits(x), y)] * 2
-        )
+        mean = batch_mean(logits(x), y)
+        assert_close([found[f"{name}_loss"], found[f"{name}_total"]], [mean, mean * len(y)])
         assert_close(found[f"{name}_accuracy"], np.mean(logits(x).argmax(1) == y))
 
 

@@ -57,7 +57,7 @@ def _lacks_evaluation(stored: Progress, steps: np.ndarray) -> np.ndarray:
 def _misleads(stored: Progress, run_spec: RunSpec, cuts: list[np.ndarray]) -> np.ndarray:
     """Where more than the last evaluation counts, one that is missing or extra may decide."""
     options, ranking, history = run_spec.options, run_spec.ranking, stored.history
-    ranks_on_curve = ranking.at_best or options.rank_at != "last"
+    ranks_on_curve = ranking.at_best or options.rank_at in ("best", "mean")
     races = options.target_stop or ranking.column == STEPS_TO_TARGET
     if not (ranks_on_curve or races or options.stopping_keys()) or not stored.step.any():
         return np.zeros(len(stored), bool)

@@ -43,7 +43,10 @@ def check_keys(options: Options) -> None:
     refused = {
         "sampler": (options.sampler != "sobol", "samples=N alone draws the starting values"),
         **dict.fromkeys(options.stopping_keys(), (True, stops)),
-        "rank_at": (options.rank_at != "last", "members are judged as they stand after a round"),
+        "rank_at": (
+            options.rank_at in ("best", "mean"),
+            "members are judged as they stand after a round",
+        ),
         "compare": (options.compare, "the verdict compares each static axis's populations anyway"),
         "replicates": (options.replicates, "only seeds and folds repeat a population"),
     }

@@ -136,7 +136,8 @@ class Proposing(Search):
 
     def _id(self, arm: Arm) -> str:
         """Equal for searches whose proposals are the same configs, and have the same goal."""
-        keys, options = self.options.to_keys(), self.options
+        options = self.options
+        keys = options.to_keys() | {"rank_at": options.rank_at or "last"}
         goal = [keys[key] for key in (*_GOAL, "sampler")]
         study = [options.aggregate, *sorted(options.replicates), value_text(arm.value)]
         return digest(repr((arm.description, goal if study == ["mean", ""] else goal + study)))

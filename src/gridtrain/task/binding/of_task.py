@@ -33,7 +33,7 @@ from gridtrain.task.training.program import Training
 from gridtrain.task.training.trainee import Components
 
 _DEFAULT_PARTS = {"model": "mlp", "optimizer": "adamw", "data": "digits"}
-_SHARED = ("lr", "weight_decay", "steps", "batch_size")
+_SHARED = ("lr", "weight_decay", "steps", "batch_size", "ignore_label")
 """gridtrain's keys that the model, the optimizer and the objective may take too."""
 
 
@@ -86,8 +86,12 @@ class TaskBinding(Binding):
             self.functions.append(self._objective)
 
         self._route_rates(keys)
-        route_all(self.functions, {*keys, *self.filled} - set(data.splitter.routes.values()))
+        taken = {*data.splitter.routes.values()}
+        if "positive" not in data.functions[0].parameters:
+            taken.add("data.positive")
+        route_all(self.functions, {*keys, *self.filled} - taken)
         delegated = {*self._claimed, "lr"} | (set() if self._l2 else {"weight_decay"})
+        delegated |= {"data.positive"} - taken
         self.own_keys = {*MEMBER_KEYS, *TASK_KEYS, *self._scores} - delegated
         self.check_functions()
         self.functions.append(data.splitter)
@@ -155,7 +159,7 @@ class TaskBinding(Binding):
         return super().can_trace(key) or (is_own and not self.is_read_on_host(key))
 
     def can_lift(self, key: str) -> bool:
-        can_lift = key == schedules.WARMUP or super().can_lift(key)
+        can_lift = key == schedules.WARMUP or (super().can_lift(key) and key != "ignore_label")
         return can_lift and not self._is_scored_on_host(key)
 
     def is_users_alone(self, key: str) -> bool:
@@ -206,7 +210,14 @@ class TaskBinding(Binding):
                 raise InputError(f"{min(keys)} needs class labels, and the data has none.")
             scores["loss"] = ScoreFunction("loss", metrics.mse, ())
         parts = Components(
-            self._model, self._optimizer, self._objective, scores, data, self._weights, self._l2
+            self._model,
+            self._optimizer,
+            self._objective,
+            scores,
+            data,
+            self._weights,
+            l2=self._l2,
+            is_loss_given=bool(self._objective) or not self._loss_by_data,
         )
         return Training(parts, settings, self.own(settings.static), reuse).program()
 

@@ -1,13 +1,16 @@
 """What every kind of model provides, and how inputs and mode flags reach it."""
 
+import contextlib
+import functools
 import inspect
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from typing import Any
 
 import jax
 
+from gridtrain.errors import InputError
 from gridtrain.task.binder import BoundFunction
 from gridtrain.task.signatures import parameters
 
@@ -54,6 +57,15 @@ class Model(ABC):
         """The class of the module, known once it has been built."""
         self.notes: set[str] = set()
         """What the user should know of it, gathered as it is traced."""
+        self.asks_what_is_mutable = False
+        """Whether it has asked that in evaluation, as some linen modules do to learn the mode."""
+        self.trains_itself: str | None = None
+        """The name of a method in which it has a loss of its own, which gridtrain cannot run."""
+        self.tied: list[list[str]] = []
+        """The paths of each layer or weight that it holds more than once, known after `init`."""
+        self.frozen_layers: Collection[str] = ()
+        """The paths of the layers in which nothing trains. They run in evaluation mode, and their
+        state does not change."""
 
     def build(self, settings: Settings, train: bool = True, **supplied: Any) -> Any:
         """Calls the factory. The data's sizes go to arguments that have no other value."""
@@ -99,6 +111,24 @@ class Model(ABC):
         In evaluation, all of the model's noise comes from `key`.
         """
 
+    def freeze(self, names: Mapping[str, bool]) -> None:
+        """Finds the `frozen_layers`, from whether each name of each parameter is frozen."""
+        trained = {layer for name, frozen in names.items() if not frozen for layer in _above(name)}
+        self.frozen_layers = {layer for name in names for layer in _above(name)} - trained
+
+    @contextlib.contextmanager
+    def thawed(self) -> Iterator[None]:
+        """Lets the frozen layers run in training mode, to see what freezing them has changed."""
+        layers, self.frozen_layers = self.frozen_layers, ()
+        try:
+            yield
+        finally:
+            self.frozen_layers = layers
+
+    def is_frozen(self, path: Sequence[Any]) -> bool:
+        """Whether a layer or a variable is one of the `frozen_layers`, or lies within one."""
+        return any(layer in self.frozen_layers for layer in _above("/".join(map(str, (*path, "")))))
+
     def constrain(self, params: Any) -> Any:
         """Some or all of the parameters, within the limits that the model sets for them."""
         return params
@@ -118,6 +148,21 @@ class Model(ABC):
         self.notes.add(f"note: {self.factory.name} sows {name!r} in {collection!r}. {fate}")
 
 
+def updates_in_evaluation(model: str, what: str) -> InputError:
+    """The error for a model through which one validation row could reach another's score."""
+    return InputError(
+        f"{model} updates {what} in evaluation, where its state must stay as training left it. "
+        "Give its __call__ an argument named train, and update only if that is true, as in "
+        "BatchNorm(use_running_average=not train)."
+    )
+
+
+def _above(name: str) -> list[str]:
+    """The paths that lead to a name: `a` and `a/b` for `a/b/c`."""
+    parts = name.split("/")
+    return ["/".join(parts[:end]) for end in range(1, len(parts))]
+
+
 def is_loss_collection(name: str) -> bool:
     """Whether a linen collection, or a type of NNX variable such as `AuxLoss`, holds losses."""
     return re.sub("(?<=[a-z])(?=[A-Z])", "_", name).lower() in LOSS_COLLECTIONS
@@ -127,6 +172,46 @@ def mode_flags(names: Collection[str], train: bool) -> dict[str, bool]:
     """Values for those of `names` that tell training from evaluation."""
     flags = dict.fromkeys(_TRUE_IN_TRAINING, train) | dict.fromkeys(_FALSE_IN_TRAINING, not train)
     return {name: value for name, value in flags.items() if name in names}
+
+
+def in_evaluation(
+    method: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any], layer: Any
+) -> tuple[tuple[Any, ...], dict[str, Any]]:
+    """The arguments of a call of a layer's method, with its mode flags set for evaluation."""
+    every = parameters(method)
+    positional = [p.name for p in every if p.kind <= p.POSITIONAL_OR_KEYWORD][: len(args)]
+    given = dict(zip(positional, args, strict=False)) | {**kwargs}
+    # Linen's layers refuse a flag that they have as a field too.
+    names = [
+        name
+        for name in {*given, *(p.name for p in every)}
+        if given.get(name) is not None or getattr(layer, name, None) is None
+    ]
+    flags = mode_flags(names, train=False)
+    leading = [flags.pop(name, value) for name, value in zip(positional, args, strict=False)]
+    return (*leading, *args[len(leading) :]), {**kwargs, **flags}
+
+
+@functools.cache
+def always_in_evaluation(kind: Any) -> type:
+    """A subclass of a layer's class, which ignores the mode that its caller asks for."""
+    if not any(mode_flags([p.name], False) for p in parameters(kind.__call__)):
+        return kind
+
+    @functools.wraps(kind.__call__)
+    def call(layer: Any, /, *args: Any, **kwargs: Any) -> Any:
+        args, flagged = in_evaluation(kind.__call__, (layer, *args), kwargs, None)
+        # Under a flag of None, the layer goes by its attributes, which have been set.
+        optional = {p.name for p in parameters(kind.__call__) if p.default is None} - kwargs.keys()
+        return kind.__call__(*args, **{k: v for k, v in flagged.items() if k not in optional})
+
+    return subclass_with(kind, __call__=call)
+
+
+def subclass_with(kind: type, /, **methods: Any) -> type:
+    """A subclass under the same name, with other methods."""
+    is_graph = not getattr(kind, "_pytree__is_pytree", True)  # NNX does not inherit this choice
+    return type(kind)(kind.__name__, (kind,), methods, **({"pytree": False} if is_graph else {}))
 
 
 def call_arguments(

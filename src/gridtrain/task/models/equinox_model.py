@@ -18,6 +18,7 @@ from gridtrain.task.models.base import (
     Settings,
     Use,
     Variables,
+    always_in_evaluation,
     call_arguments,
     left_out,
     mode_flags,
@@ -94,7 +95,27 @@ class EquinoxModel(Model):
             module = self._pair(settings, jax.random.key(0), train)[0]
         arrays = named_leaves(variables["params"])
         arrays |= named_leaves(variables.get("state", {}).get("buffers"))
-        return jax.tree.map_with_path(lambda path, leaf: arrays.get(path_name(path), leaf), module)
+        module = jax.tree.map_with_path(lambda path, x: arrays.get(path_name(path), x), module)
+        return self._with_frozen_layers(module, ()) if train and self.frozen_layers else module
+
+    def _frozen_parts(self, module: Any) -> list[Any]:
+        parts = jax.tree.leaves_with_path(module, lambda x: isinstance(x, eqx.nn.StateIndex))
+        return [part for path, part in parts if self.is_frozen([path_name(path)])]
+
+    def _with_frozen_layers(self, node: Any, path: tuple[str, ...]) -> Any:
+        """A copy of a part of the module, with the frozen layers in it in evaluation mode."""
+        children, structure = jax.tree.flatten_with_path(node, is_leaf=lambda x: x is not node)
+        if jax.tree_util.all_leaves([node]) or isinstance(node, eqx.nn.StateIndex):
+            return node
+        node = jax.tree.unflatten(
+            structure, [self._with_frozen_layers(x, (*path, path_name(at))) for at, x in children]
+        )
+        if isinstance(node, eqx.Module) and self.is_frozen(path):
+            node = eqx.nn.inference_mode(node)
+            if callable(node):
+                kind: Any = type(node)
+                object.__setattr__(node, "__class__", always_in_evaluation(kind))
+        return node
 
     def apply(
         self, settings: Settings, variables: Variables, inputs: Any, key: jax.Array, train: bool
@@ -141,7 +162,9 @@ class EquinoxModel(Model):
             if not is_stateful:
                 return target(*args, **kwargs), {}
             old = jax.tree.unflatten(structure, jax.tree.leaves(state["layers"]))
+            held = old.substate(self._frozen_parts(module))
             outputs, new = target(*args, **kwargs, state=old)
+            new = new.update(held)
             return outputs, {"layers": _numbered(new)}
 
         keys = jax.random.split(key, len(jax.tree.leaves(rows)[0]))

@@ -1,6 +1,8 @@
-"""Whether a model ends in a softmax or a sigmoid, read from the last operations of its trace.
+"""Whether a model returns logits or probabilities, as the last operations of its trace prove.
 
 The trace shows it for any framework and any weights, where sample outputs could only suggest it.
+Outputs that end in a softmax or a sigmoid are probabilities. Those that are free to be negative
+are not. Of any others, nothing is known.
 """
 
 import enum
@@ -13,6 +15,7 @@ import jax
 import jax.numpy as jnp
 
 from gridtrain import jaxprs
+from gridtrain.jaxprs.bounds import ANY, Bounds, bounds_of, hull, result_bounds
 from gridtrain.task.metrics import is_single
 
 _MOVES = {
@@ -55,12 +58,29 @@ class _Value:
     operands: Sequence["_Value"] = ()
     number: float = math.nan
     """A constant's value, or how many elements a sum adds up."""
+    bounds: Bounds = ANY
 
 
-def head_of(jaxpr: Any) -> Head:
-    """The head of a traced function's first result."""
-    head, scale = _scaled_head(_results(jaxpr, [])[0])
-    return head if math.isclose(scale, 1, rel_tol=1e-2) else Head.LOGITS
+def head_of(jaxpr: Any) -> Head | None:
+    """The head of a traced function's first result, or None if that is not proved."""
+    result = _results(jaxpr, [])[0]
+    head, scale = _scaled_head(result)
+    if math.isclose(scale, 1, rel_tol=1e-2):
+        return head
+    least, most = result.bounds
+    # A difference of probabilities, as an ordinal model takes, is only known to be above -1.
+    return None if least >= 0 or -1 <= least <= most <= 1 else Head.LOGITS
+
+
+def as_stated(proved: Sequence[Head | None], outputs: str | None) -> list[Head | None]:
+    """The heads of a model's modes, with the user's word, the key `outputs`, where it has room.
+
+    Probabilities are given as `SOFTMAX`, also where the targets will show them to be sigmoids.
+    """
+    stated = {"logits": Head.LOGITS, "probabilities": Head.SOFTMAX}.get(outputs or "")
+    if stated and set(proved) == {Head.LOGITS}:  # as in a linear fit to one-hot vectors
+        return [stated] * len(proved)
+    return [head or stated for head in proved]
 
 
 def reads_logits(jaxpr: Any) -> bool:
@@ -80,34 +100,43 @@ def reads_logits(jaxpr: Any) -> bool:
 
 def _results(jaxpr: Any, first: Sequence[_Value]) -> list[_Value]:
     """A jaxpr's results as expressions. Its inputs are `first`, and then unknown arrays."""
+    consts = [_Value(bounds=bounds_of(each)) for each in getattr(jaxpr, "consts", ())]
     jaxpr = jaxprs.opened(jaxpr)
-    consts = [_Value() for _ in jaxpr.constvars]
+    consts = consts or [_Value() for _ in jaxpr.constvars]
     inputs = [*first, *(_Value() for _ in jaxpr.invars[len(first) :])]
     return jaxprs.interpret(jaxpr, consts, inputs, rule=_expression, literal=_literal)
 
 
 def _literal(atom: Any) -> _Value:
     if atom.aval.shape or not jnp.isdtype(atom.aval.dtype, ("integral", "real floating")):
-        return _Value()
-    return _Value("constant", number=float(atom.val))
+        return _Value(bounds=bounds_of(atom.val))
+    return _Value("constant", number=float(atom.val), bounds=bounds_of(atom.val))
 
 
 def _expression(equation: Any, operands: list[_Value]) -> list[_Value]:
     name, params, body = equation.primitive.name, equation.params, jaxprs.called(equation)
+    if params.get("name") == "softplus":  # its bounds would be lost in the branch for NaN
+        return [_Value("softplus", operands, bounds=(0.0, math.inf))]
     if body is not None and params.get("name") != "log_sigmoid":
         return _results(body, operands)
     if name == "scan":
         return _results(params["jaxpr"], [])
+    if name == "while":
+        return _results(params["body_jaxpr"], [])
+    if name == "cond":
+        branches = zip(*(_results(each, operands[1:]) for each in params["branches"]), strict=True)
+        return [_Value("stack", own, bounds=hull(v.bounds for v in own)) for own in branches]
+    bounds = result_bounds(equation, [each.bounds for each in operands])
     if body is not None:
         first = _Value("log_sigmoid", operands)
     elif name in _MOVES:
         first = operands[0]
     elif name == "reduce_sum":
         count = math.prod(equation.invars[0].aval.shape[axis] for axis in params["axes"])
-        first = _Value(name, operands, count)
+        first = _Value(name, operands, count, bounds)
     else:
-        first = _Value(name, operands)
-    return [_Value() if index else first for index in range(len(equation.outvars))]
+        first = _Value(name, operands, bounds=bounds)
+    return [first, *(_Value(bounds=bounds) for _ in equation.outvars[1:])][: len(equation.outvars)]
 
 
 def _unmasked(value: _Value) -> _Value:

@@ -1,6 +1,7 @@
 """Keras 3 models as pure functions, through its stateless calls."""
 
 import contextlib
+import functools
 import random
 import re
 from collections.abc import Callable, Iterator, Mapping
@@ -19,6 +20,7 @@ from gridtrain.task.models.base import (
     Settings,
     Use,
     Variables,
+    in_evaluation,
     left_out,
     mode_flags,
 )
@@ -84,10 +86,8 @@ class KerasModel(Model):
         for method in ("train_step", "compute_loss"):
             own = getattr(type(self._model), method, None)
             if own and not own.__module__.startswith("keras."):
-                self.notes.add(
-                    f"note: {name} has a {method} of its own, which is not run. Give its loss "
-                    "to the task as loss= or objective=."
-                )
+                self.trains_itself = method
+                self.notes.add(f"note: the task's loss takes the place of the {method} of {name}.")
 
     def initial_weights(self, seed: int) -> Variables:
         return jax.tree.map(np.asarray, _values(self._build(seed)))
@@ -118,7 +118,7 @@ class KerasModel(Model):
         self, settings: Settings, variables: Variables, inputs: Any, key: jax.Array, train: bool
     ) -> Applied:
         params, state = (_in_order(variables.get(name, {})) for name in ("params", "state"))
-        with _without_cudnn(self._model):
+        with _without_cudnn(self._model), self._holding_frozen_layers():
             outputs, new, penalties = self._model.stateless_call(
                 params, state, inputs, training=train, return_losses=True
             )
@@ -150,13 +150,50 @@ class KerasModel(Model):
         """The result, the new state, and what the layers gave to `add_loss`."""
         own = _variables(self._model)
         pairs = [(v, values[kind][name]) for kind in own for name, v in own[kind].items()]
-        with keras.StatelessScope(pairs, collect_losses=True) as scope, _without_cudnn(self._model):
+        with (
+            keras.StatelessScope(pairs, collect_losses=True) as scope,
+            _without_cudnn(self._model),
+            self._holding_frozen_layers(),
+        ):
             result = _perform(self._model, access, train)
         return (
             result,
             {k: scope.get_current_value(v) for k, v in own["state"].items()},
             scope.losses,
         )
+
+    def freeze(self, names: Mapping[str, bool]) -> None:
+        """Keras's weights are numbered, so a layer's path is its place among all the layers."""
+        frozen = {id(v) for name, v in _variables(self._model)["params"].items() if names[name]}
+        layers = _layers(self._model)
+        held = {
+            id(inner)
+            for layer in layers
+            if layer.trainable_variables and frozen >= {*map(id, layer.trainable_variables)}
+            for inner in _layers(layer)
+        }
+        self.frozen_layers = {str(at) for at, layer in enumerate(layers) if id(layer) in held}
+
+    @contextlib.contextmanager
+    def _holding_frozen_layers(self) -> Iterator[None]:
+        """Has them called with `training=False`, under which Keras's layers change no state."""
+
+        def in_evaluation_mode(call: Callable[..., Any]) -> Callable[..., Any]:
+            @functools.wraps(call)
+            def wrapper(*args: Any, **kwargs: Any) -> Any:
+                args, kwargs = in_evaluation(call, args, kwargs, None)
+                return call(*args, **kwargs)
+
+            return wrapper
+
+        held = [each for at, each in enumerate(_layers(self._model)) if self.is_frozen([at])]
+        try:
+            for layer in held:
+                vars(layer)["call"] = in_evaluation_mode(layer.call)
+            yield
+        finally:
+            for layer in held:
+                del vars(layer)["call"]
 
     def constrain(self, params: Any) -> Any:
         own = _variables(self._model)["params"]

@@ -5,6 +5,7 @@ import zlib
 from collections.abc import Callable, Mapping
 from typing import Any
 
+import flax.errors
 import flax.linen as nn
 import jax
 from flax.traverse_util import flatten_dict, unflatten_dict
@@ -19,8 +20,10 @@ from gridtrain.task.models.base import (
     Use,
     Variables,
     call_arguments,
+    in_evaluation,
     left_out,
     mode_flags,
+    updates_in_evaluation,
 )
 from gridtrain.task.models.bound import Access, Bound, Calls, changed_names, host_zeros, total
 from gridtrain.task.signatures import parameters
@@ -39,11 +42,12 @@ class LinenModel(Model):
         super().__init__(factory, sizes)
         self._streams: set[str] = set()
         """The random streams that need a key of their own. Linen serves any other from `params`."""
+        self._sown: set[tuple[str, str]] = set()
+        """The collection and the name of each value that the module sows."""
 
     def _module(self, settings: Settings, train: bool) -> nn.Module:
         module = self.build(settings, train)
-        fields = [name for name in vars(module) if isinstance(getattr(module, name), bool | None)]
-        flags = mode_flags(fields, train)
+        flags = mode_flags(_fields(module, bool | None), train)
         in_call = mode_flags([p.name for p in parameters(_method(module))], train)
         flags = {name: value for name, value in flags.items() if name not in in_call}
         return module.clone(**flags) if flags else module
@@ -82,8 +86,13 @@ class LinenModel(Model):
         state = jax.tree.map(lambda x: x.value if _is_box(x) else x, {**variables}, is_leaf=_is_box)
         params = state.pop("params", {})
         # What `sow` collects grows with every call, so it cannot be state.
-        state = {k: v for k, v in state.items() if k not in LOSS_COLLECTIONS and not _is_sown(v)}
-        return {"params": params, "state": state}
+        kept = {
+            path: value
+            for path, value in flatten_dict(state).items()
+            if path[0] not in LOSS_COLLECTIONS
+            and not ((path[0], path[-1]) in self._sown and isinstance(value, tuple))
+        }
+        return {"params": params, "state": unflatten_dict(kept)}
 
     def apply(
         self, settings: Settings, variables: Variables, inputs: Any, key: jax.Array, train: bool
@@ -116,19 +125,37 @@ class LinenModel(Model):
     ) -> tuple[Any, Any, Any]:
         """The result, the new state, and the sown losses."""
         state, method = variables.get("state", {}), _performing(access, train)
-        given, mutable = {"params": variables["params"], **state}, [*state, *LOSS_COLLECTIONS]
-        result, new = self._watched(
-            lambda rngs: module.apply(given, rngs=rngs, mutable=mutable, method=method),
-            {"dropout": key, "params": jax.random.fold_in(key, 1)},
-            train,
-        )
-        return result, {k: new[k] for k in state}, [new.get(k) for k in LOSS_COLLECTIONS]
+        given = {"params": variables["params"], **state}
+        mutable = [*state, *LOSS_COLLECTIONS] if train else []
+        try:
+            result, new = self._watched(
+                lambda rngs: module.apply(given, rngs=rngs, mutable=mutable, method=method),
+                {"dropout": key, "params": jax.random.fold_in(key, 1)},
+                train,
+            )
+        except flax.errors.ModifyScopeVariableError as error:
+            if train:
+                raise
+            raise updates_in_evaluation(self.factory.name, "a variable") from error
+        if not train:
+            return result, state, []
+        updated = flatten_dict(new)
+        kept = {
+            path: old if self.is_frozen(path[1:]) else updated[path]
+            for path, old in flatten_dict(state).items()
+        }
+        return result, unflatten_dict(kept), [new.get(k) for k in LOSS_COLLECTIONS]
 
     def _watched(self, call: Callable[[Any], Any], rngs: dict[str, Any], train: bool) -> Any:
         """`call(rngs)`, seeing what each submodule draws and sows. Linen has no list of either."""
 
         def watch(method: Any, args: Any, kwargs: Any, context: Any) -> Any:
-            self._watch(context.module, train)
+            module = context.module
+            is_frozen = train and module.scope is not None and self.is_frozen(module.scope.path)
+            if is_frozen:
+                vars(module).update(mode_flags(_fields(module, bool), train=False))
+                args, kwargs = in_evaluation(context.orig_method, args, kwargs, module)
+            self._watch(module, train and not is_frozen)
             return method(*args, **kwargs)
 
         while True:
@@ -148,9 +175,16 @@ class LinenModel(Model):
         def has_rng(name: str) -> bool:
             return train or name == "params"  # a model that asks makes its noise optional
 
+        def is_mutable_collection(col: str) -> bool:
+            if not train and not module.is_initializing():
+                self.asks_what_is_mutable = True
+                return False
+            return type(module).is_mutable_collection(module, col)
+
         def sow(col: str, name: str, *args: Any, **kwargs: Any) -> bool:
             stored = type(module).sow(module, col, name, *args, **kwargs)
-            if col in LOSS_COLLECTIONS and not stored and not module.is_initializing():
+            self._sown.add((col, name))
+            if train and col in LOSS_COLLECTIONS and not stored and not module.is_initializing():
                 raise InputError(
                     f"{self.factory.name} sows {name!r} inside a lifted transformation that "
                     f"drops it. Give the nn.scan or nn.vmap variable_axes={{{col!r}: 0}}."
@@ -158,7 +192,9 @@ class LinenModel(Model):
             self.note_sown(col, name)
             return stored
 
-        vars(module).update(make_rng=make_rng, has_rng=has_rng, sow=sow)
+        vars(module).update(
+            make_rng=make_rng, has_rng=has_rng, is_mutable_collection=is_mutable_collection, sow=sow
+        )
         if module.scope is not None:
             vars(module.scope).update(param=functools.partial(_param, module.scope))
 
@@ -203,6 +239,5 @@ def _is_box(node: Any) -> bool:
     return isinstance(node, nn.Partitioned)
 
 
-def _is_sown(collection: Any) -> bool:
-    leaves = jax.tree.leaves(collection, is_leaf=lambda node: isinstance(node, tuple))
-    return all(isinstance(leaf, tuple) for leaf in leaves)
+def _fields(module: nn.Module, kind: Any) -> list[str]:
+    return [name for name, value in vars(module).items() if isinstance(value, kind)]

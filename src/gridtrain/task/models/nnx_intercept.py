@@ -1,4 +1,4 @@
-"""For NNX, what `nn.intercept_methods` is for linen: a hook on the calls made into a module."""
+"""For NNX, what `nn.intercept_methods` is for linen: hooks on a module's calls and on `sow`."""
 
 import contextlib
 import functools
@@ -8,6 +8,8 @@ from contextvars import ContextVar
 from typing import Any
 
 from flax import nnx
+
+from gridtrain.task.models.base import subclass_with
 
 Interceptor = Callable[[nnx.Module, Callable[..., Any], tuple[Any, ...], dict[str, Any]], Any]
 """`(module, unbound method, args, kwargs)` to the call's result."""
@@ -21,11 +23,48 @@ def intercepting(module: nnx.Module, interceptor: Interceptor) -> Iterator[None]
 
     Each becomes an instance of a subclass of its own class, so pass a module made for the purpose.
     """
-    for _, part in list(nnx.iter_modules(module)):
-        if not isinstance(part, nnx.List | nnx.Dict):
-            object.__setattr__(part, "__class__", _subclass(type(part)))
+    _change_classes(module, _subclass)
     with _using(interceptor):
         yield
+
+
+def keep_sown(module: nnx.Module) -> None:
+    """Makes `sow` leave a variable on its layer. It changes classes as `intercepting` does.
+
+    Flax is ending that, in favour of `nnx.capture`, which must be told the variables' types first.
+    """
+    _change_classes(module, _sowing)
+
+
+def _change_classes(module: nnx.Module, subclass: Callable[[type], type]) -> None:
+    for _, part in list(nnx.iter_modules(module)):
+        if not isinstance(part, nnx.List | nnx.Dict):
+            object.__setattr__(part, "__class__", subclass(type(part)))
+
+
+@functools.cache
+def _sowing(kind: Any) -> type:
+    def sow(
+        layer: Any,
+        variable_type: Any,
+        name: str,
+        value: Any,
+        reduce_fn: Callable[[Any, Any], Any] = lambda values, value: (*values, value),
+        init_fn: Callable[[], Any] = tuple,
+        **options: Any,
+    ) -> bool:
+        if hasattr(layer, "__captures__"):  # the user's own `nnx.capture`
+            return kind.sow(layer, variable_type, name, value, reduce_fn, init_fn, **options)
+        if isinstance(variable_type, str):
+            variable_type = nnx.variable_type_from_name(variable_type, allow_register=True)
+        if not hasattr(layer, name):
+            setattr(layer, name, variable_type(reduce_fn(init_fn(), value)))
+        else:
+            variable = getattr(layer, name)
+            variable.set_value(reduce_fn(variable.get_value(), value))
+        return True
+
+    return subclass_with(kind, sow=sow)
 
 
 @contextlib.contextmanager
@@ -43,7 +82,7 @@ def _subclass(kind: type) -> type:
     public = [name for name in names if name == "__call__" or not name.startswith("_")]
     found = {name: inspect.getattr_static(kind, name) for name in public}
     methods = {name: _handed_over(f) for name, f in found.items() if inspect.isfunction(f)}
-    return type(kind)(kind.__name__, (kind,), methods)
+    return subclass_with(kind, **methods)
 
 
 def _handed_over(method: Callable[..., Any]) -> Callable[..., Any]:

@@ -1,6 +1,6 @@
 """Flax NNX modules as pure functions."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import jax
@@ -14,18 +14,18 @@ from gridtrain.task.models.base import (
     Settings,
     Use,
     Variables,
+    always_in_evaluation,
     call_arguments,
     is_loss_collection,
     left_out,
     mode_flags,
 )
 from gridtrain.task.models.bound import Calls, total
-from gridtrain.task.models.nnx_intercept import intercepting
+from gridtrain.task.models.nnx_intercept import intercepting, keep_sown
 from gridtrain.task.signatures import parameters
 from gridtrain.task.trees import is_key
 
 _FLAG_ATTRIBUTES = ("training", "is_training", "is_train", "inference")
-"""The mode flags that `train()` and `eval()` do not set themselves."""
 
 _Path = tuple[Any, ...]
 
@@ -58,6 +58,9 @@ class NnxModel(Model):
     def _split(self, module: nnx.Module) -> Variables:
         parts: Any = nnx.split(module, nnx.Param, ...)
         self._graph, params, state = parts
+        self.tied = [
+            ["/".join(map(str, p)) for p in paths] for paths in nnx.find_duplicates(module)
+        ]
         for path, variable in nnx.to_flat_state(params):
             metadata = variable.get_metadata()
             names = metadata.get("out_sharding") or metadata.get("sharding_names")
@@ -100,7 +103,7 @@ class NnxModel(Model):
             prefix = paths[id(part)]
             old = {path: x for path, x in _arrays(copy).items() if (*prefix, *path) in before}
             result = method(copy, *args, **kwargs)
-            state, losses = self._left_behind(copy, old)
+            state, losses = self._left_behind(copy, old, prefix)
             calls.record(state, _changed(copy, old, prefix), losses)
             return result
 
@@ -118,16 +121,25 @@ class NnxModel(Model):
                 # The graph holds attributes, and these must be this trace's. XLA drops the weights.
                 graph = nnx.graphdef(self.build(settings, rngs=nnx.Rngs(0)))
             module = nnx.merge(graph, variables["params"], variables["state"], copy=True)
-        module.train() if train else module.eval()
-        module.set_attributes(**mode_flags(_FLAG_ATTRIBUTES, train), raise_if_not_found=False)
+        set_mode(module, train)
+        for path, layer in list(nnx.iter_modules(module)) if train else ():
+            if self.is_frozen(path):
+                set_mode(layer, train=False)
+                if callable(layer):
+                    object.__setattr__(layer, "__class__", always_in_evaluation(type(layer)))
+        keep_sown(module)
         return module
 
-    def _left_behind(self, module: nnx.Module, before: Collection[_Path]) -> tuple[Any, list[Any]]:
+    def _left_behind(
+        self, module: nnx.Module, before: Mapping[_Path, Any], prefix: _Path = ()
+    ) -> tuple[Any, list[Any]]:
         """The module's state, and the losses among the variables that it has gained."""
         state, losses = [], []
         for path, variable in nnx.to_flat_state(nnx.state(module, nnx.Not(nnx.Param))):
             collection = type(variable).__name__
             if path in before:
+                if self.is_frozen((*prefix, *path)) and _is_statistic(variable):
+                    variable.set_raw_value(before[path])
                 state.append((path, variable))
                 if is_loss_collection(collection):
                     self.notes.add(
@@ -139,6 +151,16 @@ class NnxModel(Model):
             if is_loss_collection(collection):
                 losses.append(variable.get_value())
         return nnx.to_pure_dict(nnx.from_flat_state(state)), losses
+
+
+def set_mode(module: nnx.Module, train: bool) -> None:
+    """`module.train()` or `module.eval()`, and the mode flags that those leave alone."""
+    module.train() if train else module.eval()
+    module.set_attributes(**mode_flags(_FLAG_ATTRIBUTES, train), raise_if_not_found=False)
+
+
+def _is_statistic(variable: Any) -> bool:
+    return isinstance(variable, nnx.Variable) and not isinstance(variable, nnx.RngState)
 
 
 def _arrays(module: nnx.Module, kind: Any = ...) -> dict[_Path, Any]:

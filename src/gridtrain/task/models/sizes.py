@@ -1,6 +1,7 @@
 """What the data asks of a model's inputs and outputs."""
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -10,19 +11,23 @@ from gridtrain.data.prepared import Prepared
 from gridtrain.data.splits import Batch
 from gridtrain.errors import InputError
 from gridtrain.task import metrics
-from gridtrain.task.binder import BoundFunction
+from gridtrain.task.scores.function import ScoreFunction
+
+Real = Callable[[np.ndarray], np.ndarray]
+"""Maps targets to [rows, positions] flags, which are false for padding."""
 
 
-def model_sizes(data: Prepared) -> dict[str, int]:
+def model_sizes(data: Prepared, ignore_label: int | None) -> dict[str, int]:
     """How many inputs and outputs a model needs for this data."""
 
-    def largest(side: int) -> int:
-        return max(int(jax.tree.leaves(split[side])[0].max()) for split in data.pairs.values())
+    def largest(side: int, but: int | None = None) -> int:
+        arrays = (jax.tree.leaves(split[side])[0] for split in data.pairs.values())
+        return max(int(each.max(where=each != but, initial=0)) for each in arrays)
 
     inputs, targets = (jax.tree.leaves(side) for side in data.pairs["train"])
     outputs = data.dataset.classes
     if outputs is None and data.has_labels:
-        outputs = max(2, 1 + largest(1))
+        outputs = max(2, 1 + largest(1, but=ignore_label))
     are_tokens = len(inputs) == 1 and inputs[0].dtype.kind in "iu"
     return {
         "inputs": sum(math.prod(leaf.shape[1:]) for leaf in inputs),
@@ -31,19 +36,26 @@ def model_sizes(data: Prepared) -> dict[str, int]:
     }
 
 
-def check_labels(outputs: Any, loss: BoundFunction, batch: Batch, name: str) -> None:
-    """Refuses labels past the model's outputs, which JAX would clamp or ignore in silence."""
+def check_labels(
+    outputs: Any, loss: ScoreFunction, batch: Batch, name: str, real: Real | None
+) -> None:
+    """Refuses labels past the model's outputs, which JAX would clamp or ignore in silence.
+
+    `real` tells the labels from the padding, if there is any.
+    """
     if len({jax.tree.structure(outputs), jax.tree.structure(batch[1])}) > 1:
         return  # only the loss knows which output a target belongs to
-    if (
-        loss.function is metrics.cross_entropy
-        and hasattr(outputs, "shape")
-        and metrics.is_single(outputs)
-    ):
-        _check_binary(batch[1], name)
+    targets = batch[1]
+    if real:
+        flags = real(targets)
+        targets = np.where(flags[..., None], targets.reshape(*flags.shape, -1), 0)
+        targets = targets.reshape(batch[1].shape).astype(batch[1].dtype)
+    is_array = hasattr(outputs, "shape")
+    if loss.function is metrics.cross_entropy and is_array and metrics.is_single(outputs):
+        _check_binary(targets, name)
     # The user's own loss may read a negative label as "ignore", and one output as a binary logit.
-    strict = (getattr(loss.function, "__module__", None) or "").startswith(("gridtrain.", "optax."))
-    for logits, labels in zip(jax.tree.leaves(outputs), jax.tree.leaves(batch[1]), strict=True):
+    strict = loss.is_strict
+    for logits, labels in zip(jax.tree.leaves(outputs), jax.tree.leaves(targets), strict=True):
         is_column = strict and labels.shape[1:] == (*logits.shape[1:-1], 1) and logits.ndim > 1
         if labels.dtype.kind not in "iu" or not (is_column or logits.ndim == labels.ndim + 1):
             continue
@@ -51,10 +63,11 @@ def check_labels(outputs: Any, loss: BoundFunction, batch: Batch, name: str) -> 
         for label in (labels.max(), labels.min() if strict else 0):
             if classes > 1 and not 0 <= label < classes:
                 row = np.argwhere(labels == label)[0][0]
+                fix = "number the labels from 0" if label < 0 else "give the model more outputs"
                 raise InputError(
                     f"the label {label} in row {row} of {name} is outside the model's {classes} "
-                    f"outputs. Labels run from 0 to {classes - 1}: give the model more outputs, "
-                    "or number the labels from 0. If they are amounts, make them floats."
+                    f"outputs. If it marks padding, set ignore_label={label}. If it is a class, "
+                    f"{fix}. If the targets are amounts, make them floats."
                 )
 
 

@@ -60,6 +60,22 @@ class StartingWeights:
         """A digest of what each of these seeds starts from. Nothing if the trace makes it all."""
         return tuple(map(self._digest, seeds)) if self.of_seed(self._settings["seed"]) else ()
 
+    def check_given(self, frozen: Collection[str]) -> None:
+        """Refuses to freeze arrays that the task's `weights` leave at random or first values."""
+        seed = self._settings["seed"]
+        missing = {*frozen} - self._given(seed if self.depends_on_seed else 0).keys()
+        if missing and missing <= self._own(seed).keys():  # a built module brings values of its own
+            first, second = self._own(0), self._own(1)
+            missing = {name for name in missing if not _equal(first[name], second[name])}
+        if missing:
+            names = sorted(name.partition("/")[2] for name in missing)
+            more = f" and {len(names) - 1} more" if len(names) > 1 else ""
+            raise InputError(
+                f"freeze covers {names[0]}{more}, which weights does not give, so they would keep "
+                "their first values for good. Add them to weights, batch statistics included, or "
+                "take their layers out of freeze."
+            )
+
     def stacked(self, seeds: Sequence[int]) -> Weights:
         """The starting weights that are not shared by all members, each of shape [seeds, ...]."""
         return jax.tree.map(lambda *each: np.stack(each), *map(self._own, seeds))

@@ -11,7 +11,7 @@ import jax
 import numpy as np
 
 from gridtrain.errors import InputError, suggest
-from gridtrain.task.models.base import Variables
+from gridtrain.task.models.base import Model, Variables
 from gridtrain.task.models.frameworks import is_module
 from gridtrain.task.trees import is_key, named_leaves, path_name
 
@@ -72,11 +72,16 @@ def overlay(variables: Variables, given: Mapping[str, Any]) -> Variables:
     return jax.tree.map_with_path(lambda path, leaf: given.get(path_name(path), leaf), variables)
 
 
-def frozen_flags(params: Any, patterns: Sequence[str]) -> Any:
-    """A flag for each parameter that a pattern names or lies under. None without patterns."""
+def freeze(model: Model, params: Any, patterns: Sequence[str]) -> Any:
+    """Freezes each parameter that a pattern names or lies above, under any of its names.
+
+    Returns:
+        A pytree of flags like the parameters, or None without patterns.
+    """
     if not patterns:
         return None
-    names = list(named_leaves(params))
+    every = [_names_of(name, model.tied) for name in named_leaves(params)]
+    names = [name for own in every for name in own]
 
     def covers(pattern: str, name: str) -> bool:
         return fnmatch.fnmatchcase(name, pattern) or fnmatch.fnmatchcase(name, f"{pattern}/*")
@@ -85,10 +90,20 @@ def frozen_flags(params: Any, patterns: Sequence[str]) -> Any:
         if not any(covers(pattern, name) for name in names):
             choices = {*names, *(name.partition("/")[0] for name in names)}
             raise InputError(f"freeze={pattern}: no parameter matches. {suggest(pattern, choices)}")
-    flags = [any(covers(pattern, name) for pattern in patterns) for name in names]
+    flags = [any(covers(pattern, name) for pattern in patterns for name in own) for own in every]
     if all(flags):
         raise InputError(f"freeze={list(patterns)}: this leaves nothing to train. Freeze less.")
+    model.freeze({name: flag for own, flag in zip(every, flags, strict=True) for name in own})
     return jax.tree.unflatten(jax.tree.structure(params), flags)
+
+
+def _names_of(name: str, tied: Sequence[Sequence[str]]) -> set[str]:
+    """Every path to a parameter. `tied` has the paths of each part that is held more than once."""
+    names = {name}
+    for first, *others in [*tied, *tied]:  # twice, as a tied weight can lie in a tied layer
+        rests = [each.removeprefix(first) for each in names if f"{each}/".startswith(f"{first}/")]
+        names |= {other + rest for other in others for rest in rests}
+    return names
 
 
 def trained_part(frozen: Any, params: Any) -> Any:

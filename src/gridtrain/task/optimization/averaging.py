@@ -16,6 +16,8 @@ from gridtrain.task.contract import State
 from gridtrain.task.trees import named_leaves, path_name
 
 _EMA = "ema/params/"
+STATISTICS = "averaged_state"
+"""In a state: by name, the model's statistics for the weights that it is evaluated at."""
 
 
 def start_ema(params: Any) -> State:
@@ -31,16 +33,20 @@ def update_ema(ema: State, params: Any, decay: Any) -> State:
 
 
 def for_evaluation(state: State) -> State:
-    """A `Task`'s state, with the `params` that it is scored at."""
+    """A `Task`'s state, with the `params` and the statistics that it is scored at."""
     found = evaluation_weights(named_leaves(state))
     return jax.tree.map_with_path(lambda path, leaf: found.get(path_name(path), leaf), state)
 
 
 def evaluation_weights(arrays: Mapping[str, Any]) -> dict[str, Any]:
-    """The values to evaluate at, for each of a state's `params/...` that has other ones."""
-    found = _as_params(arrays, _EMA)
-    if found:
-        return found
+    """The values to evaluate at, for each array of `params` and `state` that has other ones."""
+    own = [name for name in arrays if name.startswith(f"{STATISTICS}/")]
+    statistics = {name.removeprefix(f"{STATISTICS}/"): arrays[name] for name in own}
+    return statistics | (_as_params(arrays, _EMA) or _from_optimizer(arrays))
+
+
+def _from_optimizer(arrays: Mapping[str, Any]) -> dict[str, Any]:
+    found: dict[str, Any] = {}
     for stem in _schedule_free(arrays):
         state = SimpleNamespace(b1=arrays[f"{stem}b1"], z=_as_params(arrays, f"{stem}z/"))
         trained = {name: arrays[name] for name in state.z}
@@ -54,10 +60,11 @@ def evaluation_weights(arrays: Mapping[str, Any]) -> dict[str, Any]:
 
 def weight_prefixes(names: Collection[str]) -> tuple[str, ...]:
     """How the names start of the arrays that are needed to use a member with this state."""
+    always = "params/", "state/", f"{STATISTICS}/"
     if any(name.startswith(_EMA) for name in names):
-        return "params/", "state/", _EMA
+        return *always, _EMA
     return (
-        *("params/", "state/"),
+        *always,
         *(stem + each for stem in _schedule_free(names) for each in ("b1", "weight_sum", "z/")),
         *(stem + each for stem in _sam(names) for each in ("steps_since_sync", "cache/")),
     )

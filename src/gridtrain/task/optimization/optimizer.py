@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import optax
 from jax.tree_util import GetAttrKey
 
+from gridtrain import jaxprs
 from gridtrain.errors import InputError
 from gridtrain.jax_config import traced_once
 from gridtrain.task.binder import BoundFunction
@@ -65,6 +66,9 @@ class Optimizer:
         self._init = traced_once(self._first_state)
         self._update_without_loss = traced_once(self._update_alone)
         self._calls_loss = False
+        self._is_users = not is_from_optax(function)
+        self._jaxpr: Any = None
+        """The update of the user's own optimizer, once it has been traced."""
 
     def _values(self, settings: Mapping[str, Any]) -> dict[str, Any]:
         return {name: settings[key] for name, key in self._keys.items()}
@@ -133,10 +137,32 @@ class Optimizer:
         """New parameters and state. Line searches, Polyak steps and the like need the rest."""
         if not self._calls_loss:
             try:
-                return self._update_without_loss(grads, state, params, loss)
+                updated = self._update_without_loss(grads, state, params, loss)
             except _CallsLoss:
                 self._calls_loss = True
+            else:
+                if self._is_users:
+                    self._jaxpr = self._update_without_loss.trace(grads, state, params, loss).jaxpr
+                return updated
         return self._update(grads, state, params, loss, loss_of, gradient_of)
+
+    @property
+    def skips(self) -> bool:
+        """Whether the update looks for values that are not finite, as `apply_if_finite` does."""
+        return self._jaxpr is not None and any(
+            each.primitive.name == "is_finite"
+            or (each.primitive.name == "ne" and each.invars[0] is each.invars[1])  # `isnan`
+            for each in jaxprs.equations(self._jaxpr)
+        )
+
+    def followers(self, params: optax.Params) -> set[str]:
+        """The parameters that the update computes from others, as it might a target network."""
+        if self._jaxpr is None:
+            return set()
+        names = [*named_leaves(params)]
+        before = [None] * (len(self._jaxpr.in_avals) - len(names) - 1)  # the loss comes last
+        found = zip(names, jaxprs.sources(self._jaxpr, [*before, *names]), strict=False)
+        return {name for name, sources in found if sources.inputs - {None, name}}
 
     def _update_alone(self, grads: Any, state: Any, params: Any, loss: jax.Array) -> Any:
         def loss_of(params: optax.Params) -> jax.Array:

@@ -1,6 +1,6 @@
 """From a loss to new parameters: loss scaling, clipping, decay and the optimizer."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
 import jax
@@ -9,9 +9,10 @@ import optax
 from flax.training.dynamic_scale import DynamicScale
 
 from gridtrain.task.contract import DIVERGENCE, Metrics, State
-from gridtrain.task.models.weights import trained_part, with_frozen
+from gridtrain.task.models.weights import overlay, trained_part, with_frozen
 from gridtrain.task.optimization import averaging
 from gridtrain.task.optimization.optimizer import Optimizer
+from gridtrain.task.trees import named_leaves
 
 Loss = Callable[[Any], Any]
 """Maps the trained parameters to a step's loss, and the model's new state."""
@@ -49,9 +50,23 @@ class Update:
         return state
 
     def __call__(
-        self, state: State, total: Loss, with_gradient: Loss, settings: Mapping[str, Any]
+        self,
+        state: State,
+        total: Loss,
+        with_gradient: Loss,
+        settings: Mapping[str, Any],
+        without_gradient: Collection[str],
     ) -> tuple[State, Metrics]:
-        """The state after one update. `with_gradient` is `jax.value_and_grad` of `total`."""
+        """The state after one update.
+
+        Args:
+            state: The member's state.
+            total: The step's loss.
+            with_gradient: `jax.value_and_grad` of `total`.
+            settings: The member's settings.
+            without_gradient: The names of the parameters whose gradient is always 0. Decay would
+                only erode them, so they stay as they are.
+        """
 
         def penalty(trained: Any) -> Any:
             l2 = settings["weight_decay"] if self._l2 else None
@@ -79,11 +94,20 @@ class Update:
             lambda at: total(at)[0] + penalty(at),
             lambda at: adjusted(jax.grad(total, has_aux=True)(at)[0], at),
         )
+        if without_gradient:
+            held = {*without_gradient} - self._optimizer.followers(trained)
+            old = {name: x for name, x in named_leaves(state["params"]).items() if name in held}
+            trained = overlay(trained, old)
         new["params"] = with_frozen(self._frozen, self._constrain(trained), state["params"])
         if "ema" in state:
             evaluated = self._trained(averaging.for_evaluation(new)["params"])
             new["ema"] = averaging.update_ema(state["ema"], evaluated, settings["ema"])
         metrics = self._diagnose(new, grads, loss) if self._own_keys["diagnostics"] else {}
+        if not self._scaled and self._optimizer.skips:  # so only the weights can tell
+            if metrics:
+                metrics["batch_loss"] = jnp.where(jnp.isfinite(loss), loss, jnp.nan)
+            largest = jnp.array([abs(x).max(initial=0) for x in jax.tree.leaves(trained)]).max()
+            return new, metrics | {DIVERGENCE: largest}
         if not self._scaled:
             return new, metrics | {DIVERGENCE: loss}
 

@@ -1,5 +1,6 @@
 """A `Program`'s `evaluate`, on the splits or on the state alone."""
 
+import sys
 from typing import Any
 
 import jax
@@ -38,10 +39,13 @@ class Scoring:
         self.example: Any = None
         """The shapes of a batch that the function takes."""
         self.metrics: tuple[str, ...] = ()
+        self.rules: set[str] = set()
+        """See `TaskInfo.rules`."""
         with blaming(function.name if function else "the Program"):
             if data and function and function.batch_parts:
                 self.evaluator = self._evaluator_of(data, eval_batch_size)
                 self.metrics = self.evaluator.metrics
+                self.rules |= self.evaluator.rules
             else:
                 self._jitted.eval_shape(member, None)
 
@@ -56,9 +60,23 @@ class Scoring:
         evaluate = self._function
         if evaluate is None:
             return {}
-        state = self._state.unpack(member.state, member.settings)
         key = key_stream(member, 2) if key is None else key
-        result = evaluate.run(member.settings.as_dict(), key, state, batch=batch, data=member.data)
+
+        def unpack() -> Any:
+            return self._state.unpack(member.state, member.settings)
+
+        def run(state: Any) -> Any:
+            return evaluate.run(
+                member.settings.as_dict(), key, state, batch=batch, data=member.data
+            )
+
+        state = unpack()
+        if "flax.nnx" in sys.modules and not self._state.is_plain:
+            from gridtrain.task.programs.nnx_state import prepare
+
+            if prepare(state, unpack, run):
+                self.rules.add("evaluation mode")
+        result = run(state)
         values = metrics.read_metrics(result, "evaluate", split)
         if not values:
             raise metrics.not_scalars("evaluate")

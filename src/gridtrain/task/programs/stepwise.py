@@ -168,6 +168,7 @@ class Stepwise:
             parts=self._fingerprint_parts,
             rank_by=None if names_suffice else choices[0],
             defining_keys=self._defining_keys(),
+            rules=self._scoring.rules,
             rows_together=evaluator.rows_together if evaluator else {},
             caveats=evaluator.caveats if evaluator else (),
         )

@@ -9,6 +9,7 @@ import jax.numpy as jnp
 
 from gridtrain.errors import InputError
 from gridtrain.jax_config import seed_key
+from gridtrain.jaxprs.time_axes import Axis, time_axes
 from gridtrain.task.blame import blaming
 from gridtrain.task.contract import Evaluation
 from gridtrain.task.info import Part, TaskInfo
@@ -70,21 +71,37 @@ class WholeRun:
         evaluation = Evaluation(metrics=tuple(self._curves), curves=self._curves)
         held_out = [name for name in self._curves if name.startswith("val_")]
         rank_by = held_out[0] if held_out and "val_loss" not in held_out else None
+
+        def describe() -> TaskInfo:
+            unread = [name for name in self._program.member.state if name not in self._curves]
+            tops = ", ".join(sorted({name.partition("/")[0] for name in unread}))
+            return TaskInfo(
+                parts=self._fingerprint_parts,
+                rank_by=rank_by,
+                unproved_curves=self._unproved_curves(),
+                unread=unread,
+                notes=(f"stored with each member, and not as metrics: {tops}",) if unread else (),
+            )
+
         return dataclasses.replace(
-            self._program,
-            evaluation=lambda transform: evaluation,
-            describe=lambda: TaskInfo(parts=self._fingerprint_parts, rank_by=rank_by),
+            self._program, evaluation=lambda transform: evaluation, describe=describe
         )
 
+    def _outputs(self, settings: MemberSettings) -> Any:
+        return self._program.step(Member({}, settings), None, None)  # type: ignore[arg-type]
+
+    def _unproved_curves(self) -> set[str]:
+        if max(self._curves.values()) == 1:
+            return set()
+        jaxpr = jax.make_jaxpr(self._outputs)(self._program.member.settings)
+        found = dict(zip(sorted(self._program.member.state), time_axes(jaxpr), strict=True))
+        return {name for name in self._curves if found[name] == (Axis.UNKNOWN,)}
+
     def _fingerprint_parts(self, seeds: Collection[int]) -> dict[str, Part]:
-        program = self._program
-
-        def outputs(settings: MemberSettings) -> Any:
-            return program.step(Member({}, settings), None, None)  # type: ignore[arg-type]
-
+        settings = self._program.member.settings
         return {
             "list of metrics": Part(str(sorted(self._curves.items()))),
-            "function": Part(None, outputs, [program.member.settings], [self._function.function]),
+            "function": Part(None, self._outputs, [settings], [self._function.function]),
         }
 
     def restore(self, fill: Callable[[Any], Any]) -> Any:

@@ -7,7 +7,7 @@ the targets, and `of_batches.py` calls a function that takes a whole batch.
 import functools
 import itertools
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -53,7 +53,8 @@ class Scorer(ABC):
     """Whether the scores can take this many rows of a split. See `batching.rows_together`."""
     on_host: HostScores | None = None
     notes: Sequence[str] = ()
-    caveats: Sequence[str] = ()
+    rules: Collection[str] = ()
+    """See `TaskInfo.rules`."""
 
     @abstractmethod
     def score(self, member: Member, rows: ScoredRows) -> tuple[dict[str, Tally], dict[str, Any]]:
@@ -94,6 +95,9 @@ class Evaluator:
             self._tallies = joined_columns(self._tallies, scorer.tallies)
         self._places = _places(self._tallies)
         self._terms = max(place.stop for place in self._places.values())
+        self._is_mean = np.ones(self._terms, bool)
+        for column, each in self._tallies.items():
+            self._is_mean[self._places[column]] = not each.is_total
         self._on_host = next((each.on_host for each in scorers if each.on_host), None)
         self._is_numbered = any(each.needs_whole_batches for each in scorers)
         self._together: Mapping[str, int] = {}
@@ -104,10 +108,10 @@ class Evaluator:
         self.metrics = tuple(f"{name}_{column}" for column in self._tallies for name in data.names)
         self.rows_together = {(id(data), name): size for name, size in self._together.items()}
         dependent = [c for c in self._tallies if any(c in each.dependent for each in scorers)]
-        self.caveats = (
-            *batching.caveats(data, self._together, dependent),
-            *(caveat for each in scorers for caveat in each.caveats),
-        )
+        self.caveats = tuple(batching.caveats(data, self._together, dependent))
+        self.rules = {rule for each in scorers for rule in each.rules}
+        if not self._is_mean.all():
+            self.rules.add("sums as returned")
 
     def __call__(self, member: Member, batch: Any) -> Any:
         """A learner's `evaluate`: the sums over one of the batches of `evaluation`."""
@@ -167,7 +171,7 @@ class Evaluator:
         """Some rows with their splits, as the evaluator takes them."""
         rows = np.bincount(scored[1] + 1, minlength=len(self._data.names) + 1)[1:]
         batch = (*scored, np.int32(number)) if self._is_numbered else scored
-        return EvalBatch(batch, np.tile(rows, self._terms))
+        return EvalBatch(batch, np.outer(self._is_mean, rows).ravel())
 
     def _batches(self, scored: Iterable[Scored]) -> Iterator[EvalBatch]:
         for _, of_one_split in itertools.groupby(scored, lambda each: each[1][0]):

@@ -17,8 +17,9 @@ from gridtrain.task.scores import libraries, named
 from gridtrain.task.scores.values import OnHost, Value, as_value, loss_and_terms
 from gridtrain.task.signatures import parameters
 
-Reads = Literal["outputs", "classes", "amounts"]
-"""Outputs and targets as they are, as `named.Classes`, or as columns in the targets' own units."""
+Reads = Literal["outputs", "classes", "positive", "amounts"]
+"""Outputs and targets as they are; as `named.Classes`; the same, with the positive one of two
+classes as class 1; or as columns in the targets' own units."""
 
 _OBJECTIVE_ARGUMENTS = {"key", "rng", "rngs", "step", "train", "model"}
 _OBJECTIVE = "gt.Task(objective=...), a function of (model, batch) that may take key and step"
@@ -43,22 +44,27 @@ class ScoreFunction(BoundFunction):
             self.reads = "amounts" if function in (named.r2, named.rmse) else "classes"
         elif self._from_sklearn:
             self.reads = "amounts" if libraries.scores_amounts(function) else "classes"
+        if self.reads == "classes" and _is_about_one_class(part, function, keys):
+            self.reads = "positive"
 
         every = parameters(function)
         leading = [p.name for p in every[:2] if p.kind < p.KEYWORD_ONLY]
         is_pair = len(leading) == 2 and every[0].default is every[0].empty
         takes_pair = is_pair or any(p.kind is p.VAR_POSITIONAL for p in every)
-        names_setting = any(name in keys or f"{part}.{name}" in keys for name in leading)
+        own = {*keys} - {"outputs"}  # that key is gridtrain's, and the usual first argument's name
+        names_setting = any(name in own or f"{part}.{name}" in own for name in leading)
         self._is_factory = inspect.isclass(function) or names_setting or not takes_pair
         super().__init__(
             part,
             function,
             skip=0 if self._is_factory else 2,
             supplied=() if self.on_host else ("params",),
-            shares=("weight_decay",),
+            shares=("weight_decay", "ignore_label"),
         )
         module = getattr(libraries.unwrapped(function), "__module__", None) or ""
         is_optax = module.startswith("optax.")
+        self.is_strict = self.is_built_in or is_optax
+        """Whether it is known to count every label, and so to know nothing of padding."""
         self.takes_logits = function is metrics.cross_entropy or (
             is_optax and leading[:1] == ["logits"]
         )
@@ -98,8 +104,8 @@ class ScoreFunction(BoundFunction):
         if self.is_named:
             return self.function(*read)
         arguments = self.arguments(settings, **dict.fromkeys(self.supplied, params))
-        if self._from_sklearn and self.reads == "classes":
-            return self.function(*libraries.sklearn_arguments(self.function, *read), **arguments)
+        if self._from_sklearn and self.reads != "amounts":
+            return libraries.sklearn_score(self.function, *read, **arguments)
         function = _jitted(self.function) if self.is_built_in else self.function
         if self._is_factory:
             function, arguments = function(**arguments), {}
@@ -142,3 +148,12 @@ class ScoreFunction(BoundFunction):
             "one value for each example: check that the shapes match without broadcasting."
             + (f"\n  at {line}" if line else "")
         )
+
+
+def _is_about_one_class(part: str, function: Callable[..., Any], keys: Collection[str]) -> bool:
+    """Whether a metric singles out class 1 of two, and its own arguments do not choose another."""
+    if function is named.f1:
+        return True
+    given = {*getattr(function, "keywords", ()), *(key.removeprefix(f"{part}.") for key in keys)}
+    names = {each.name for each in parameters(function)}
+    return "pos_label" in names and given.isdisjoint({"pos_label", "labels"})

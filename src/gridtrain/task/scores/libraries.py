@@ -30,7 +30,20 @@ def scores_amounts(function: Any) -> bool:
     return function.__module__.endswith("_regression") or "dcg" in function.__name__
 
 
-def sklearn_arguments(function: Any, classes: Classes) -> tuple[np.ndarray, np.ndarray]:
+def sklearn_score(function: Any, classes: Classes, **settings: Any) -> Any:
+    """One of scikit-learn's metrics for classes. It is NaN where a binary one is not defined."""
+    labels, found = _sklearn_arguments(function, classes)
+    given = {each.name: each.default for each in parameters(function)} | settings
+    if classes.logits.shape[1:] == (1, 2) and "pos_label" in given:
+        is_binary = given.get("zero_division") == "warn" and given.get("average") == "binary"
+        if (is_binary or "y_score" in given) and given["pos_label"] not in labels:
+            return np.nan
+        if is_binary:  # a model that flags none of the class's rows has earned its precision of 0
+            settings["zero_division"] = 0
+    return function(labels, found, **settings)
+
+
+def _sklearn_arguments(function: Any, classes: Classes) -> tuple[np.ndarray, np.ndarray]:
     """The labels, and whichever of predictions, probabilities and margins the metric asks for."""
     function, logits = unwrapped(function), classes.logits
     second = parameters(function)[1].name

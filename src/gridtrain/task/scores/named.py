@@ -1,6 +1,5 @@
 """The metrics that have names. Each is exact at any size, and equal to scikit-learn's."""
 
-import functools
 from typing import Any, NamedTuple
 
 import jax
@@ -73,19 +72,24 @@ def _exponential(means: np.ndarray) -> np.ndarray:
 
 
 def f1(classes: Classes, /) -> Tally:
-    """The F1 score of class 1 if there are two, or else its mean over the classes that occur."""
-    rows, _, heads, count = classes.logits.shape
+    """The F1 score of class 1 if there are two, or else its mean over the classes that occur.
+
+    A class occurs if it is a label or a prediction. If no label is a class that is scored, the
+    score is NaN, whatever the model predicts.
+    """
+    rows, _, _, count = classes.logits.shape
     scored = jnp.arange(int(count == 2), count)[:, None, None, None]
     chosen, labels = (jnp.moveaxis(x, 2, 0) for x in (classes.logits.argmax(-1), classes.labels))
     chosen, true = chosen == scored, labels == scored
-    counts = _over_real(jnp.stack([2 * (chosen & true), 1 * chosen + true]), classes)
-    return Tally(counts.reshape(-1, rows), functools.partial(_mean_f1, every=heads > 1))
+    counts = _over_real(jnp.stack([2 * (chosen & true), 1 * chosen + true, true]), classes)
+    return Tally(counts.reshape(-1, rows), _mean_f1)
 
 
-def _mean_f1(means: np.ndarray, every: bool) -> np.ndarray:
-    hits, totals = np.split(means, 2)
+def _mean_f1(means: np.ndarray) -> np.ndarray:
+    hits, totals, labels = np.split(means, 3)
     occurs = totals > 0
-    return (hits / np.where(occurs, totals, 1)).sum(0) / np.maximum((occurs | every).sum(0), 1)
+    mean = (hits / np.where(occurs, totals, 1)).sum(0) / occurs.sum(0)
+    return np.where(labels.any(0), mean, np.nan)
 
 
 def auc(classes: Classes, /) -> float:
@@ -125,10 +129,11 @@ def _mean_root(means: np.ndarray) -> np.ndarray:
 
 
 def r2(outputs: np.ndarray, targets: np.ndarray, /) -> float:
-    """The share of the targets' variance that is explained, averaged over the columns."""
+    """The share of the targets' variance that is explained, averaged over the columns that vary."""
     targets = targets.astype(float)
     errors, variances = np.square(outputs - targets).mean(0), targets.var(0)
-    return 1 - np.divide(errors, variances, out=1.0 * (errors > 0), where=variances > 0).mean()
+    varies = np.ptp(targets, axis=0) > 0
+    return 1 - np.mean(errors[varies] / variances[varies]) if varies.any() else np.nan
 
 
 NAMED = {each.__name__: each for each in (accuracy, auc, f1, perplexity, r2, rmse)}

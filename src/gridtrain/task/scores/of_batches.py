@@ -14,7 +14,7 @@ from gridtrain.jaxprs.rows import FEW, MANY, by_column, follows_batches, resized
 from gridtrain.task.contract import Transform
 from gridtrain.task.member import Member, traced_keys_behind
 from gridtrain.task.scores.evaluator import ScoredRows, Scorer
-from gridtrain.task.scores.values import Tally, Value, tally
+from gridtrain.task.scores.values import Tally, Value, per_row, tally
 
 Values = Callable[[Member, Any, jax.Array], Mapping[str, Value]]
 """Maps a member, a batch and a random key to a value for each column."""
@@ -33,6 +33,7 @@ class BatchScorer(Scorer):
         example: Any,
         *,
         takes_any_size: bool,
+        is_loss: bool = False,
     ) -> None:
         """
         Args:
@@ -43,6 +44,7 @@ class BatchScorer(Scorer):
             takes_any_size: Whether the function has to work for any number of rows. If not, its
                 batches are always of a fixed size, and a column counts as depending on them
                 wherever that cannot be ruled out.
+            is_loss: Whether the columns are a loss and its terms.
         """
         self._function, self._key_for = function, key_for
         self._member, self._example, self._takes_any_size = member, example, takes_any_size
@@ -50,14 +52,15 @@ class BatchScorer(Scorer):
         self._totals: set[str] = set()
         rows = splits.count_rows(example)
         values = self._trace(rows, None)[1]
-        shapes = jax.eval_shape(functools.partial(self._tallies_of, rows=rows), values)
-        self.tallies = {column: shapes[column] for column in values}
         self.dependent, self.needs_fixed_batches = list(values), True
         if takes_any_size:
             self._study()
         else:
             with contextlib.suppress(Exception):
                 self._study()
+        shapes = jax.eval_shape(functools.partial(self._tallies_of, rows=rows), values)
+        tallies = {column: shapes[column] for column in values}
+        self.tallies = per_row(tallies) if is_loss else tallies
 
     def _trace_on(self, rows: int, transform: Transform | None) -> tuple[Any, dict[str, Value]]:
         """The function's jaxpr, and the shapes of its values in the order that it returns them."""

@@ -7,6 +7,7 @@ batch is the rows that the scores see together, and the model works through it i
 import copy
 import functools
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from typing import Any
 
 import jax
@@ -16,6 +17,7 @@ import numpy as np
 from gridtrain import jaxprs
 from gridtrain.data import splits
 from gridtrain.data.prepared import Prepared
+from gridtrain.errors import InputError
 from gridtrain.jaxprs.rows import (
     FEW,
     MANY,
@@ -29,13 +31,13 @@ from gridtrain.task import metrics
 from gridtrain.task.blame import blaming
 from gridtrain.task.contract import Transform
 from gridtrain.task.info import Part
-from gridtrain.task.member import Member
-from gridtrain.task.models.heads import Head, head_of, reads_logits
-from gridtrain.task.scores import batching, host, named
+from gridtrain.task.member import Member, MemberSettings
+from gridtrain.task.models.heads import Head, reads_logits
+from gridtrain.task.scores import batching, host, named, padding
 from gridtrain.task.scores.evaluator import ScoredRows, Scorer, joined_columns
 from gridtrain.task.scores.function import ScoreFunction
-from gridtrain.task.scores.reading import Reading
-from gridtrain.task.scores.values import Tally, Value, batch_loss, first, tally
+from gridtrain.task.scores.reading import Reading, Stated
+from gridtrain.task.scores.values import Tally, Value, batch_loss, first, per_row, tally
 
 _PIECE_BYTES = 64_000_000
 """About what the model may use at once, inside a batch whose size the scores have set."""
@@ -60,6 +62,8 @@ class OutputScorer(Scorer):
         forward: Forward,
         member: Member,
         traced: tuple[Any, Any],
+        head: Head | None,
+        stated: Stated,
         *,
         keeps_rows_apart: bool,
     ) -> None:
@@ -70,27 +74,39 @@ class OutputScorer(Scorer):
             forward: Runs the model.
             member: The shapes to trace with. Its state is the model's variables.
             traced: What `trace_model` gives for `FEW` training rows.
+            head: What the model ends in, in evaluation, if that is known.
+            stated: The keys that say how to read the outputs and the targets.
             keeps_rows_apart: Whether the model is known to treat each row by itself.
         """
         self._scores, self._data, self._forward, self._member = dict(scores), data, forward, member
         self._traces = {("train", FEW): traced}
         jaxpr, self.outputs = traced
-        strict = "loss" in scores and scores["loss"].is_built_in
-        self._reading = Reading(data, self.outputs, head_of(jaxpr), strict=strict)
+        self._stated, self._is_strict = stated, "loss" in scores and scores["loss"].is_strict
+        self.reading = Reading(data, self.outputs, stated, strict=self._is_strict)
+        self._head = head
         leaves = [Dependence("rows")] * len(jax.tree.leaves(self.outputs))
+        self._has_rows_first = True
         if not keeps_rows_apart:
-            leaves = dependences(jaxpr, self._trace("train", MANY)[0])
+            many, grown = self._trace("train", MANY)
+            leaves = dependences(jaxpr, many)
+            self._has_rows_first = all(
+                large.shape in (small.shape, (MANY, *small.shape[1:]))
+                for small, large in zip(*map(jax.tree.leaves, (self.outputs, grown)), strict=True)
+            )
         self._model_mixes = any(
             each.kind in ("sum", "mixed") or each.power != 0 or "random_bits" in each.doubts
             for each in leaves
         )
-        self._has_rows = [each.kind == "rows" for each in leaves]
-        """Whether each output has an axis over the rows. A learned temperature has none."""
+        self._has_rows = [each.kind == "rows" and self._has_rows_first for each in leaves]
+        """Whether each output's first axis is the rows. A learned temperature has none."""
+        self._runs_whole = self._model_mixes or not self._has_rows_first
+        """Whether the model must get a batch in one piece."""
         self.needs_fixed_batches = self._model_mixes or not all(self._has_rows)
-        self.fits = None if self._model_mixes else self._fits
+        self.fits = None if self._runs_whole else self._fits
         self.tallies = {}
         self.dependent: list[str] = []
         self.notes: list[str] = []
+        self.rules: set[str] = set()
         self._totals: set[str] = set()
         self._row_by_row: set[ScoreFunction] = set()
 
@@ -129,24 +145,53 @@ class OutputScorer(Scorer):
         if self._model_mixes:
             self.dependent = list(self.tallies)
         on_host = [score for score in self._scores.values() if score.on_host]
+        if on_host and not self._has_rows_first:
+            raise InputError(
+                f"{on_host[0].name} runs on the host, which gathers outputs by their first axis, "
+                "and the model has one whose rows are on another. Move them to the first with "
+                "jnp.moveaxis, or write the metric with jax.numpy."
+            )
         if on_host:
             row_bytes = splits.count_bytes(self._shapes("train", FEW)) // FEW
             self.on_host = host.HostScores(on_host, self._member.settings.static, row_bytes)
-        self.caveats = self._padding_caveats()
+        self._check_padding()
+        self._note_positive()
 
-    def _padding_caveats(self) -> list[str]:
-        """Without a loss to show which positions of a sequence are padding, all may be counted."""
-        columns = [column for column, score in self._scores.items() if score.reads == "classes"]
-        if "loss" in self._scores or not columns or not self._reading.may_hide_padding:
-            return []
-        return [
-            f"{', '.join(columns)}: every position of a sequence is counted, even one that the "
-            "objective masks. If some are padding, give them a negative label, or return the score "
-            "from the objective as gt.weighted(values, mask)."
-        ]
+    def _check_padding(self) -> None:
+        """Asks for `ignore_label` where the metrics may count positions that training does not."""
+        reading = self.reading
+        columns = [c for c, score in self._scores.items() if score.reads in ("classes", "positive")]
+        is_settled = self._is_strict or self._stated.ignore_label is not None
+        if is_settled or not columns or not reading.is_sequence:
+            return
+        if "loss" not in self._scores:
+            if not reading.has_padding:
+                raise padding.unknown_to(columns)
+            return
+
+        def loss(outputs: Any, targets: Any) -> jax.Array:
+            blank = self._blank()
+            settings = MemberSettings(blank.settings.static, blank.settings.hparams, is_plain=True)
+            member = blank.replace(settings=settings)
+            return batch_loss(self.loss(member, Head.LOGITS, outputs, targets))
+
+        with blaming(self._scores["loss"].name):
+            padding.check_loss(loss, self.outputs, self._data.pairs["train"][1], reading.real)
+
+    def _note_positive(self) -> None:
+        columns = [column for column, score in self._scores.items() if score.reads == "positive"]
+        positive = self.reading.positive if columns or self._stated.positive is not None else None
+        if positive and columns:
+            self.notes.append(
+                f"The positive class of {', '.join(columns)} is {positive.label} (data.positive)."
+            )
+            if positive.index == 0:
+                self.rules.add("positive class")
+            if not positive.is_in_every_split:
+                self.rules.add("undefined scores")
 
     def _is_classifier(self) -> bool:
-        if not self._data.has_labels or not hasattr(self.outputs, "shape"):
+        if not (self._data.has_labels and hasattr(self.outputs, "shape") and self._has_rows_first):
             return False
         logits, labels = self.outputs.shape, self._data.example[1].shape
         if logits[:-1] == labels and logits[-1] > 1:
@@ -159,8 +204,10 @@ class OutputScorer(Scorer):
         def values(pair: Any, member: Any) -> Any:
             return self._values(score, member, *pair)
 
-        head = self._reading.head
-        if head is not Head.LOGITS and reads_logits(jax.make_jaxpr(values)(pair, self._member)):
+        head = self._head
+        if head in (Head.LOGITS, None) or not hasattr(self.outputs, "shape"):
+            return
+        if head and reads_logits(jax.make_jaxpr(values)(pair, self._member)):
             self.notes.append(
                 f"note: the model ends in a {head.value}, and {score.name} takes its outputs for "
                 f"logits. Remove the {head.value} from the model, or use cross_entropy."
@@ -195,7 +242,8 @@ class OutputScorer(Scorer):
             return found
 
         shapes = jax.eval_shape(trace, self._member, *pair)
-        return {column: shapes[column] for column in found}
+        tallies = {column: shapes[column] for column in found}
+        return per_row(tallies) if score.part == "loss" else tallies
 
     def _note(
         self, score: ScoreFunction, column: str, shape: Any, grown: Any, parts: list[Dependence]
@@ -227,7 +275,7 @@ class OutputScorer(Scorer):
 
         @jax.jit
         def read(outputs: Any, targets: Any) -> Any:
-            return self._read(score, self._blank(), outputs, targets)
+            return self.reading(score, self._head, outputs, targets)
 
         outputs, settings = self._shapes(split, rows)[0], self._member.settings.static
         host.rehearse(score, settings, lambda outputs: read(outputs, targets), outputs)
@@ -242,21 +290,31 @@ class OutputScorer(Scorer):
                     sizes += jaxprs.array_sizes(jax.make_jaxpr(values)(self._member, *pair))
         return max(sizes) <= batching.LARGEST_ARRAY
 
-    def loss(self, member: Member, outputs: Any, targets: Any) -> jax.Array:
-        """The loss of a training batch."""
-        loss = self._scores["loss"]
-        pair = self._reading.pair(loss, outputs, targets)
-        return batch_loss(loss.values(member.settings, member.state["params"], *pair)["loss"])
-
-    def _read(self, score: ScoreFunction, member: Member, outputs: Any, targets: Any) -> Any:
-        loss = functools.partial(self.loss, member) if "loss" in self._scores else None
-        return self._reading(score, outputs, targets, loss)
+    def loss(self, member: Member, head: Head | None, outputs: Any, targets: Any) -> Value:
+        """The loss of a training batch. `head` is what the model ends in, in that mode."""
+        return self._values_at(head, self._scores["loss"], member, outputs, targets)["loss"]
 
     def _values(
         self, score: ScoreFunction, member: Member, outputs: Any, targets: Any
     ) -> dict[str, Value]:
-        read = self._read(score, member, outputs, targets)
-        return score.values(member.settings, member.state["params"], *read)
+        return self._values_at(self._head, score, member, outputs, targets)
+
+    def _values_at(
+        self, head: Head | None, score: ScoreFunction, member: Member, outputs: Any, targets: Any
+    ) -> dict[str, Value]:
+        def values(outputs: Any, targets: Any) -> dict[str, Value]:
+            read = self.reading(score, head, outputs, targets)
+            return score.values(member.settings, member.state["params"], *read)
+
+        takes_labels = score.reads == "outputs" and score.is_strict and self._data.has_labels
+        # A loss for amounts, with an output for each target, may meet negative ones.
+        if (
+            takes_labels
+            and (score.takes_logits or _size(outputs) != _size(targets))
+            and self.reading.has_padding
+        ):
+            return padding.over_real_positions(values, outputs, targets, self.reading.real(targets))
+        return values(outputs, targets)
 
     def _tallies_of(
         self, score: ScoreFunction, member: Member, outputs: Any, targets: Any
@@ -274,13 +332,16 @@ class OutputScorer(Scorer):
 
         columns: dict[str, Value] = {}
         each = jax.vmap(alone)(outputs, targets)
-        return {column: tally(value, rows) for column, value in zip(columns, each, strict=True)}
+        return {
+            column: replace(tally(value, rows), is_total=column in self._totals)
+            for column, value in zip(columns, each, strict=True)
+        }
 
     def score(self, member: Member, rows: ScoredRows) -> tuple[dict[str, Tally], dict[str, Any]]:
         # Beside an objective, the batch is in whatever form that takes.
         inputs, targets = rows.batch if "loss" in self._scores else self._data.as_pair(rows.batch)
         model = functools.partial(self._forward, member)
-        if self.needs_fixed_batches and not self._model_mixes:
+        if self.needs_fixed_batches and not self._runs_whole:
             outputs = _in_pieces(model, inputs, rows.rows_in(_PIECE_BYTES), self._has_rows)
         else:
             outputs = model(inputs)
@@ -288,7 +349,7 @@ class OutputScorer(Scorer):
         gathered: dict[str, Any] = {}
         for score in self._scores.values():
             if score.on_host:
-                gathered[score.reads] = self._read(score, member, outputs, targets)
+                gathered[score.reads] = self.reading(score, self._head, outputs, targets)
                 tallies[score.column] = Tally(jnp.zeros(len(rows.split)), first)
             else:
                 tallies |= self._tallies_of(score, member, outputs, targets)
@@ -306,6 +367,10 @@ class OutputScorer(Scorer):
                 else Part(function=function, arguments=arguments, written_as=[score.function])
             )
         return found
+
+
+def _size(tree: Any) -> int:
+    return sum(leaf.size for leaf in jax.tree.leaves(tree))
 
 
 def _unknown(rows: int) -> Tally:

@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import jax
@@ -35,6 +35,8 @@ class Tally:
     """[rows], or [terms, rows]"""
     finish: Callable[[np.ndarray], np.ndarray] = field(metadata={"static": True})
     """From the terms' means over a split, [terms, ...], to the score, [...]."""
+    is_total: bool = field(default=False, metadata={"static": True})
+    """Whether `finish` gets the terms' sums instead."""
 
 
 Value = jax.Array | Weighted | Tally
@@ -134,7 +136,7 @@ def tally(value: Value, rows: int, *, is_total: bool = False) -> Tally:
     """Any value, as terms for each of `rows` rows. A single number is spread over them.
 
     Args:
-        is_total: Whether a plain value is a sum over the rows, which is reported for each row.
+        is_total: Whether a plain value is a sum over the rows, so that its batches add up.
     """
     if isinstance(value, Tally):
         return value
@@ -143,7 +145,12 @@ def tally(value: Value, rows: int, *, is_total: bool = False) -> Tally:
         terms = jnp.stack([spread(value.products), spread(value.weights)])
         # Each batch's mean is scaled back to its sum, as batches may differ in their length.
         return Tally(terms * (value.values.size / rows), ratio)
-    return Tally(spread(value / rows if is_total else value), first)
+    return Tally(spread(value / rows if is_total else value), first, is_total)
+
+
+def per_row(tallies: Mapping[str, Tally]) -> dict[str, Tally]:
+    """A loss and its terms with any sum as a mean, so that splits of any size can be compared."""
+    return {column: replace(each, is_total=False) for column, each in tallies.items()}
 
 
 def _by_row(array: jax.Array, rows: int) -> jax.Array:

@@ -36,9 +36,9 @@ class Network:
         wide = jnp.promote_types(self.dtype, jnp.float32)
         return cast(outputs, wide), _typed_like(state, variables["state"]), cast(penalty, wide)
 
-    def outputs(self, member: Member, inputs: Any) -> Any:
-        """The model's outputs in evaluation mode."""
-        return self.apply(member, inputs, np.int32(0), train=False)[0]
+    def outputs(self, member: Member, inputs: Any, train: bool = False) -> Any:
+        """The model's outputs, by default in evaluation mode."""
+        return self.apply(member, inputs, np.int32(0), train=train)[0]
 
     def run(
         self,

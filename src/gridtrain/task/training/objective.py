@@ -1,5 +1,6 @@
 """What a `Task` minimises. A loss on the model's outputs is one objective, in `loss.py`."""
 
+import functools
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Mapping
 from typing import Any
@@ -13,11 +14,14 @@ from gridtrain.presets.models import MODELS
 from gridtrain.task.blame import blaming
 from gridtrain.task.info import Part
 from gridtrain.task.member import Member, MemberSettings
-from gridtrain.task.models.base import Variables
+from gridtrain.task.models.base import Applied, Variables
+from gridtrain.task.models.heads import as_stated, head_of
 from gridtrain.task.reuse import Reuse
 from gridtrain.task.scores.evaluator import Scorer
 from gridtrain.task.scores.function import ScoreFunction
 from gridtrain.task.scores.of_outputs import OutputScorer, trace_model
+from gridtrain.task.scores.reading import Stated
+from gridtrain.task.scores.values import Value
 from gridtrain.task.training.network import Network
 
 
@@ -28,10 +32,13 @@ class Objective(ABC):
     """Whether the state needs a count of the steps, under `step`, for evaluation to read."""
 
     def __init__(
-        self, network: Network, scores: Mapping[str, ScoreFunction], data: Prepared
+        self, network: Network, scores: Mapping[str, ScoreFunction], data: Prepared, stated: Stated
     ) -> None:
         """`scores` are the task's loss, if it has one, and its metrics."""
         self.network, self._scores, self._data = network, scores, data
+        self._stated = stated
+        self.rules: set[str] = set()
+        """See `TaskInfo.rules`."""
 
     @abstractmethod
     def init(self, settings: MemberSettings) -> Variables:
@@ -42,8 +49,17 @@ class Objective(ABC):
         """Finds how to evaluate. Call it once, before any of the methods below."""
 
     @abstractmethod
-    def loss(self, member: Member, batch: Any, step: Any, count: Any) -> tuple[jax.Array, Any]:
-        """The loss of the run's batch number `count`, and the model's new state."""
+    def loss(
+        self, member: Member, batch: Any, step: Any, count: Any, train: bool = True
+    ) -> Applied:
+        """The loss of the run's batch number `count`, as it was returned."""
+
+    @abstractmethod
+    def loss_on_rows(self, member: Member, rows: int, has_statistics: bool) -> tuple[Any, Value]:
+        """The jaxpr and the shape of the loss, for a batch of this many rows.
+
+        It leaves out, as far as it can, how a model with batch statistics mixes its rows.
+        """
 
     @abstractmethod
     def parts(self, member: Member) -> dict[str, Part]:
@@ -66,21 +82,35 @@ class Objective(ABC):
         is_built_in = self.network.model.factory.function in MODELS.values()
         with blaming(calling):
             traced = trace_model(forward, member, data.pairs["train"][0], FEW)
+            proved = [head_of(traced[0])] * 2
+            if not is_built_in and "loss" in self._scores and self._scores["loss"].takes_logits:
+                training = functools.partial(forward, train=True)
+                proved[1] = head_of(trace_model(training, member, data.pairs["train"][0], FEW)[0])
+        head, self._training_head = as_stated(proved, self._stated.outputs)
+        if proved[0] is not proved[1]:
+            self.rules.add("outputs by mode")
 
         def studied() -> OutputScorer:
             with blaming(calling):
                 scorer = OutputScorer(
-                    self._scores, data, forward, member, traced, keeps_rows_apart=is_built_in
+                    self._scores,
+                    data,
+                    forward,
+                    member,
+                    traced,
+                    head,
+                    self._stated,
+                    keeps_rows_apart=is_built_in,
                 )
-            self._check_outputs(scorer.outputs)
+            self._check_outputs(scorer)
             scorer.study()
             return scorer
 
         # Variants that differ in dropout, say, are one model in evaluation.
         keys = [key for score in self._scores.values() for key in score.routes.values()]
         shapes = jax.tree.structure((member.state, traced[1]))
-        scorer = reuse("scores", studied, member.settings, keys, outline(traced[0]), shapes)
+        scorer = reuse("scores", studied, member.settings, keys, outline(traced[0]), shapes, head)
         return scorer.with_model(forward)
 
-    def _check_outputs(self, outputs: Any) -> None:  # noqa: B027
-        """Refuses data that the loss cannot take beside outputs of these shapes."""
+    def _check_outputs(self, scorer: OutputScorer) -> None:  # noqa: B027
+        """Refuses data that the loss cannot take beside the scorer's outputs."""

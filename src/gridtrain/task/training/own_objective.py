@@ -10,6 +10,7 @@ import numpy as np
 from gridtrain.data.prepared import Prepared
 from gridtrain.errors import InputError
 from gridtrain.jax_config import seed_key
+from gridtrain.jaxprs.rows import resized
 from gridtrain.task.binder import BoundFunction
 from gridtrain.task.blame import blaming
 from gridtrain.task.info import Part
@@ -20,6 +21,7 @@ from gridtrain.task.scores.evaluator import ScoredRows, Scorer
 from gridtrain.task.scores.function import ScoreFunction
 from gridtrain.task.scores.of_batches import BatchScorer
 from gridtrain.task.scores.of_outputs import OutputScorer
+from gridtrain.task.scores.reading import Stated
 from gridtrain.task.scores.values import Value, batch_loss, loss_and_terms
 from gridtrain.task.signatures import parameters
 from gridtrain.task.training.network import Network
@@ -54,8 +56,9 @@ class OwnObjective(Objective):
         network: Network,
         scores: Mapping[str, ScoreFunction],
         data: Prepared,
+        stated: Stated,
     ) -> None:
-        super().__init__(network, scores, data)
+        super().__init__(network, scores, data, stated)
         self._function, self.counts_steps = function, "step" in function.parameters
         self._metrics: OutputScorer | None = None
         self._columns: dict[str, None] = {}
@@ -90,12 +93,21 @@ class OwnObjective(Objective):
 
         return self.network.run(member, call, model_key, batch, key, step, train=train)
 
-    def loss(self, member: Member, batch: Any, step: Any, count: Any) -> tuple[jax.Array, Any]:
+    def loss(
+        self, member: Member, batch: Any, step: Any, count: Any, train: bool = True
+    ) -> Applied:
         root = seed_key(member.settings["seed"])
         model_key = jax.random.fold_in(root, count)
         key = jax.random.fold_in(jax.random.fold_in(root, _LAST - 1), count)
-        values, state, penalty = self._run(member, batch[0], model_key, key, step, True)
-        return batch_loss(values["loss"]) + penalty, state
+        values, state, penalty = self._run(member, batch[0], model_key, key, step, train)
+        return values["loss"], state, penalty
+
+    def loss_on_rows(self, member: Member, rows: int, has_statistics: bool) -> tuple[Any, Value]:
+        def loss(member: Member, batch: Any, step: jax.Array) -> Value:
+            return self.loss(member, batch, step, step, train=not has_statistics)[0]
+
+        batch = resized(self._data.example, rows)
+        return jax.make_jaxpr(loss, return_shape=True)(member, batch, np.int32(0))
 
     def _values(self, member: Member, batch: Any, key: jax.Array) -> dict[str, Value]:
         """The objective's columns in evaluation mode."""
@@ -107,7 +119,12 @@ class OwnObjective(Objective):
         counting = member.replace(state=member.state | {"step": np.int32(0)})
         with blaming(self._function.name):
             self._scorer = BatchScorer(
-                self._values, _evaluation_key, counting, self._data.example[0], takes_any_size=True
+                self._values,
+                _evaluation_key,
+                counting,
+                self._data.example[0],
+                takes_any_size=True,
+                is_loss=True,
             )
         self._traced_keys = self._scorer.traced_keys_behind()
         self._static_keys = {*self._function.routes.values()} - {*member.settings.hparams.values}
@@ -132,7 +149,8 @@ class OwnObjective(Objective):
         def both_modes(member: Member, batch: Any, step: Any) -> Any:
             counting = member.replace(state=member.state | {"step": step})
             scored = self._values(counting, batch[0], seed_key(0))
-            return self.loss(member, batch, step, step), scored
+            loss, state, penalty = self.loss(member, batch, step, step)
+            return (batch_loss(loss) + penalty, state), scored
 
         model = self.network.model
         written_as = [self._function.function, model.factory.function, model.kind]

@@ -1,5 +1,6 @@
 """The program that a `Task` builds: one member's first state, its step and its evaluation."""
 
+import dataclasses
 import functools
 from collections.abc import Collection, Mapping
 from typing import Any
@@ -10,7 +11,7 @@ import numpy as np
 
 from gridtrain.data import splits
 from gridtrain.task.blame import blaming
-from gridtrain.task.contract import Metrics, State
+from gridtrain.task.contract import Evaluation, Metrics, State, Transform
 from gridtrain.task.info import Part, TaskInfo, data_part
 from gridtrain.task.member import Member, MemberSettings
 from gridtrain.task.models import weights
@@ -47,6 +48,7 @@ class Training:
         self._update = Update(self._optimizer, own, frozen, parts.l2, trainee.model.constrain)
         with blaming(parts.optimizer.name):
             self._member = Member(jax.eval_shape(self._start, variables, settings), settings)
+        self._without_gradient = trainee.without_gradient(self._member)
 
     def program(self) -> BoundProgram:
         """The task as a program."""
@@ -55,7 +57,7 @@ class Training:
             init=self.init,
             step=self.step,
             evaluate=self.evaluate,
-            evaluation=self._trainee.evaluator.evaluation,
+            evaluation=self._evaluation,
             describe=self._describe,
             source=self._trainee.source,
             step_metrics=self._update.diagnostics(self._member.state),
@@ -64,6 +66,10 @@ class Training:
             x64=self._own["precision"] == "float64",
             has_model=True,
         )
+
+    def _evaluation(self, transform: Transform | None) -> Evaluation:
+        evaluation = self._trainee.evaluator.evaluation(transform)
+        return dataclasses.replace(evaluation, skips=self._optimizer.skips)
 
     def init(self, settings: MemberSettings, initial_weights: Any) -> State:
         """The first state. The optimizer gets this member's values here, inside the vmap."""
@@ -78,8 +84,29 @@ class Training:
             lambda trained: trainee.loss(trained, member, step, batch),
             lambda trained: trainee.loss_and_gradient(trained, member, step, batch),
             member.settings,
+            self._without_gradient,
         )
+        if averaging.STATISTICS in member.state:
+            state[averaging.STATISTICS] = self._averaged_statistics(member, state, step, batch)
         return state | ({"step": step + 1} if trainee.objective.counts_steps else {}), metrics
+
+    def _averaged_statistics(self, member: Member, new: State, step: Any, batch: Any) -> Any:
+        """The running statistics of the averaged weights, after one more pass in training mode.
+
+        Those that training keeps describe the activations of other weights.
+        """
+        old = member.state[averaging.STATISTICS]
+        params = averaging.for_evaluation(new)["params"]
+        state = weights.overlay(member.state, old) | {"params": params}
+        trained = weights.trained_part(self._trainee.frozen, params)
+        after = self._trainee.loss(trained, member.replace(state=state), step, batch)[1]
+        averaged, own = named_leaves({"state": after}), named_leaves(new)
+        is_same = False
+        if "ema" in new and not averaging.is_displaced(
+            own.keys() - named_leaves({"ema": new["ema"]})
+        ):
+            is_same = member.settings["ema"] == 0
+        return {name: jnp.where(is_same, own[name], averaged[name]) for name in old}
 
     def evaluate(self, member: Member, batch: Any) -> Any:
         """Scores the averaged weights, if the member has any."""
@@ -88,6 +115,9 @@ class Training:
 
     def _start(self, variables: Variables, settings: MemberSettings) -> State:
         state = variables | self._update.init(variables["params"], settings)
+        arrays = named_leaves(state)
+        if averaging.is_displaced(arrays) and self._trainee.statistics:
+            state[averaging.STATISTICS] = {name: arrays[name] for name in self._trainee.statistics}
         return state | ({"step": jnp.int32(0)} if self._trainee.objective.counts_steps else {})
 
     def _describe(self) -> TaskInfo:
@@ -103,6 +133,7 @@ class Training:
             },
             weight_prefixes=averaging.weight_prefixes(named_leaves(state)),
             defining_keys={metric: self._defining_keys(metric) for metric in metrics},
+            rules=self._rules(),
             rows_together=evaluator.rows_together,
             notes=(
                 *data.dataset.notes,
@@ -113,12 +144,22 @@ class Training:
             caveats=evaluator.caveats,
         )
 
+    def _rules(self) -> set[str]:
+        holds = {
+            "averaged statistics": averaging.STATISTICS in self._member.state,
+            "no decay without a gradient": bool(self._without_gradient),
+            "skipped steps": self._optimizer.skips,
+        }
+        return self._trainee.rules | {rule for rule, does in holds.items() if does}
+
     def _defining_keys(self, metric: str) -> Collection[str]:
         column = metric.partition("_")[2]  # after the split
         score = self._parts.scores.get(column)
+        stated = {"outputs", "ignore_label"}
         if score and column != "loss":
-            return {score.part, *score.routes.values()}
-        return self._trainee.objective.defining_keys(column)
+            stated |= {"data.positive"} if score.reads == "positive" else set()
+            return {score.part, *score.routes.values(), *stated}
+        return {*self._trainee.objective.defining_keys(column), *stated}
 
     def _fingerprint_parts(self, seeds: Collection[int]) -> dict[str, Part]:
         parts, trainee, member = self._parts, self._trainee, self._trainee.untrained
