@@ -90,6 +90,7 @@ def view(members, metrics=("val_loss",), options=None, *, axes=None, confirmatio
         "has_lineage": False,
         "incomparable": {},
         **{key: [] for key in ("caveats", "corrected", "tiles", "unwritten", "spared")},
+        "identical_seeds": [],
     } | info
     parts = (progress_of(list(each), tuple(metrics)) for each in (members, confirmations))
     return RunView(tuple(axes), info, *parts)

@@ -1,12 +1,16 @@
 """Simulated studies whose truth is known, judged by the statistics behind `compare`."""
 
+import functools
+import zlib
 from dataclasses import dataclass
 
 import numpy as np
+from scipy import stats
 
 from gridtrain.analysis.statistics.gaps import least_leads
 from gridtrain.analysis.statistics.samples import Samples
 from gridtrain.analysis.statistics.selection import estimate
+from gridtrain.analysis.statistics.ties import contenders
 from gridtrain.search.aggregate import aggregate_rows
 
 SEED = 31415
@@ -33,9 +37,11 @@ class Arm:
             "normal": lambda: rng.normal(size=shape),
             "heavy": lambda: rng.standard_t(3, shape) / np.sqrt(3),
             "skewed": lambda: (rng.lognormal(-0.125, 0.5, shape) - 1) / 0.533,
+            "failing": lambda: rng.normal(size=shape) + 20 * (rng.random(shape) < 0.4),
         }[self.tails]()
-        table = np.c_[list(self.means)] + errors * np.reshape(self.noise, (-1, 1))
-        table[1:][rng.random(shape)[1:] < self.failing] += self.failure
+        table = (np.array(self.means) + errors.T * self.noise).T
+        if self.failing:
+            table[1:][rng.random(shape)[1:] < self.failing] += self.failure
         return table + common + self.shared * rng.normal(size=shape[1])
 
 
@@ -47,28 +53,37 @@ def peaked(configs, steepness=2, **keys):
     return Arm(tuple(sorted(steepness * (np.arange(configs) - configs // 2) ** 2)), **keys)
 
 
-def judged(arms, seeds, rng, *, common=0, how="mean", fresh=0, kept=None):
-    """One study: each arm's interval, and the least lead of each over each other.
+@functools.cache
+def estimates(arm, copy, seeds, trials, *, common=0, how="mean", fresh=0, kept=None):
+    """An arm's estimate in each trial. They are kept, as many studies have the same arm.
 
-    `kept` is how many of an arm's configs finish, chosen as by halving on these very scores.
+    `copy` tells equal arms of one study apart. `kept` is how many of the arm's configs finish,
+    chosen as by halving on these very scores.
     """
-    effects, later, found = common * rng.normal(size=seeds), common * rng.normal(size=fresh), []
-    for arm in arms:
-        table = arm.draw(rng, effects)
+    shared = common * np.random.default_rng(SEED).normal(size=(trials, seeds + fresh))
+    rng, found = np.random.default_rng([SEED, copy, zlib.crc32(repr(arm).encode())]), []
+    for effects in shared:
+        table = arm.draw(rng, effects[:seeds])
         scores = aggregate_rows(table, how)
         order = np.argsort(scores)[: np.isfinite(scores).sum()]
-        tuning, again, stopped = Samples(table[order], np.arange(seeds), how), None, 0
+        tuning, again, stopped = Samples(table[order], how), None, 0
         if fresh:
-            again = Samples(arm.draw(rng, later)[order[:1]], seeds + np.arange(fresh), how)
+            again = Samples(arm.draw(rng, effects[seeds:])[order[:1]], how)
         if kept:
-            stopped, tuning = (tuning.contenders.rows >= kept).sum(), tuning.take(slice(kept))
+            stopped, tuning = contenders(tuning)[kept:].sum(), tuning.take(slice(kept))
         found.append(estimate(tuning, again, stopped=stopped))
-    return np.array([each.interval for each in found]), least_leads(found)
+    return found, np.array([each.interval for each in found])
 
 
 def simulate(arms, seeds, trials, **keys):
     """For arms whose true bests are all 0: [trials, arms, 2] intervals, and the leads."""
-    rng = np.random.default_rng(SEED)
-    return map(
-        np.array, zip(*(judged(arms, seeds, rng, **keys) for _ in range(trials)), strict=True)
-    )
+    copies = [arms[:place].count(arm) for place, arm in enumerate(arms)]
+    each_arm = (estimates(*pair, seeds, trials, **keys) for pair in zip(arms, copies, strict=True))
+    found, intervals = zip(*each_arm, strict=True)
+    leads = [least_leads(trial) for trial in zip(*found, strict=True)]
+    return np.stack(intervals, axis=1), np.array(leads)
+
+
+def least(trials, rate=0.95):
+    """What this true rate reaches in all but one such test in a thousand."""
+    return np.maximum(stats.binom.ppf(0.001, trials, rate), 0) / trials

@@ -9,14 +9,15 @@ import math
 import numpy as np
 import pytest
 from scipy import stats
-from simulated import member, scored, view
+from simulated import member, view
 
 from gridtrain.analysis.leaderboard import leaderboard
-from gridtrain.analysis.statistics import bootstrap
-from gridtrain.analysis.statistics.ties import tie_test
+from gridtrain.analysis.statistics.intervals import intervals
+from gridtrain.analysis.statistics.samples import Samples
+from gridtrain.analysis.statistics.ties import contenders
 from gridtrain.analysis.tables import summary_columns, to_frame
 from gridtrain.analysis.verdict import verdict
-from gridtrain.search.aggregate import aggregate
+from gridtrain.search.aggregate import aggregate, aggregate_rows
 from gridtrain.search.ranked_configs import rank_configs
 
 SCIPY = {
@@ -50,6 +51,9 @@ def test_the_aggregates_are_scipys(how):
     values[np.flatnonzero(groups > 10)[::3]] = np.nan
     expected = [SCIPY[how](values[(groups == g) & ~np.isnan(values)]) for g in range(1, 14)]
     np.testing.assert_allclose(aggregate(values, groups, how), [np.nan, *expected])
+    rows = np.where(groups == np.c_[1:14], values, np.nan)
+    np.testing.assert_allclose(aggregate_rows(rows, how), expected)
+    np.testing.assert_allclose(aggregate_rows(rows[5, groups == 6], how), expected[5])
 
 
 @each_trimmed
@@ -94,41 +98,42 @@ def test_the_interval_is_scipys_percentile_bootstrap_at_the_expanded_level(how):
 
 
 @each_trimmed
-@pytest.mark.parametrize("row", [[1, 2], [1, 2, 4], [1, 2, 3, 5], [1, 2, 3, 4, None]])
+@pytest.mark.parametrize("row", [[1, 2], [1, 2, 3, 5, 6], [1, 2, 3, 4, 5, None]])
 def test_too_few_seeds_for_an_interval(how, row):
-    assert "too few seeds to tell its interval" in str(verdict(run_of({"a": row}, how)))
+    assert "too few runs for an interval" in str(verdict(run_of({"a": row}, how)))
 
 
 def test_the_tables_give_the_score_and_its_interval():
-    run = run_of({"a": [1, 2, 3, 4, 50], "b": [4, 5, 9]}, "median")
+    run = run_of({"a": [1, 2, 3, 3, 4, 59], "b": [4, 5, 9]}, "median")
     summary = to_frame(summary_columns(run))
     found = summary[[f"val_loss_{name}" for name in ("median", "low", "high", "mean")]]
-    np.testing.assert_array_equal(found, [[3, 1, 50, 12], [5, np.nan, np.nan, 6]])
+    np.testing.assert_array_equal(found, [[3, 1, 59, 12], [5, np.nan, np.nan, 6]])
     board = leaderboard(run, rank_configs(run), 5)
     cells = [row[2] for row in (board.header, *board.rows)]
-    assert cells == ["val_loss (median)", "3 (1 to 50)", "5"]
+    assert cells == ["val_loss (median)", "3 (1 to 59)", "5"]
     assert "name=a, with" in str(verdict(run))
 
 
 def test_an_interval_that_ends_at_zero_has_no_sign():
-    assert "interval 0 to 4" in str(verdict(run_of({"a": [0, 1, 2, 3, 4]}, "median", "return")))
+    assert "interval 0 to 5" in str(verdict(run_of({"a": range(6)}, "median", "return")))
 
 
 def test_many_configs_get_the_intervals_that_each_gets_alone():
     table = np.random.default_rng(0).normal(size=(3000, 7))
-    alone = [bootstrap.bounds(table[[row]], "iqm", 0.95)[0] for row in (0, 1500, -1)]
-    np.testing.assert_allclose(bootstrap.bounds(table, "iqm", 0.95)[[0, 1500, -1]], alone)
+    alone = [intervals(Samples(table[[row]], "iqm"))[0] for row in (0, 1500, -1)]
+    np.testing.assert_allclose(intervals(Samples(table, "iqm"))[[0, 1500, -1]], alone)
 
 
 @each_trimmed
 def test_ties_follow_the_aggregate(how):
-    best = [1.0, 1.1, 0.9, 1.05, 0.95, 1.02, 0.98, 1.0]
+    """With only 8 seeds, one lucky seed would leave it open whether over a quarter are lucky."""
+    best = [1.0, 1.1, 0.9, 1.05, 0.95, 1.02, 0.98, 1.0] * 2
     table = {
         "best": best,
-        "twin with an outlier": [1.1, 1.0, 0.95, 0.9, 1.05, 1.0, 1.02, 1e30],
-        "twin with a divergence": [1.1, 1.0, 0.95, 0.9, 1.05, 1.0, 1.02, None],
+        "twin with an outlier": [*best[:0:-1], 1e30],
+        "twin with a divergence": [*best[:0:-1], None],
         "worse with a lucky seed": [-20, *(score + 1 for score in best[1:])],
-        "worse on other seeds": [*[math.nan] * 8, 2, 2.1, 1.9, 2.05, 1.95],
+        "worse on other seeds": [*[math.nan] * 16, 2, 2.1, 1.9, 2.05, 1.95],
         "blown up": [1e3, 1e9, 1e20, 1e38, 1e5, 1e12, 1e30, 1e25],
     }
     judged = verdict(run_of(table, how))
@@ -181,17 +186,17 @@ def held(how, noise, seeds):
     """The share of intervals that hold the true score."""
     rng = np.random.default_rng(0)
     truth = SCIPY[how](noise(rng, (10_000, 20)).ravel())
-    low, high = bootstrap.bounds(noise(rng, (2000, seeds)), how, 0.95).T
+    low, high = intervals(Samples(noise(rng, (2000, seeds)), how)).T
     return np.mean((low < truth) & (truth < high))
 
 
 @pytest.mark.slow
 @each_trimmed
-@pytest.mark.parametrize("noise", [normal, log_normal, failing, diverging])
+@pytest.mark.parametrize("noise", [normal, log_normal, failing, often_failing, diverging])
 def test_the_interval_holds_the_true_score(how, noise):
-    rates = [held(how, noise, seeds) for seeds in (5, 10, 20)]
+    rates = [held(how, noise, seeds) for seeds in (6, 10, 20)]
     print(how, noise.__name__, np.round(rates, 2))
-    assert min(rates) > 0.92
+    assert min(rates) > 0.93
 
 
 def kept(how, noise, offsets, seeds, trials):
@@ -199,11 +204,10 @@ def kept(how, noise, offsets, seeds, trials):
     rng, found = np.random.default_rng(0), np.ones((trials, len(offsets)), bool)
     for left in found:
         table = np.reshape(offsets, (-1, 1)) + noise(rng, (len(offsets), seeds))
-        scores = SCIPY[how](table, axis=1)
+        scores = aggregate_rows(table, how)
         order = np.argsort(scores)[: np.isfinite(scores).sum()]
-        places = np.indices((len(order), seeds)).reshape(2, -1)
         if len(order):
-            left[order] = tie_test(table[order].ravel(), *places, how).contenders(-math.inf)
+            left[order] = contenders(Samples(table[order], how))
     return found
 
 
@@ -226,13 +230,11 @@ def test_the_true_best_is_kept(how, noise, configs):
 
 @pytest.mark.slow
 @each_trimmed
-def test_rates_fall_short_when_two_runs_in_five_fail(how):
+def test_ties_hold_when_two_runs_in_five_fail(how):
     """The winner is then often a config whose few failures were all trimmed."""
     rates = [kept(how, often_failing, [0] * 12, seeds, 200).mean() for seeds in (3, 4, 5, 10, 20)]
-    covered = [held(how, often_failing, seeds) for seeds in (5, 10, 20)]
-    print(how, "often failing", np.round(rates, 2), np.round(covered, 2))
-    assert min(rates) > 0.8
-    assert min(covered) > 0.9
+    print(how, "often failing", np.round(rates, 2))
+    assert min(rates) > 0.93
 
 
 @pytest.mark.slow
@@ -245,24 +247,3 @@ def test_worse_configs_are_dropped(how, noise, least):
     rates = [1 - kept(how, noise, offsets, seeds, 100)[:, 2:].mean() for seeds in (3, 5, 10)]
     print(how, noise.__name__, np.round(rates, 2))
     assert np.all(np.array(rates) > least)
-
-
-def test_the_interval_counts_each_replicate_as_a_run():
-    table = np.random.default_rng(0).normal(size=(4, 5)).astype(np.float32)
-    axes = {"env": range(4), "seed": range(5)}
-    judged = verdict(scored(axes, lambda s: table[s["env"], s["seed"]], {"replicates": "env"}))
-    expected = stats.ttest_1samp(table.ravel(), 0).confidence_interval()
-    assert judged.interval == pytest.approx(expected, rel=1e-5)
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize(("alike", "least"), [(0, 0.93), (0.5, 0.75), (1, 0.6)])
-def test_replicates_hold_their_rates_only_if_independent(alike, least):
-    def noise(rng, shape):
-        """Five seeds in four environments, with the share `alike` of the variance in common."""
-        common = np.tile(rng.normal(size=(shape[0], 5)), 4)
-        return alike**0.5 * common + (1 - alike) ** 0.5 * rng.normal(size=shape)
-
-    rates = held("iqm", noise, 20), kept("iqm", noise, [0, 0], 20, 500).mean()
-    print("replicates", alike, np.round(rates, 2))
-    assert min(rates) > least

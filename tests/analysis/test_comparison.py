@@ -78,7 +78,7 @@ def test_one_seed_tests_nothing(loss):
     run = scored(GRID | {"seed": [0]}, lambda s: loss(s) + (s["opt"] == "b"), BY_OPT)
     assert table(run).tied.all()
     assert table(run)[["low", "high", "gap_low"]].isna().all(axis=None)
-    assert [line.topic for line in verdict(run).lines][1:3] == ["Untested", "Too few seeds to tell"]
+    assert lines(run, "Untested")[0].startswith("too few runs. With 1 seed ")
 
 
 @pytest.mark.parametrize("options", [BY_OPT, {}])
@@ -116,11 +116,11 @@ def test_a_value_that_blew_up_is_not_tied(loss, most, dtype, aggregate):
     rng = np.random.default_rng(0)
     members = [
         member(s, 10 ** rng.uniform(3, most) if s["opt"] == "b" else loss(s), dtype=dtype)
-        for s in product(GRID | {"opt": ["a", "b", "c"], "seed": range(5)})
+        for s in product(GRID | {"opt": ["a", "b", "c"], "seed": range(6)})
     ]
     run = view(members, options=BY_OPT | {"aggregate": aggregate})
     assert table(run).set_index("opt").tied.to_dict() == {"a": True, "b": False, "c": True}
-    assert "has blown up" in lines(run, "Behind")[0]
+    assert "opt=b blew up" in lines(run, "Behind")[0]
     assert not lines(run, "Among the rest")
 
 
@@ -128,7 +128,7 @@ def test_a_value_that_loses_seeds_has_no_gap(loss):
     run = scored(GRID, lambda s: loss(s) if s["opt"] == "a" else 0.5 if s["seed"] else None, BY_OPT)
     assert table(run).opt.tolist() == ["a", "b"]
     assert np.isnan(table(run).gap[1])
-    assert lines(run, "Unstable")[0].endswith("(3 of 4 seeds). 1 of its 4 seeds diverged.")
+    assert lines(run, "Unstable") == ["opt=b diverged on 1 of 4 seeds."]
 
 
 def test_a_value_with_configs_missing_says_so(loss):
@@ -138,7 +138,7 @@ def test_a_value_with_configs_missing_says_so(loss):
         return view(members, options=BY_OPT)
 
     assert table(run("pending")).tied.all()
-    assert lines(run("pending"), "Untested")[0].endswith("It has not finished.")
+    assert lines(run("pending"), "Untested") == ["opt=b has not finished."]
     assert lines(run("failed"), "Failed")[0].startswith("1 of 4 configs of opt=b.")
 
 
@@ -201,13 +201,14 @@ def test_rates_far_apart_never_show_a_transfer(loss):
 
 
 def test_a_rate_that_halving_stopped_on_a_close_call_may_be_the_best():
-    rng, early = np.random.default_rng(0), dict(zip([1e-4, *RATES], [9, 2, 2, 2, 9], strict=True))
+    early = dict(zip([1e-4, *RATES], [9, 2.03, 2, 2.03, 9], strict=True))
+    noise = {lr: np.roll([0.1, 0, -0.1, 0], place) for place, lr in enumerate(early)}
     members = [
         member(s, [score, 1 + score / 9])
         if s["lr"] == 0.01
         else member(s, score, stopped_by="halving")
         for s in product(GRID | {"lr": [*early]})
-        for score in [early[s["lr"]] + 0.1 * rng.normal()]
+        for score in [early[s["lr"]] + noise[s["lr"]][s["seed"]]]
     ]
     rows = table(view(members, options=BY_OPT))
     assert rows[["optimum_low", "optimum", "optimum_high"]].values.tolist() == [[1e-4, 0.01, 1]] * 2

@@ -33,8 +33,9 @@ def seeds(name, *histories, **state):
     ("sign", "names"),
     [
         (1, "val_loss val_RMSE reward_error val_cross_entropy top1_error brier_score"),
-        (-1, "val_accuracy return eval/episode_reward val_f1_score r2 val_score"),
+        (-1, "val_accuracy return eval/episode_reward val_f1_score r2 acc_top5"),
         (None, "val_gloss entropy accumulated neg_log_likelihood"),
+        (None, "val_score anomaly_score d2_log_loss_score loss_scale std_reward time_to_success"),
     ],
 )
 def test_the_direction_follows_the_name(sign, names):

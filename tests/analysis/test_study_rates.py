@@ -7,10 +7,11 @@ import numpy as np
 import pytest
 from scipy import stats
 from simulated import member, view
-from studies import SEED, Arm, flat, peaked, simulate
+from studies import SEED, Arm, flat, least, peaked, simulate
 
 from gridtrain.analysis.statistics.optimum import find_optimum, power_law
 from gridtrain.analysis.statistics.samples import Samples
+from gridtrain.analysis.statistics.ties import contenders
 from gridtrain.analysis.verdict import verdict
 
 pytestmark = pytest.mark.slow
@@ -19,7 +20,7 @@ GAP = 3
 ONE = flat(1)
 SPIKE = Arm((0, *[1.5] * 10))
 BLOWING_UP = Arm((0, 2, 8, 8), failing=0.3, failure=100)
-MEDIAN_SEEDS = (5, 7, 10)
+MEDIAN_SEEDS = (6, 7, 10)
 
 # Each study's arms, its keys, and the power to keep at each number of seeds.
 STUDIES = {
@@ -55,11 +56,6 @@ def rates(study, seeds, trials):
     return held.mean(axis=0).min(), (leads <= 0).all(axis=(1, 2)).mean(), found.mean()
 
 
-def least(trials, rate=0.95):
-    """What this true rate reaches in all but one such test in a thousand."""
-    return np.maximum(stats.binom.ppf(0.001, trials, rate), 0) / trials
-
-
 @pytest.mark.parametrize("study", STUDIES)
 def test_intervals_and_ties_hold_their_rate_and_keep_their_power(study):
     _, keys, power = STUDIES[study]
@@ -69,6 +65,14 @@ def test_intervals_and_ties_hold_their_rate_and_keep_their_power(study):
     print(study, *(", ".join(f"{x:.0%}" for x in row) for row in (held, tied, found)), sep=" | ")
     assert min(*held, *tied) >= least(trials)
     assert np.all(found >= least(trials, power))
+
+
+@pytest.mark.parametrize("how", ["median", "iqm"])
+def test_equal_values_stay_tied_when_two_runs_in_five_fail(how):
+    _, leads = simulate([flat(1, tails="failing")] * 2, 10, 300, how=how)
+    tied = (leads <= 0).all(axis=(1, 2)).mean()
+    print(how, "often failing", tied)
+    assert tied >= least(300)
 
 
 def compared(tables):
@@ -135,8 +139,8 @@ CURVES = {
 
 def optimum_of(rates, table, **keys):
     order = np.argsort(scores := table.mean(axis=1))
-    finished = Samples(table[order[: np.isfinite(scores).sum()]], np.arange(table.shape[1]))
-    return find_optimum(rates[order], scores[order], finished.contenders.rows, **keys)
+    finished = Samples(table[order[: np.isfinite(scores).sum()]])
+    return find_optimum(rates[order], scores[order], np.flatnonzero(contenders(finished)), **keys)
 
 
 def scaling_study(rng, curve, seeds):

@@ -10,8 +10,9 @@ import pytest
 from scipy import stats
 from simulated import member, view
 
-from gridtrain.analysis.statistics.intervals import loss_interval
-from gridtrain.analysis.statistics.ties import TieTest
+from gridtrain.analysis.statistics.intervals import intervals
+from gridtrain.analysis.statistics.samples import Samples
+from gridtrain.analysis.statistics.ties import contenders
 from gridtrain.analysis.verdict import verdict
 
 SEEDS = (2, 3, 5)
@@ -37,8 +38,8 @@ def test_two_configs_get_the_paired_t_test():
     for _ in range(40):
         best = 20 + 3 * rng.normal(size=4)
         other = best + 1 + rng.normal(size=4)
-        p = stats.ttest_rel(other, best, alternative="greater").pvalue
-        outcomes.add((bool(min(p, 1 - p) > 0.05), bool(tied({"a": best, "b": other}))))
+        p = stats.ttest_rel(other, best).pvalue
+        outcomes.add((bool(p > 0.05), bool(tied({"a": best, "b": other}))))
     assert outcomes == {(True, True), (False, False)}
 
 
@@ -50,8 +51,10 @@ def test_configs_with_other_seeds_are_compared_too():
     assert tied({"a": best, "alone": [30]}) == ["alone"]
 
 
-def test_scores_without_noise():
-    assert tied({"a": [1, 1], "same": [1, 1], "worse": [2, 2]}) == ["same"]
+def test_scores_without_noise_are_tested_only_against_those_with_noise():
+    table = {"a": [1, 1, 1], "same": [1, 1, 1], "worse": [2, 2, 2]}
+    assert judge(table).tied is None
+    assert tied(table | {"noisy": [3, 3.1, 2.9]}) == ["same", "worse"]
 
 
 def test_one_miss_is_no_proof_against_a_perfect_score():
@@ -82,8 +85,8 @@ def test_a_noisy_config_blurs_no_other():
 
 
 def test_losing_on_all_of_a_few_seeds_is_too_few_to_tell():
-    assert "2 are too few seeds to tell" in str(judge({"a": [1, 1.1], "b": [1.2, 1.9]}))
-    assert "too few" not in str(judge({"a": [1, 1.1], "b": [0.9, 1.9]}))
+    assert "2 are too few runs to tell" in str(judge({"a": [1, 1.1], "b": [1.2, 1.9]}))
+    assert "lost on every" not in str(judge({"a": [1, 1.1], "b": [0.9, 1.9]}))
 
 
 def normal(means, noise=1, shared=0, freedom=1e9):
@@ -117,8 +120,7 @@ def kept(draw, seeds, trials):
     for _ in range(trials):
         table, floor = draw(rng, seeds)
         order = np.argsort(table.mean(axis=1))
-        test = TieTest(table[order].ravel(), *np.indices(table.shape).reshape(2, -1))
-        found.append(test.contenders(floor)[np.argsort(order)])
+        found.append(contenders(Samples(table[order]), floor)[np.argsort(order)])
     return np.array(found)
 
 
@@ -196,19 +198,20 @@ def test_the_interval_keeps_to_the_metrics_range():
     assert judge({"a": [-0.1, 0.2]}).interval[0] < -1
 
 
-def test_two_seeds_far_apart_give_no_upper_end():
-    judged = judge({"a": [1e-6, 1e-2]})
+@pytest.mark.parametrize("losses", [[0.1, 0.13], [1e-6, 1e-4, 1e-2]])
+def test_a_loss_gets_no_upper_end_from_two_seeds_or_from_a_few_far_apart(losses):
+    judged = judge({"a": losses})
     assert judged.interval == (0, math.inf)
-    assert "(2 seeds: too few seeds to tell its interval)" in str(judged)
+    assert f"(too few runs for an interval over {len(losses)} seeds, on this split)" in str(judged)
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("spread", "least"), [(0.1, 0.93), (0.5, 0.92), (1, 0.9), (2, 0.88)])
-def test_the_interval_covers_the_mean_of_a_skewed_loss(spread, least):
+@pytest.mark.parametrize("spread", [0.1, 0.5, 1, 2])
+def test_the_interval_covers_the_mean_of_a_skewed_loss(spread):
     rng, rates = np.random.default_rng(0), []
-    for seeds in SEEDS:
+    for seeds in (2, 3, 5, 10):
         table, _ = log_normal([1] * 1000, spread)(rng, seeds)
-        bounds = np.array([loss_interval(row, row.mean(), row.std(ddof=1)) for row in table])
+        bounds = intervals(Samples(table))
         rates.append(np.mean((bounds[:, 0] < 1) & (bounds[:, 1] > 1)))
-    print(spread, np.round(rates, 2))
-    assert min(rates) > least
+    print(spread, np.round(rates, 3))
+    assert min(rates) > 0.93

@@ -206,6 +206,13 @@ def test_where_the_leaders_were_heading(val, train, kind, step, name):
     assert (trend.kind, trend.step) == (kind, step)
 
 
+@pytest.mark.parametrize("evaluations", [4, 10, 200])
+@pytest.mark.parametrize(("sign", "topic"), [(1, "Still improving"), (-1, "Getting worse")])
+def test_a_curve_that_moves_one_way_at_every_evaluation_has_not_settled(evaluations, sign, topic):
+    curve = 100 + sign * np.arange(1, evaluations + 1) ** -0.3
+    assert topics(verdict(view([member({}, curve)])))[2:] == [topic]
+
+
 def test_one_noisy_seed_is_no_trend():
     curves = [[5, 2, 1, 1, 3], [5, 2, 1, 1, 0.99], [5, 2, 1, 1, 0.99]]
     (trend,) = verdict(scored({"seed": range(3)}, lambda s: curves[s["seed"]])).trends
@@ -282,11 +289,12 @@ def test_halving_is_judged_at_its_first_rung_and_its_risks_are_named():
 
 
 def test_fresh_seeds_are_reported_beside_the_selected_score_and_change_no_rank():
-    fresh = [member({"k": k, "seed": seed}, 9 - k) for k in (1, 2) for seed in (7, 8)]
+    fresh = [member({"k": k, "seed": seed}, seed - k) for k in (1, 2) for seed in (8, 9, 10)]
     judged = verdict(scored({"k": [1, 2], "seed": [0]}, lambda s: s["k"], confirmations=fresh))
     assert judged.best.settings["k"] == 1
     assert [config.mean for config in judged.confirmed] == [7, 8]
-    assert "k=1 has 8 (95% interval 8 to 8, 2 seeds); it was selected at 1." in str(judged)
+    text = "k=1 has 8 (95% interval 5.516 to 10.48 over 3 seeds, on this split); it was selected"
+    assert f"{text} at 1." in str(judged)
 
 
 @pytest.mark.parametrize(

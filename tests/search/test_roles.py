@@ -101,20 +101,20 @@ def test_each_sampled_config_has_every_replicate():
     assert len(set(drawn)) == 6 == 2 * len({lr for lr, _ in drawn})
 
 
-def test_ties_are_paired_by_replicate_and_seed():
+def test_ties_are_paired_by_seed_over_the_mean_of_its_replicates():
     rng, outcomes = np.random.default_rng(0), set()
     for _ in range(30):
-        table = 50 + 2 * rng.normal(size=(3, 2)) + rng.normal(size=(2, 3, 2))
+        table = 50 + 2 * rng.normal(size=(3, 4)) + rng.normal(size=(2, 3, 4))
         table[1] += 1
         judged = verdict(
             scored(
-                {"name": [0, 1], "env": [0, 1, 2], "seed": [0, 1]},
+                {"name": [0, 1], "env": [0, 1, 2], "seed": range(4)},
                 lambda s, table=table: table[s["name"], s["env"], s["seed"]],
                 {"replicates": ["env"]},
             )
         )
-        p = stats.ttest_rel(*table.reshape(2, -1)).pvalue
-        outcomes.add((bool(p > 0.1), bool(judged.tied)))
+        p = stats.ttest_rel(*table.mean(axis=1)).pvalue
+        outcomes.add((bool(p > 0.05), bool(judged.tied)))
     assert outcomes == {(True, True), (False, False)}
 
 

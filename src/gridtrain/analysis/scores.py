@@ -5,14 +5,11 @@ import re
 
 import numpy as np
 
-from gridtrain.analysis.statistics.intervals import (
-    Bounds,
-    bootstrap_intervals,
-    loss_interval,
-    student_interval,
-)
+from gridtrain.analysis.evidence import Evidence
+from gridtrain.analysis.statistics.intervals import Bounds, intervals
+from gridtrain.analysis.statistics.samples import Samples
 from gridtrain.search.aggregate import aggregate, moments
-from gridtrain.search.ranked_configs import RankedConfig, RankedConfigs
+from gridtrain.search.ranked_configs import RankedConfigs
 from gridtrain.search.ranking import STEPS_TO_TARGET
 from gridtrain.text import number
 
@@ -32,6 +29,8 @@ def over_seeds(configs: RankedConfigs, how: str = "mean") -> Statistics:
         if name.endswith("_step") and name not in named:
             continue  # the step of a member's best evaluation is no result
         values = np.where(progress.diverged, np.nan, column)
+        if name in (configs.ranking.column, configs.ranking.metric):
+            values = np.where(configs.left_out, np.nan, values)
         _, mean, std = moments(values, owners)
         statistics[name] = mean if how == "mean" else aggregate(values, owners, how), std
     return statistics
@@ -83,38 +82,33 @@ def clipped(bounds: Bounds, limits: Bounds, score: float) -> Bounds:
     return max(bounds[0], min(limits[0], score)), min(bounds[1], max(limits[1], score))
 
 
-def interval(config: RankedConfig, sign: int, limits: Bounds) -> Bounds | None:
-    """The 95% interval of a config's score, or None if only one member has a value.
+def interval(samples: Samples, sign: int, limits: Bounds) -> Bounds | None:
+    """The 95% interval of one config's score, or None if that rests on one run or its copies.
 
-    An infinite end means that there are too few seeds to tell.
+    An infinite end means that there are too few runs to tell.
 
     Args:
-        config: The config.
+        samples: The config's.
         sign: +1 if the ranking column is better lower, and -1 if it is better higher.
         limits: That column's `natural_range`.
     """
-    if config.results < 2:
+    if samples.aggregate == "mean":  # which is that of the runs that have a value
+        samples = samples.with_runs(np.where(np.isinf(samples.runs), np.nan, samples.runs))
+    if samples.counts[0] < 2 or samples.copies[0]:
         return None
-    if config.aggregate != "mean":
-        scores = np.array(config.scores)
-        found = bootstrap_intervals(scores, np.zeros(len(scores), int), config.aggregate)
-        low, high = _in_own_sign(found, sign)[0].tolist()
+    low, high = _in_own_sign(intervals(samples), sign)[0].tolist()
+    if math.isinf(low) and math.isinf(high):
         return low, high
-    if sign == 1:
-        values = np.array(config.values)
-        bounds = loss_interval(values[~np.isnan(values)], config.mean, config.std)
-    else:
-        bounds = student_interval(config.mean, config.std, config.results)
-    return clipped(bounds, limits, config.mean)
+    return clipped((low, high), limits, sign * float(samples.scores[0]))
 
 
 def resampled_intervals(configs: RankedConfigs, most: int | None = None) -> np.ndarray:
     """[configs, 2]: the intervals of the best `most` configs' medians or interquartile means."""
-    rows = configs.rank_of_member < (most or len(configs))
-    found = bootstrap_intervals(
-        configs.score_of_member[rows], configs.rank_of_member[rows], configs.ranking.aggregate
-    )
-    return _in_own_sign(found, configs.ranking.column_sign)
+    if not configs:
+        return np.zeros((0, 2))
+    found = intervals(Evidence(configs).samples.take(slice(most)))
+    found = _in_own_sign(found, configs.ranking.column_sign)
+    return np.where(np.isfinite(found), np.clip(found, *natural_range(configs)), found)
 
 
 def _in_own_sign(bounds: np.ndarray, sign: int) -> np.ndarray:

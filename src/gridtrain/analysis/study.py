@@ -18,7 +18,7 @@ from gridtrain.errors import InputError, suggest
 from gridtrain.grid.ids import describe
 from gridtrain.grid.space import label
 from gridtrain.search.aggregate import aggregate
-from gridtrain.search.ranked_configs import RankedConfig, RankedConfigs
+from gridtrain.search.ranked_configs import RankedConfigs
 from gridtrain.search.sampling.samplers import quiet_optuna
 from gridtrain.store.view import RunView
 
@@ -38,7 +38,7 @@ def to_study(
         raise InputError(f"name={name}: the storage has such a study. Choose another.") from None
     study.set_user_attr("rank_by", configs.ranking.column)
     axes = {axis: _distribution(view, axis) for axis in config_axes(view) if axis not in settings}
-    study.add_trials(_trial(configs[rank], configs, axes) for rank in ranks)
+    study.add_trials(_trial(configs, rank, axes) for rank in ranks)
     return study
 
 
@@ -70,21 +70,20 @@ def _distribution(view: RunView, axis: str) -> BaseDistribution:
     return kind(low, high, log=log)
 
 
-def _trial(
-    config: RankedConfig, configs: RankedConfigs, axes: dict[str, BaseDistribution]
-) -> FrozenTrial:
+def _trial(configs: RankedConfigs, rank: int, axes: dict[str, BaseDistribution]) -> FrozenTrial:
     """A config as a trial. Only a complete one has a value, as only its score can be compared."""
+    config = configs[rank]
     if config.complete:
         state = TrialState.COMPLETE
     elif config.status in ("failed", "pending"):
         state = TrialState.FAIL
     else:
         state = TrialState.PRUNED
-    history = config.progress.history
+    history = config.progress.history.take(~configs.left_out[configs.rows(rank)])
     steps, places = np.unique(history.steps, return_inverse=True)
     values = history.column(configs.ranking.metric)
     curve = aggregate(values, places, configs.ranking.aggregate)
-    is_whole = np.bincount(places, ~np.isnan(values)) == config.seeds
+    is_whole = np.bincount(places, ~np.isnan(values)) == configs.counted[rank]
     params = {axis: label([config.settings[axis]]) for axis in axes if axis in config.settings}
     return optuna.trial.create_trial(
         state=state,

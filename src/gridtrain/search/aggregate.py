@@ -1,5 +1,7 @@
 """How the values of a config's members become one score."""
 
+from typing import Any
+
 import numpy as np
 
 
@@ -27,19 +29,29 @@ def aggregate(values: np.ndarray, groups: np.ndarray, how: str) -> np.ndarray:
 
 
 def aggregate_rows(values: np.ndarray, how: str) -> np.ndarray:
-    """The aggregate along the last axis of an array that has no NaN."""
-    return middle(values, how).mean(axis=-1)
+    """The aggregate along the last axis. NaN is left out, as in `aggregate`."""
+    if values.shape[-1] == 1:
+        return values[..., 0]
+    kept = ~np.isnan(values)
+    if values.size and kept.all():
+        values = values if how == "mean" else middle(values, how)
+        return values.sum(axis=-1) / values.shape[-1]
+    if how != "mean":
+        counts, places = kept.sum(axis=-1, keepdims=True), np.arange(values.shape[-1])
+        cut = np.maximum(trimmed(counts, how), 0)
+        values, kept = np.sort(values), (places >= cut) & (places < counts - cut)
+    counts = kept.sum(axis=-1)
+    return np.where(kept, values, 0).sum(axis=-1) / np.where(counts > 0, counts, np.nan)
 
 
 def middle(values: np.ndarray, how: str) -> np.ndarray:
     """The sorted values along the last axis that the aggregate is the mean of."""
-    cut = int(trimmed(values.shape[-1], how))
+    cut = trimmed(values.shape[-1], how)
     return np.sort(values)[..., cut : values.shape[-1] - cut]
 
 
-def trimmed(counts: np.ndarray | int, how: str) -> np.ndarray:
+def trimmed(counts: Any, how: str) -> Any:
     """How many values are left out at each end. For `iqm`, as in `scipy.stats.trim_mean`."""
-    counts = np.asarray(counts)
     return {"mean": 0 * counts, "iqm": counts // 4, "median": (counts - 1) // 2}[how]
 
 

@@ -17,7 +17,7 @@ from gridtrain.search.population.resuming import refuse_populations
 from gridtrain.search.population.search import Evolution
 from gridtrain.search.ranking import Ranking
 from gridtrain.search.regain import RegainBest
-from gridtrain.search.roles import check_sampled
+from gridtrain.search.roles import check_assigned, check_sampled
 from gridtrain.search.sampling.search import Proposing
 from gridtrain.search.stopping import refuse_stopping
 from gridtrain.store.saves import Saves
@@ -51,6 +51,7 @@ class ChosenSearch(Search):
         if options.samples and options.compare and options.sampler == "sobol":
             check_sampled(plan.members, options.compare, grid, options.samples)
         ranking.check(plan.members, grid.intervals)
+        check_assigned(plan.members, plan.axes, (*ranking.averaged, *ranking.compare))
         outlook = self._main.check(plan, ranking)
         self._copies = outlook.copies
         if options.keep == "best" and not outlook.copies:

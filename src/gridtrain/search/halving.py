@@ -10,6 +10,7 @@ import numpy as np
 from gridtrain.errors import InputError
 from gridtrain.grid.table import MemberTable
 from gridtrain.search.base import Decision, Outlook, Search, View, steps_until
+from gridtrain.search.blank_folds import scores_at
 from gridtrain.search.ranking import Ranking
 
 if TYPE_CHECKING:
@@ -47,9 +48,7 @@ class Halving(Search):
         for until in self._rungs(table):
             yield Decision(train=table.row[going], until=until, stop=table.row[~going])
             # As they stood at the rung, even for members that an earlier run took further.
-            grid = view().grid
-            scores = self.ranking.scores(grid, steps_until(table.steps, until))
-            scores = np.where(grid.marked("failed"), np.inf, scores)
+            scores = scores_at(view().grid, self.ranking, steps_until(table.steps, until))
             scores = self.ranking.config_scores(scores, configs)
             alive = alive[np.lexsort((alive, scores[alive], arms[alive]))]
             own = arms[alive]

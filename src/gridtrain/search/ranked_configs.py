@@ -1,7 +1,7 @@
 """A run's configs, in the order of its ranking."""
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field, fields
 from typing import Any
 
@@ -9,6 +9,7 @@ import numpy as np
 
 from gridtrain.grid.table import Column, factorize
 from gridtrain.search.aggregate import aggregate, moments
+from gridtrain.search.blank_folds import on_blank_fold
 from gridtrain.search.ranking import Ranking
 from gridtrain.store.view import MemberView, Progress, RunView, Status
 
@@ -35,7 +36,7 @@ class RankedConfig:
     """`done` once every member has finished, unless all of them diverged."""
     has_result: bool
     complete: bool
-    """Whether every member finished, and the aggregate trims away any that has no value."""
+    """Whether every member finished, and any that has no value is trimmed or on a blank fold."""
     _rows: np.ndarray = field(repr=False, compare=False)
     _all: "RankedConfigs" = field(repr=False, compare=False)
 
@@ -54,15 +55,6 @@ class RankedConfig:
         return self._all.value_of_member[self._rows].tolist()
 
     @property
-    def scores(self) -> list[float]:
-        """Its members' part of `RankedConfigs.score_of_member`."""
-        return self._all.score_of_member[self._rows].tolist()
-
-    @property
-    def aggregate(self) -> str:
-        return self._all.ranking.aggregate
-
-    @property
     def progress(self) -> Progress:
         """Its members as columns."""
         return self._all.progress.take(self._rows)
@@ -73,14 +65,26 @@ class RankedConfigs(Sequence[RankedConfig]):
 
     A `RankedConfig` is built only when one is indexed. Each of its fields is here too, as an
     array of shape [configs]. `rank_of_member` and `value_of_member` have shape [members].
+
+    Args:
+        identical_seeds: The ids, as in `MemberTable.config`, whose seeds are sure to be copies.
+        left_out: [members]: which are on blank folds, if that was found in a larger table.
     """
 
-    def __init__(self, progress: Progress, ranking: Ranking) -> None:
-        self.progress, self.ranking = progress, ranking
+    def __init__(
+        self,
+        progress: Progress,
+        ranking: Ranking,
+        identical_seeds: Collection[str] = (),
+        left_out: np.ndarray | None = None,
+    ) -> None:
+        self.progress, self.ranking, self._identical = progress, ranking, identical_seeds
         scores = ranking.scores(progress)
+        self.left_out = on_blank_fold(progress, ranking, scores) if left_out is None else left_out
+        scores = np.where(self.left_out, np.nan, scores)
         self.value_of_member = np.where(np.isinf(scores), np.nan, ranking.column_sign * scores)
         self.score_of_member = np.where(np.isinf(scores) & ~progress.finished, np.nan, scores)
-        """Lower is better. +inf if it ended with no value, and NaN if it has none yet."""
+        """Lower is better. +inf if it ended with no value, NaN if it is left out or to come."""
         self._ids = ranking.configs(progress.table)
         # In grid order, until sorted below.
         self.rank_of_member = (
@@ -95,6 +99,7 @@ class RankedConfigs(Sequence[RankedConfig]):
     def _gather(self) -> None:
         progress = self.progress
         self.seeds, self.diverged = self.tally(slice(None)), self.tally(progress.diverged)
+        self.counted = self.tally(~self.left_out)
         self.results, self.mean, self.std = moments(self.value_of_member, self.rank_of_member)
         self.score, self._is_whole = self._scored()
         masks = (progress.marked("failed"), progress.marked(""), progress.stopped_by_search)
@@ -112,10 +117,12 @@ class RankedConfigs(Sequence[RankedConfig]):
         """
         ranking, owners = self.ranking, self.rank_of_member
         if ranking.aggregate == "mean":
-            return self.mean, self.results == self.seeds
+            return self.mean, (self.results == self.counted) & (self.results > 0)
         score = ranking.column_sign * ranking.config_scores(self.score_of_member, owners)
         of_others = aggregate(self.value_of_member, owners, ranking.aggregate)
-        is_whole = np.isfinite(score) & (self.tally(np.isnan(self.score_of_member)) == 0)
+        is_whole = np.isfinite(score) & (
+            self.tally(~np.isnan(self.score_of_member)) == self.counted
+        )
         return np.where(np.isfinite(score), score, of_others), is_whole
 
     def _order(self) -> np.ndarray:
@@ -125,16 +132,30 @@ class RankedConfigs(Sequence[RankedConfig]):
         trained = np.full(len(self), np.inf)
         np.minimum.at(trained, owners, np.where(progress.finished, np.inf, progress.step))
         blank = ~self.has_result & np.isnan(last)
+        share = self.results / np.maximum(self.counted, 1)
         keys = (
             np.where(blank, 2, ~self.done),
             (self.diverged > 0) & ~self._is_whole,
             np.where(blank | np.isinf(trained), 0, -trained),
-            np.where(self._is_whole, -1, -self.results / self.seeds),
+            np.where(self._is_whole, -1, -share),
             ranking.column_sign * self.score,
-            -self.results / self.seeds,
+            -share,
             last,
         )
         return np.lexsort(keys[::-1])  # NaN sorts last
+
+    def of_members(self, rows: np.ndarray) -> "RankedConfigs":
+        """The configs of some of the members, ranked among themselves."""
+        progress = self.progress.take(rows)
+        return RankedConfigs(progress, self.ranking, self._identical, self.left_out[rows])
+
+    @property
+    def has_identical_seeds(self) -> np.ndarray:
+        """[configs]: for which it was proved before training that the seed changes nothing."""
+        known, ids = set(self._identical), self.progress.table.config
+        if not known:
+            return np.zeros(len(self), bool)
+        return self.tally(np.fromiter((id_ not in known for id_ in ids), bool)) == 0
 
     def tally(self, members: Any) -> np.ndarray:
         """[configs]: how many of each one's members a mask picks."""
@@ -194,7 +215,7 @@ class RankedConfigs(Sequence[RankedConfig]):
 
 def rank_configs(view: RunView) -> RankedConfigs:
     """The configs of a run's grid, best first."""
-    return RankedConfigs(view.grid, Ranking.of_view(view))
+    return RankedConfigs(view.grid, Ranking.of_view(view), view.info["identical_seeds"])
 
 
 def leaders(view: RunView) -> list[RankedConfig]:

@@ -1,7 +1,7 @@
 """What "better" means in a run."""
 
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -13,7 +13,7 @@ from gridtrain.grid.table import MemberTable
 from gridtrain.search import roles
 from gridtrain.search.aggregate import aggregate
 from gridtrain.search.area import curve_mean
-from gridtrain.search.direction import sign_by_name
+from gridtrain.search.direction import sign_by_name, sign_when_stored
 from gridtrain.store.view import Progress, RunView
 
 STEPS_TO_TARGET = "steps_to_target"
@@ -52,7 +52,13 @@ class Ranking:
     """Whether `column` is the mean of the metric's curve."""
 
     @classmethod
-    def of(cls, options: Options, metrics: Sequence[str], axes: Sequence[str] = ()) -> "Ranking":
+    def of(
+        cls,
+        options: Options,
+        metrics: Sequence[str],
+        axes: Sequence[str] = (),
+        sign_of: Callable[[str], int | None] = sign_by_name,
+    ) -> "Ranking":
         """Checks the ranking keys against the metrics that the task reports, and the run's axes."""
         roles.check_names("compare", options.compare, axes)
         roles.check_names("replicates", options.replicates, axes)
@@ -75,7 +81,7 @@ class Ranking:
             if at == "mean" and column in metrics:
                 column = f"curve_mean_{metric}"
 
-        named = sign_by_name(metric)
+        named = sign_of(metric)
         sign = {"min": 1, "max": -1}.get(options.rank_direction, named)
         if column == STEPS_TO_TARGET and sign == 1 and named:
             sign = named  # here `min` speaks of the steps, which are always better fewer
@@ -84,7 +90,7 @@ class Ranking:
                 f"rank_by={column}: the name {metric!r} does not say whether lower or higher is "
                 "better. Add rank_direction=min or rank_direction=max."
             )
-        target = _target(options, metric, sign)
+        target = _target(options, metric, sign, sign_of)
         study = options.aggregate, options.compare, options.replicates, tuple(axes)
         return cls(column, metric, sign, at == "best", target, *study, at_mean=at == "mean")
 
@@ -95,7 +101,9 @@ class Ranking:
         if not view.metrics:
             name = options.rank_by or "val_loss"
             return cls(name, name, 1)
-        ranking = cls.of(options, view.metrics, view.axes)
+        is_new = {"rank_by", "rank_direction", "target.metric"} & {*view.info.get("overrides", ())}
+        sign_of = sign_by_name if is_new else sign_when_stored
+        ranking = cls.of(options, view.metrics, view.axes, sign_of)
         if {"compare", "replicates"} & {*view.info.get("overrides", ())}:  # given after the run
             ranking.check(view.grid.table, view.info["intervals"])
         return ranking
@@ -129,10 +137,6 @@ class Ranking:
     def arms(self, table: MemberTable) -> np.ndarray:
         """[members]: each one's arm, from 0 in order of first appearance. 0 without `compare`."""
         return roles.numbered(table, self.compare)
-
-    def draws(self, table: MemberTable) -> np.ndarray:
-        """[members]: a number from 0 for each one's seed, fold and replicates, to pair them by."""
-        return roles.numbered(table, self.averaged)
 
     def config_scores(self, scores: np.ndarray, configs: np.ndarray) -> np.ndarray:
         """[configs]: the aggregate of members' `scores`. Lower is better, and +inf is no result.
@@ -240,11 +244,13 @@ def _check_metric(key: str, metric: str, metrics: Sequence[str]) -> None:
         raise InputError(f"{key}={metric}: this run has no such result. {fix}")
 
 
-def _target(options: Options, ranked_metric: str, ranked_sign: int) -> Target | None:
+def _target(
+    options: Options, ranked_metric: str, ranked_sign: int, sign_of: Callable[[str], int | None]
+) -> Target | None:
     metric, value = options.target_metric, options.target_value
     if metric is None or value is None:
         return None
-    sign = ranked_sign if metric == ranked_metric else sign_by_name(metric)
+    sign = ranked_sign if metric == ranked_metric else sign_of(metric)
     if sign is None:
         raise InputError(
             f"target.metric={metric}: the name does not say whether the target is reached from "

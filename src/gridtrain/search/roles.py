@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+import re
 from collections.abc import Collection, Sequence
 
 import numpy as np
@@ -15,6 +16,13 @@ from gridtrain.grid.space import Space
 from gridtrain.grid.table import ABSENT, MemberTable
 
 MOST_ARMS = 1_000
+_ID = r"(_?(id|idx|index|no|num|number))?"
+_COUNT = re.compile(r"(n|num|max|min|k)_\w+")
+_SEED_OR_FOLD = re.compile(rf"(\w*seeds?|(\w+_|cv|k)?fold){_ID}|seed_\w+")
+_NUMBERED_DRAW = re.compile(
+    rf"(\w+_)?(split|rng|random_state|trial|rep|repeat|repetition|replicate|run){_ID}"
+)
+"""Names that stand for a draw only with whole numbers: `split=random,scaffold` is a choice."""
 
 
 def numbered(table: MemberTable, axes: Collection[str]) -> np.ndarray:
@@ -45,6 +53,37 @@ def check_names(key: str, names: Sequence[str], axes: Collection[str]) -> None:
         if name not in axes:
             fix = suggest(name, choices) if choices else "Give it several values."
             raise InputError(f"{key}={','.join(names)}: this run does not sweep {name!r}. {fix}")
+
+
+def unassigned(table: MemberTable, axes: Sequence[str], assigned: Collection[str]) -> list[str]:
+    """The axes that would be tuned, though they are named like a seed or a fold."""
+
+    def is_like_a_draw(axis: str) -> bool:
+        name = axis.rpartition(".")[2].lower()
+        kinds = {type(value) for value in table.column(axis).values}
+        if _COUNT.fullmatch(name) or bool in kinds:
+            return False
+        is_named = _SEED_OR_FOLD.fullmatch(name) or (
+            _NUMBERED_DRAW.fullmatch(name) and kinds == {int}
+        )
+        return bool(is_named and numbered(table, [axis]).any())
+
+    return [axis for axis in axes if axis not in assigned and is_like_a_draw(axis)]
+
+
+def check_assigned(table: MemberTable, axes: Sequence[str], assigned: Collection[str]) -> None:
+    """Asks what such an axis means, as tuning it would report the luckiest seed or easiest fold."""
+    for axis in unassigned(table, axes, assigned):
+        rename = ""
+        if "fold" in axis.lower() or "split" in axis.lower():
+            rename = " If it picks a fold in your data function, call it data.fold."
+        elif axis != "data.seed":
+            rename = " If it is the run's seed, call it seed."
+        raise InputError(
+            f"{axis} is named like a seed or a fold, and tuning it would report its luckiest "
+            f"value.{rename} To average over it, add replicates={axis}. To find the best of its "
+            f"values, add compare={axis}."
+        )
 
 
 def check_compared(table: MemberTable, compare: Sequence[str], intervals: Collection[str]) -> None:

@@ -2,13 +2,13 @@
 
 | Module | Answers |
 |---|---|
+| `samples` | Each config's score and its noise. All the rest starts from these |
 | `distributions` | Critical values, and the luck of a winner. Only this one imports SciPy |
-| `noise` | How much noise to assume where a few seeds say little about it |
-| `bootstrap`, `intervals` | Where one config's true score lies |
-| `ties` | Which of a run's configs could be the best |
-| `samples`, `selection`, `gaps` | Under `compare`: each arm's true best, and their gaps |
+| `intervals` | Where one config's true score lies |
+| `ties` | Which configs could be the best, in a run or in one arm of it |
+| `selection`, `gaps` | Under `compare`: each arm's true best, and their gaps |
 | `optimum` | Under `compare`: each arm's best rate, and how that moves with a size |
 
-A score is one member's result, signed so that lower is better. A seed stands for whatever tells
-the members of one config apart: the seed, the fold, and the axes in `replicates`.
+Scores are signed so that lower is better. A unit is what counts as one piece of evidence: a seed,
+or a fold if the run has several. `analysis/evidence.py` puts a run's members into units.
 """

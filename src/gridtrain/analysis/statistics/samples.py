@@ -1,135 +1,180 @@
-"""Configs' scores over seeds, and which configs could be as good as the first."""
+"""Configs' scores by unit, and how noisy their aggregates are."""
 
 import functools
-from dataclasses import dataclass
+from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 
-from gridtrain.analysis.statistics.bootstrap import resampled
-from gridtrain.analysis.statistics.distributions import deviation_bound, expected_luck, t_quantile
-from gridtrain.search.aggregate import aggregate_rows
+from gridtrain.analysis.statistics.distributions import TAIL
+from gridtrain.search.aggregate import aggregate_rows, trimmed
 
-_FENCE = 6  # median deviations from the median: a robust score feels no seed further out
-_NEAREST = 4  # the fewest rivals whose noise counts as usual
-_CLOSE = 2  # usual errors of a gap, beyond luck
-_CAP = 4  # usual deviations behind the first config: a seed that is worse says no more
+_RESAMPLES = 200  # for a standard error
+_CELLS_AT_ONCE = 2**21
+_ENDS = int(TAIL * _RESAMPLES)  # the resamples beyond each end of an interval
+_MOST_NOISE = 3  # times the median: the most that one deviation counts for in a pooled one
 
 
-@dataclass(frozen=True)
 class Samples:
-    """Some configs, the first of which was chosen as their best. Lower is better."""
+    """The scores of some configs. Lower is better.
 
-    table: np.ndarray
-    """[configs, seeds]: NaN where a config lacks the seed, and +inf where it diverged."""
-    seeds: np.ndarray
-    """[seeds]: ascending numbers, which pair these samples with others."""
-    aggregate: str = "mean"
+    Args:
+        runs: [configs, units], or [configs, units, runs] if a unit has several runs. NaN is a run
+            that a config lacks, and +inf one that ended with no result.
+        aggregate: How all of a config's runs become its score.
+        overlap: [configs]: where units are splits of one data set, the validation rows for each
+            training row. It is 0 for seeds.
+        copies: [configs]: whose units are all copies of one run.
+    """
 
-    @classmethod
-    def of(cls, scores: np.ndarray, configs: np.ndarray, seeds: np.ndarray, how: str) -> "Samples":
-        """From each member's score, its config as a number from 0, and its seed."""
-        seeds, columns = np.unique(seeds, return_inverse=True)
-        table = np.full((configs.max() + 1, len(seeds)), np.nan)
-        table[configs, columns] = scores
-        return cls(table, seeds, how)
+    def __init__(
+        self, runs: np.ndarray, aggregate: str = "mean", overlap: Any = 0.0, copies: Any = False
+    ) -> None:
+        self.runs, self.aggregate = np.atleast_3d(runs), aggregate
+        self.overlap, self.copies = np.full(len(runs), overlap), np.full(len(runs), copies)
 
-    def take(self, rows: np.ndarray | slice) -> "Samples":
+    def __len__(self) -> int:
+        return len(self.runs)
+
+    def take(self, rows: Any) -> "Samples":
         """The samples of some of the configs."""
-        return Samples(self.table[rows], self.seeds, self.aggregate)
+        return Samples(self.runs[rows], self.aggregate, self.overlap[rows], self.copies[rows])
+
+    def with_runs(self, runs: np.ndarray) -> "Samples":
+        """The same configs with other scores."""
+        return Samples(runs, self.aggregate, self.overlap, self.copies)
+
+    @functools.cached_property
+    def table(self) -> np.ndarray:
+        """[configs, units]: the aggregate of each unit's runs."""
+        return aggregate_rows(self.runs, self.aggregate)
 
     @functools.cached_property
     def counts(self) -> np.ndarray:
-        """[configs]: how many seeds each has."""
-        return np.count_nonzero(~np.isnan(self.table), axis=1)
+        """[configs]: how many units each has."""
+        return (~np.isnan(self.table)).sum(axis=1)
 
     @functools.cached_property
     def scores(self) -> np.ndarray:
-        """[configs]: the aggregate of each one's seeds."""
+        """[configs]: the aggregate of each one's runs."""
+        return aggregate_rows(self.runs.reshape(len(self), -1), self.aggregate)
+
+    @functools.cached_property
+    def widening(self) -> np.ndarray:
+        """[configs]: the factor by which a standard error grows, as splits share training rows.
+
+        This is the correction of Nadeau and Bengio (2003).
+        """
+        return np.sqrt(1 + self.counts * self.overlap)
+
+    @functools.cached_property
+    def is_trimmed(self) -> bool:
+        """Whether any config's score is other than the mean of its runs."""
         if self.aggregate == "mean":
-            return np.nansum(self.table, axis=1) / self.counts
-        scores = np.empty(len(self.table))
-        for rows, own in self._by_seeds():
-            scores[rows] = aggregate_rows(self.table[rows][:, own], self.aggregate)
-        return scores
+            return False
+        return bool(trimmed((~np.isnan(self.runs)).sum(axis=(1, 2)), self.aggregate).any())
 
     @functools.cached_property
     def noise(self) -> np.ndarray:
-        """[configs, len(keys)]: a row's norm is the standard error of its score.
+        """[configs, columns]: a row's norm is the standard error of its score.
 
-        That holds for a sum or difference of rows too, so what a seed does to all cancels. A mean
-        has its scaled residuals here, and a median or IQM its deviations over resampled seeds.
+        That holds for a sum or difference of rows too, so what a unit does to all cancels. A mean
+        has a scaled residual for each unit, and a median or IQM its `swings`, with the rarest
+        pulled in so that a resample full of outliers blurs nothing.
         """
-        freedom = np.maximum(self.counts - 1, 1)[:, None]
         if self.aggregate == "mean":
-            residuals = self.table - self.scores[:, None]
-            return np.where(np.isnan(self.table), 0, residuals / np.sqrt(freedom * (freedom + 1)))
-        parts = self._by_seeds()
-        tables = [_fenced(self.table[rows][:, seeds]) for rows, seeds in parts]
-        drawn = np.vstack([resampled(table, self.aggregate) for table in tables])
-        drawn = drawn[np.argsort(np.concatenate([rows for rows, _ in parts]))]
-        drawn -= drawn.mean(axis=1, keepdims=True)
-        return drawn * np.sqrt((freedom + 1) / freedom / drawn.shape[1])
-
-    @property
-    def keys(self) -> np.ndarray:
-        """Names for the columns of `noise`."""
-        return self.seeds if self.aggregate == "mean" else np.arange(self.noise.shape[1])
-
-    def _by_seeds(self) -> list[tuple[np.ndarray, np.ndarray]]:
-        """For each distinct set of seeds, the configs that have it and a mask of its seeds."""
-        masks, codes = np.unique(~np.isnan(self.table), axis=0, return_inverse=True)
-        return [(np.flatnonzero(codes.ravel() == code), mask) for code, mask in enumerate(masks)]
+            residuals = self.runs - self.scores[:, None, None]
+            is_known = ~np.isnan(self.runs)
+            noise = np.where(is_known, residuals, 0).sum(axis=2)
+            noise /= is_known.sum(axis=(1, 2))[:, None]
+            return noise * self._scale[:, None]
+        swings = self.swings
+        ends = np.sort(swings)[:, [_ENDS, -1 - _ENDS]]
+        widest = np.where(np.isfinite(swings), abs(swings), 0).max(axis=1, keepdims=True)
+        return np.clip(swings, ends[:, :1], np.minimum(ends[:, 1:], widest))
 
     @functools.cached_property
-    def contenders(self) -> "Contenders":
-        """The configs that could be as good as the first."""
-        size, seeds, first = len(self.table), self.counts[0], self.table[0]
-        if seeds < 2 or size == 1:
-            return Contenders(np.arange(size), self, np.ones(size, bool))
-        # The usual error of a gap: that of the nearest rivals, as far as the first's own allows.
-        own = standard_error(self.noise[0])
-        rivals = max(_NEAREST, size // 2)
-        nearest = np.sort(standard_error(self.noise[1 : 1 + rivals] - self.noise[0]))
-        allowed = np.sqrt(2) * own * deviation_bound(seeds - 1, 1 - 1 / size)
-        usual = min(nearest[(len(nearest) - 1) // 2], allowed)
-        ceiling = np.where(np.isnan(first), np.nanmax(first), first)
-        ceiling += np.sqrt(seeds) * max(_CAP * usual, 2 * own)
-        capped = Samples(np.minimum(self.table, ceiling), self.seeds, self.aggregate)
+    def errors(self) -> np.ndarray:
+        """[configs]: the standard error of each one's score."""
+        return standard_error(self.noise)
 
-        errors = np.maximum(standard_error(capped.noise - capped.noise[0]), usual)
-        errors = np.where(self.counts > 1, errors, own * np.sqrt(seeds + 1))
-        behind = capped.scores - capped.scores[0]
-        luck = expected_luck(size)
-        near = behind <= (luck + t_quantile(seeds - 1)) * errors
-        rows = np.flatnonzero(near & (self.table <= ceiling).any(axis=1))
-        return Contenders(rows, capped.take(rows), behind[rows] <= (luck + _CLOSE) * usual)
+    @functools.cached_property
+    def swings(self) -> np.ndarray:
+        """As `noise`: how far each resample moves a median or an IQM. That may be infinite."""
+        if self.aggregate == "mean":
+            return self.noise
+        swings = self.resampled(_RESAMPLES) - self.scores[:, None]
+        return swings * self._scale[:, None] / np.sqrt(_RESAMPLES)
+
+    def upward_error(self, swings: np.ndarray) -> np.ndarray:
+        """The standard error that each row of `swings` stands for, going by its rises alone.
+
+        A config's failed runs can only raise its resampled median or IQM. So they cast doubt on
+        its lead over another, and none on another's lead over it. A mean has the same error in
+        both directions.
+        """
+        if not self.is_trimmed:
+            return standard_error(swings)
+        rises = np.sort(np.fmax(swings, 0))
+        most = rises[..., [-1 - _ENDS]]
+        return np.sqrt(2) * standard_error(np.minimum(rises, most))
+
+    @functools.cached_property
+    def _scale(self) -> np.ndarray:
+        """[configs]: what turns the spread of its units into an unbiased standard error."""
+        return self.widening * np.sqrt(self.counts / np.maximum(self.counts - 1, 1))
+
+    @functools.cached_property
+    def resolution(self) -> float:
+        """The smallest step between two runs' scores, such as one row of an accuracy, or 0."""
+        steps = np.diff(np.unique(self.runs[np.isfinite(self.runs)]))
+        return float(steps.min()) if len(steps) else 0.0
+
+    def resampled(self, count: int) -> np.ndarray:
+        """[configs, count]: the scores of whole units, drawn with replacement.
+
+        The draws are fixed, so that a run always reads the same and its configs stay paired.
+        """
+        found = np.empty((len(self), count))
+        for rows, runs in self.blocks(count * self.runs[0].size):
+            drawn = runs[:, resamples(runs.shape[1], count)].reshape(len(rows), count, -1)
+            found[rows] = aggregate_rows(drawn, self.aggregate)
+        return found
+
+    def blocks(self, cells: int) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        """Yields rows that have equally many units, and their runs without the units they lack.
+
+        There are few enough at a time to hold `cells` numbers for each.
+        """
+        step = max(1, _CELLS_AT_ONCE // cells)
+        for units in np.unique(self.counts[self.counts > 0]).tolist():
+            alike = np.flatnonzero(self.counts == units)
+            for rows in np.split(alike, range(step, len(alike), step)):
+                runs = self.runs[rows][~np.isnan(self.table[rows])]
+                yield rows, runs.reshape(len(rows), units, -1)
 
 
-@dataclass(frozen=True)
-class Contenders:
-    """Some of the rows of `Samples`, starting with the first."""
-
-    rows: np.ndarray
-    capped: Samples
-    """Their samples, with each seed's score kept near the first config's.
-
-    One seed that blows up would make a config too noisy to rule out. A cap can only flatter a
-    config, so one that is behind with it is behind without it.
-    """
-    close: np.ndarray
-    """[rows]: which are near enough to the first that the usual noise could have swapped them."""
-
-
-def _fenced(table: np.ndarray) -> np.ndarray:
-    """Each config's scores, with outliers pulled in to `_FENCE` median deviations."""
-    centre = np.median(table, axis=1, keepdims=True)
-    distances = abs(table - centre)
-    usual = np.median(distances, axis=1, keepdims=True)
-    widest = np.where(np.isfinite(distances), distances, 0).max(axis=1, keepdims=True)
-    reach = np.where(usual > 0, _FENCE * usual, widest)
-    return np.clip(table, centre - reach, centre + reach)
+@functools.lru_cache(maxsize=8)
+def resamples(units: int, count: int) -> np.ndarray:
+    """[count, units]: draws with replacement, which are the same at every call."""
+    return np.random.default_rng(0).integers(units, size=(count, units))
 
 
 def standard_error(noise: np.ndarray) -> np.ndarray:
     """The standard error that each row of `Samples.noise` stands for."""
-    return np.linalg.norm(noise, axis=-1)
+    return np.sqrt((noise * noise).sum(axis=-1))
+
+
+def pooled(deviations: np.ndarray) -> float:
+    """The root mean square of several deviations, capped so that no single one dominates."""
+    capped = np.minimum(deviations, _MOST_NOISE * aggregate_rows(deviations, "median"))
+    return np.sqrt((capped**2).sum() / len(capped))
+
+
+def with_resolution(errors: np.ndarray, least: Any) -> np.ndarray:
+    """`errors`, with `least` in their place wherever they are next to nothing.
+
+    Counts, as in an accuracy, often differ by the same amount on a few seeds by chance. Their
+    difference then seems to have no noise, and a t-test would call any gap significant.
+    """
+    return np.where(errors < least / 100, least, errors)

@@ -118,8 +118,7 @@ def split(
     of_member = groups[configs.rank_of_member]
     members = {of_member[rows[0]]: rows for rows in rows_by(of_member)}
     for ranks in rows_by(groups)[1 if skip_first else 0 :]:
-        progress = configs.progress.take(members[groups[ranks[0]]])
-        yield ranks, RankedConfigs(progress, configs.ranking)
+        yield ranks, configs.of_members(members[groups[ranks[0]]])
 
 
 def is_tunable(axis: str) -> bool:

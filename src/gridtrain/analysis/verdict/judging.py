@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from gridtrain.analysis.axes import defining_axes
+from gridtrain.analysis.evidence import Evidence
 from gridtrain.analysis.scores import interval, natural_range
 from gridtrain.analysis.verdict.comparison import Comparison, compare_arms
 from gridtrain.analysis.verdict.comparison.wording import ComparisonWording
@@ -16,7 +17,7 @@ from gridtrain.analysis.verdict.population import population_lines
 from gridtrain.analysis.verdict.rivals import Rivals, compare_with_best
 from gridtrain.analysis.verdict.trend import Trend, find_trend
 from gridtrain.analysis.verdict.variation import Variation, explain_variation
-from gridtrain.analysis.verdict.wording import Line, Wording
+from gridtrain.analysis.verdict.wording import Line, Wording, unfinished_lines
 from gridtrain.search.ranked_configs import RankedConfig, RankedConfigs, rank_configs
 from gridtrain.search.winners import of_winners
 from gridtrain.store.view import RunView
@@ -30,8 +31,9 @@ class Verdict:
     best: RankedConfig | None = None
     """The first config of the ranking, or None if no config has a result."""
     interval: tuple[float, float] | None = None
-    """The 95% interval of the best config's score, on the seeds that chose it. None with one.
+    """The 95% interval of the best config's score, on the runs that chose it.
 
+    It is None with one seed or its copies, and has an infinite end if there are too few runs.
     Those in `comparison` also allow for the luck of that choice.
     """
     tied_ranks: np.ndarray | None = field(default=None, compare=False)
@@ -69,19 +71,25 @@ def verdict(view: RunView, configs: RankedConfigs | None = None) -> Verdict:
         lines = population_lines(view, found.best, found.lines)
         return replace(found, lines=lines, edges=[], extension={}, command=None, under_tuned={})
     configs = rank_configs(view) if configs is None else configs
-    ranking, say = configs.ranking, Wording(view, configs)
-    comparison = compare_arms(view, configs) if configs and ranking.compare else None
+    ranking, evidence = configs.ranking, Evidence(configs)
+    say = Wording(view, configs, evidence)
+    comparison = compare_arms(view, configs, evidence) if configs and ranking.compare else None
     if not configs or not configs[0].has_result:
-        lines = [*say.no_result(), *say.unfinished(), *say.stopped_by_search(), *say.caveats()]
+        lines = [
+            *say.no_result(),
+            *unfinished_lines(view),
+            *say.stopped_by_search(),
+            *say.caveats(),
+        ]
         return Verdict(lines, comparison=comparison)
     best = configs[0]
     if best.status != "done":
-        lines = [*say.best(best, None), *say.unfinished(), *say.incomparable(), *say.caveats()]
+        lines = [*say.best(None), *unfinished_lines(view), *say.incomparable(), *say.caveats()]
         return Verdict(lines, best, comparison=comparison)
 
     limits = natural_range(configs)
-    bounds = functools.partial(interval, sign=ranking.column_sign, limits=limits)
-    rivals = compare_with_best(view, configs, limits)
+    bounds = interval(evidence.samples.take([0]), ranking.column_sign, limits)
+    rivals = compare_with_best(view, configs, evidence.samples, limits)
     defining = defining_axes(view, ranking.metric)  # no best value, and no meaningful share
 
     if comparison:
@@ -102,14 +110,14 @@ def verdict(view: RunView, configs: RankedConfigs | None = None) -> Verdict:
     confirmed = [config for config in confirming if config.status in ("done", "diverged")]
 
     if comparison:
-        lines = list(ComparisonWording(view, configs, comparison).lines())
+        lines = list(ComparisonWording(view, configs, evidence, comparison).lines())
     else:
-        lines = list(say.best(best, bounds(best)))
-    lines += [*say.unfinished(), *say.caveats(), *say.incomparable()]
+        lines = list(say.best(bounds))
+    lines += [*unfinished_lines(view), *say.missing(), *say.caveats(), *say.incomparable()]
     if not comparison:
-        lines += say.ties(best, rivals)
+        lines += say.ties(rivals)
     if not (comparison and comparison.fresh):
-        lines += say.confirmed([(config, bounds(config)) for config in confirmed])
+        lines += say.confirmed(confirming, limits)
     lines += say.edges(edges_of, extension, command)
     lines += say.edges(under_tuned, wider, extending_command(view.info, wider), "Under-tuned")
     lines += say.trends(best, trends)
@@ -120,7 +128,7 @@ def verdict(view: RunView, configs: RankedConfigs | None = None) -> Verdict:
     return Verdict(
         lines,
         best,
-        interval=bounds(best),
+        interval=bounds,
         tied_ranks=_tied_ranks(rivals, comparison),
         edges=edges,
         extension=extension,

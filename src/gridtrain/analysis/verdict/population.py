@@ -6,9 +6,9 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from gridtrain.analysis.verdict.wording import Line, Wording
+from gridtrain.analysis.verdict.wording import Line, unfinished_lines
 from gridtrain.grid.table import rows_by
-from gridtrain.search.ranked_configs import RankedConfig, rank_configs
+from gridtrain.search.ranked_configs import RankedConfig
 from gridtrain.search.winners import (
     all_changes,
     ancestry,
@@ -44,7 +44,7 @@ def population_lines(view: RunView, best: RankedConfig | None, found: list[Line]
         found: The lines of the verdict on those winners, judged as an ordinary run.
     """
     first, *rest = (_renamed(line) for line in found if line.topic not in _LEFT_OUT)
-    unfinished = list(Wording(view, rank_configs(view)).unfinished())
+    unfinished = list(unfinished_lines(view))
     if best is None:
         return [first, *unfinished, *rest]
     if unfinished:

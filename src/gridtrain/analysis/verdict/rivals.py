@@ -7,7 +7,8 @@ import numpy as np
 from gridtrain.analysis.axes import combined, defining_axes, levels
 from gridtrain.analysis.scores import best_possible
 from gridtrain.analysis.statistics.intervals import Bounds
-from gridtrain.analysis.statistics.ties import tie_test
+from gridtrain.analysis.statistics.samples import Samples
+from gridtrain.analysis.statistics.ties import always_behind, contenders
 from gridtrain.search.ranked_configs import RankedConfigs
 from gridtrain.store.view import RunView
 
@@ -21,34 +22,29 @@ class Rivals:
     incomparable: np.ndarray
     """Those whose metric is defined otherwise than the best's."""
     always_behind: int
-    """How many of the tied lost to the best on every seed."""
+    """How many of the tied lost to the best on every unit."""
 
 
-def compare_with_best(view: RunView, configs: RankedConfigs, limits: Bounds) -> Rivals | None:
+def compare_with_best(
+    view: RunView, configs: RankedConfigs, samples: Samples, limits: Bounds
+) -> Rivals | None:
     """Tests every complete config against the best. `limits` is the metric's `natural_range`.
 
-    Returns None if the best config has only one seed, or lacks a result for one.
+    Returns None if the best config lacks a result or has one unit, or no config has any noise.
     """
-    if not configs.complete[0] or configs.seeds[0] < 2:
-        return None
-
-    table, ranking = view.grid.table, configs.ranking
+    ranking = configs.ranking
     axes = defining_axes(view, ranking.metric)
     definition = combined([levels(configs.column(axis)) for axis in axes], len(configs))
     alike = configs.complete & (definition == definition[0])
-    tested = alike & (configs.seeds > 1)
+    if not alike[0] or samples.counts[0] < 2 or samples.copies[alike].all():
+        return None
 
-    rows, ranks = tested[configs.rank_of_member], np.flatnonzero(tested)
-    test = tie_test(
-        configs.score_of_member[rows],
-        np.searchsorted(ranks, configs.rank_of_member[rows]),
-        ranking.draws(table)[rows],
-        ranking.aggregate,
-    )
-    left = test.contenders(floor=best_possible(limits, ranking.column_sign))
+    ranks, samples = np.flatnonzero(alike), samples.take(alike)
+    left = contenders(samples, floor=best_possible(limits, ranking.column_sign))
+    has_noise = (samples.counts > 1) & ~(samples.copies & samples.copies[0])
     return Rivals(
-        tied=np.setdiff1d(np.flatnonzero(alike)[1:], ranks[~left]),
+        tied=ranks[left][1:],
         beaten=ranks[~left],
         incomparable=np.flatnonzero(configs.complete & ~alike),
-        always_behind=int((left & test.always_behind()).sum()),
+        always_behind=int((left & has_noise & always_behind(samples)).sum()),
     )

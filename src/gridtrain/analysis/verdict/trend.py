@@ -11,6 +11,7 @@ from gridtrain.search.ranking import Ranking
 _FEWEST_EVALUATIONS = 4
 _TAIL = 0.2  # the part of the run that counts as its end
 _NOTICEABLE = 0.05  # of what is left to gain
+_STRETCHES = 5  # of the second half: by chance, they are in order 1 time in 120
 _AGREEING = 2 / 3  # of the seeds, to be exceeded
 
 
@@ -28,7 +29,10 @@ class Trend:
 def find_trend(config: RankedConfig, ranking: Ranking) -> Trend | None:
     """The config's trend. None if it stopped early or was evaluated too seldom."""
     progress = config.progress
-    steps, history = progress.history.take(progress.status == "done").aligned()
+    is_scored = (progress.status == "done") & ~np.isnan(config.values)
+    if not is_scored.any():
+        return None
+    steps, history = progress.history.take(is_scored).aligned()
     metrics = progress.history.metrics
     train_metric = ranking.metric.replace("val_", "train_", 1)
     scores = ranking.sign * history[:, :, metrics.index(ranking.metric)]  # lower is better
@@ -45,14 +49,21 @@ def find_trend(config: RankedConfig, ranking: Ranking) -> Trend | None:
     kind: Literal["improving", "overfitting", "worsening", "level"]
     peak = int(mean.argmin())
     start = max(int(np.searchsorted(steps, (1 - _TAIL) * steps[-1], "right")) - 1, 0)
-    if clear(scores[:, -1] - scores[:, peak]):
+    # However small each change is, a curve that keeps moving one way has not settled.
+    half = mean[-max(len(mean) // 2, _STRETCHES) :]
+    moves = np.diff([each.mean() for each in np.array_split(half, min(len(half), _STRETCHES))])
+    if clear(scores[:, -1] - scores[:, peak]) or ((moves > 0).all() and peak < len(mean) - 1):
         start, kind = peak, "worsening"
         if train_metric != ranking.metric and train_metric in metrics:
             train = ranking.sign * history[:, :, metrics.index(train_metric)].mean(axis=0)
             if train[-1] <= train[peak]:
                 kind = "overfitting"
+    elif clear(scores[:, start] - scores[:, -1]):
+        kind = "improving"
+    elif (moves < 0).all() and mean[-1] < half[0]:
+        start, kind = len(mean) - len(half), "improving"
     else:
-        kind = "improving" if clear(scores[:, start] - scores[:, -1]) else "level"
+        kind = "level"
     then, last = (ranking.sign * mean[[start, -1]]).tolist()
     return Trend(config, kind, int(steps[start]), then, last)
 

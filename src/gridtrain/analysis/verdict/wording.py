@@ -8,7 +8,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from gridtrain.analysis.axes import config_axes, defining_axes, distinct, replicate_noun
-from gridtrain.analysis.scores import digits_of
+from gridtrain.analysis.evidence import Evidence
+from gridtrain.analysis.scores import digits_of, interval
 from gridtrain.analysis.shell import shell_command
 from gridtrain.analysis.statistics.distributions import CONFIDENCE
 from gridtrain.analysis.statistics.intervals import Bounds
@@ -21,12 +22,13 @@ from gridtrain.grid.axes import Interval
 from gridtrain.search.direction import sign_by_name
 from gridtrain.search.ranked_configs import RankedConfig, RankedConfigs
 from gridtrain.search.ranking import STEPS_TO_TARGET, Ranking
+from gridtrain.search.roles import numbered, unassigned
 from gridtrain.store.view import RunView
 from gridtrain.text import count, describe, label, number, override_value, printable
 
 _MOST_NAMED = 3
 _MOST_EDGES = 8
-FEW_SEEDS = 4  # with up to this many, losing on all of them happens by chance over 5% of the time
+FEW_UNITS = 5  # with up to this many, one of two equals loses on all over 5% of the time
 
 
 @dataclass(frozen=True)
@@ -45,7 +47,8 @@ class Line:
 class Wording:
     """Puts findings about one run into words."""
 
-    def __init__(self, view: RunView, configs: RankedConfigs) -> None:
+    def __init__(self, view: RunView, configs: RankedConfigs, evidence: Evidence) -> None:
+        self._evidence = evidence
         ranking = self._ranking = configs.ranking
         self._view, self._configs, self._axes = view, configs, config_axes(view)
         self._column, self._metric = printable(ranking.column), printable(ranking.metric)
@@ -56,20 +59,21 @@ class Wording:
     def _name(self, config: RankedConfig) -> str:
         return describe(config.settings, self._axes)
 
-    def _score(self, config: RankedConfig, bounds: Bounds | None) -> str:
-        """Such as `0.5 (95% interval 0.4 to 0.6, 3 seeds)`."""
-        total = count(config.seeds, replicate_noun(self._view))
-        if config.results < config.seeds and config.complete:  # the aggregate trims those away
-            what = "diverged" if config.diverged else "with no value"
-            total += f", {config.seeds - config.results:,} {what}"
-        elif config.results < config.seeds:
-            total = f"{config.results} of {total}"
-        if bounds is None:
-            return f"{self._number(config.score)} ({total})"
-        if not np.isfinite(bounds).all():
-            return f"{self._number(config.score)} ({total}: too few seeds to tell its interval)"
-        low, high = map(self._number, bounds)
-        return f"{self._number(config.score)} ({CONFIDENCE:.0%} interval {low} to {high}, {total})"
+    def _score(
+        self, configs: RankedConfigs, evidence: Evidence, rank: int, bounds: Bounds | None
+    ) -> str:
+        """Such as `0.5 (95% interval 0.4 to 0.6 over 3 seeds, on this split)`."""
+        config, noun = configs[rank], replicate_noun(self._view)
+        total, lost = count(config.seeds, noun), int(configs.counted[rank]) - config.results
+        if bounds is None and evidence.samples.copies[rank] and not lost:
+            text = f"{total} that count as one"
+        elif bounds is None:
+            text = f"{config.results:,} of {total}" if config.results < config.seeds else total
+        else:
+            text = interval_text(bounds, evidence.scope(rank), digits_of(self._configs))
+            if lost:
+                text += f"; {lost:,} of {total} {'diverged' if config.diverged else 'had no value'}"
+        return f"{self._number(config.score)} ({text})"
 
     def no_result(self) -> Iterator[Line]:
         """Why no config has a result."""
@@ -85,22 +89,38 @@ class Wording:
             text = f"no member has a finite {self._column}."
         yield Line("No result", text)
 
-    def best(self, best: RankedConfig, bounds: Bounds | None) -> Iterator[Line]:
+    def best(self, bounds: Bounds | None) -> Iterator[Line]:
         """The best config, with its score and that score's interval."""
+        best, score = self._configs[0], self._score(self._configs, self._evidence, 0, bounds)
         topic = "Best" if best.status == "done" else "Best so far"
-        yield Line(topic, f"{self._name(best)}, with {self._scored} {self._score(best, bounds)}.")
+        yield Line(topic, f"{self._name(best)}, with {self._scored} {score}.")
 
-    def unfinished(self) -> Iterator[Line]:
-        """How many members are pending or have failed."""
-        grid = self._view.grid
-        left = Counter(grid.status[grid.marked("", "failed")])
-        if left:
-            parts = ", ".join(f"{amount:,} {status}" for status, amount in sorted(left.items()))
-            yield Line(
-                "Unfinished",
-                f"{parts} of {count(len(grid), 'member')}, so the ranking may change. "
-                "The same command takes them up again.",
+    def missing(self) -> Iterator[Line]:
+        """The folds that every config's score leaves out, and the metrics that the best lacks."""
+        configs, keys = self._configs, ["data.fold", *self._ranking.replicates]
+        folds = numbered(configs.progress.table, keys)
+        if not folds.any():
+            return
+        noun = "value" if self._ranking.replicates else "fold"
+        of = f" of {' and '.join(map(printable, keys[1:]))}" if self._ranking.replicates else ""
+        blank, total = len(np.unique(folds[configs.left_out])), count(int(folds.max()) + 1, noun)
+        texts = []
+        if blank:
+            texts.append(
+                f"{self._metric} is undefined on {blank:,} of {total}{of}, so every config is "
+                "scored on the others."
             )
+        own = configs[0].progress
+        history = own.history.take(~own.diverged)
+        partial = [
+            printable(metric)
+            for metric in history.metrics
+            if 0 < np.isnan(history.last(metric)).mean() < 1 and metric != self._ranking.metric
+        ]
+        if partial:
+            texts.append(f"Only some {noun}s{of} count towards {some(partial, ', ')}.")
+        if texts:
+            yield Line("Missing", " ".join(texts))
 
     def caveats(self) -> Iterator[Line]:
         """What the run recorded about the limits of its scores."""
@@ -109,9 +129,16 @@ class Wording:
 
     def incomparable(self) -> Iterator[Line]:
         """That an axis changes the ranking metric itself, and which metric to rank by instead."""
+        view = self._view
+        assigned = (*self._ranking.averaged, *self._ranking.compare)
+        for axis in map(printable, unassigned(view.grid.table, view.axes, assigned)):
+            yield Line(
+                "Not comparable",
+                f"{axis} is named like a seed or a fold, and its luckiest value is ranked first. "
+                f"To average over it, add replicates={axis}.",
+            )
         if not self._defining:
             return
-        view = self._view
         text = (
             f"the function behind {self._metric} takes {self._defining}, so configs that differ "
             "there are measured differently, and no winner is called among them. "
@@ -136,37 +163,45 @@ class Wording:
             words += [f"{key}={override_value(value)}" for key, value in keys.items()]
             yield Line("Not comparable", text + ", or see that ranking with", shell_command(words))
 
-    def ties(self, best: RankedConfig, rivals: Rivals | None) -> Iterator[Line]:
+    def ties(self, rivals: Rivals | None) -> Iterator[Line]:
         """Which configs cannot be told apart from the best, or why that is untested."""
+        best, samples = self._configs[0], self._evidence.samples
         same = f" with the same {self._defining}" if self._defining else ""
-        if best.seeds == 1:
-            yield Line("Untested", "with one seed the ranking may be luck. Try seed=0,1,2.")
+        units, unit = int(samples.counts[0]), self._evidence.unit
+        if rivals is None and best.complete:
+            yield Line("Untested", too_few_runs(self._evidence, 0))
         elif rivals is None:
             what = "diverged" if best.diverged else f"have no {self._column}"
-            yield Line("Untested", f"some of its seeds {what}, and no config did better.")
+            noun = replicate_noun(self._view)
+            yield Line("Untested", f"some of its {noun}s {what}, and no config did better.")
         elif len(rivals.tied):
             tied = len(rivals.tied)
             names = some(
                 [self._name(self._configs[r]) for r in rivals.tied[:_MOST_NAMED]], total=tied
             )
             text = f"{count(tied, 'config')}{same} cannot be told apart from it: {names}."
-            if rivals.always_behind and best.seeds <= FEW_SEEDS:
+            if rivals.always_behind and units <= FEW_UNITS:
                 who = "It" if tied == 1 else f"{rivals.always_behind:,} of them"
-                text += f" {who} lost on every seed, but {best.seeds} are too few seeds to tell."
+                text += f" {who} lost on every {unit}, but {units} are too few runs to tell."
             yield Line("Tied", text)
         elif len(rivals.beaten):
             others = "the other finished config"
             if len(rivals.beaten) > 1:
                 others = f"all {len(rivals.beaten):,} other finished configs"
             topic = "Ahead" if same else "Clear"
-            yield Line(topic, f"it beats {others}{same}, at {CONFIDENCE:.0%} confidence.")
+            confidence = f"{CONFIDENCE:.0%} confidence {self._evidence.scope(0)}"
+            yield Line(topic, f"it beats {others}{same}, at {confidence}.")
 
-    def confirmed(self, fresh: Sequence[tuple[RankedConfig, Bounds | None]]) -> Iterator[Line]:
+    def confirmed(self, fresh: RankedConfigs, limits: Bounds) -> Iterator[Line]:
         """Each leader's score on `confirm`'s fresh seeds, beside the score that selected it."""
-        for config, bounds in fresh:
-            for rank in np.flatnonzero(self._configs.config == config.config):
+        evidence = Evidence(fresh)
+        for place in np.flatnonzero(np.isin(fresh.status, ("done", "diverged"))).tolist():
+            score = "no result"
+            if fresh.has_result[place]:
+                bounds = interval(evidence.samples.take([place]), self._ranking.column_sign, limits)
+                score = self._score(fresh, evidence, place, bounds)
+            for rank in np.flatnonzero(self._configs.config == fresh.config[place]):
                 old = self._configs[rank]
-                score = self._score(config, bounds) if config.has_result else "no result"
                 yield Line(
                     "Fresh seeds",
                     f"{self._name(old)} has {score}; it was selected at {self._number(old.score)}.",
@@ -288,6 +323,38 @@ class Wording:
             + (", and high rates that this run's schedule would have lowered" if decays else "")
             + ". search=grid in the same out= finishes them.",
         )
+
+
+def unfinished_lines(view: RunView) -> Iterator[Line]:
+    """How many members are pending or have failed."""
+    grid = view.grid
+    left = Counter(grid.status[grid.marked("", "failed")])
+    if left:
+        parts = ", ".join(f"{amount:,} {status}" for status, amount in sorted(left.items()))
+        yield Line(
+            "Unfinished",
+            f"{parts} of {count(len(grid), 'member')}, so the ranking may change. "
+            "The same command takes them up again.",
+        )
+
+
+def interval_text(bounds: Bounds, scope: str, digits: int) -> str:
+    """Such as `95% interval 0.4 to 0.6 over 3 seeds`, where `scope` is from `Evidence`."""
+    if not np.isfinite(bounds).all():
+        return f"too few runs for an interval {scope}"
+    low, high = (number(end, digits) for end in bounds)
+    return f"{CONFIDENCE:.0%} interval {low} to {high} {scope}"
+
+
+def too_few_runs(evidence: Evidence, rank: int, fewest: int = 3) -> str:
+    """Why a config's runs test nothing, and what would."""
+    samples, unit = evidence.samples, evidence.unit
+    if samples.copies[rank]:
+        fix = " Try data.folds=5, or draw something from the seed." if unit == "seed" else ""
+        return f"the {unit}s all give the same scores, so they count as one run.{fix}"
+    fix = f"seed={','.join(map(str, range(fewest)))}" if unit == "seed" else f"more {unit}s"
+    units = count(int(samples.counts[rank]), unit)
+    return f"too few runs. With {units} the ranking may be luck. Try {fix}."
 
 
 def score_name(ranking: Ranking) -> str:

@@ -13,6 +13,7 @@ from gridtrain.grid.options import Options
 from gridtrain.grid.space import Proposal
 from gridtrain.grid.table import factorize
 from gridtrain.search.base import Messages
+from gridtrain.search.blank_folds import scores_at
 from gridtrain.search.ranking import Ranking
 from gridtrain.search.sampling.samplers import Sampler
 from gridtrain.search.stopping import Stopping
@@ -166,8 +167,8 @@ def config_scores(progress: Progress, ranking: Ranking) -> dict[str, float]:
     """
     table, ids = progress.table, ranking.configs(progress.table).tolist()
     configs = factorize(ids)
-    each = np.where(progress.marked("failed"), np.inf, ranking.scores(progress, table.steps))
-    scores = ranking.config_scores(each, configs)
+    scores = ranking.config_scores(scores_at(progress, ranking, table.steps), configs)
+    scores[np.isnan(scores)] = np.inf
     reached = np.ones(len(scores))
     shares = np.where(progress.stopped_by_search, progress.step / table.steps, 1)
     np.minimum.at(reached, configs, shares)

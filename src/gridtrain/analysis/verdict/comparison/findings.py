@@ -45,7 +45,7 @@ class ArmResult:
     """`done`, `unstable` if a seed of its best has no value, or else that config's status."""
     score: float
     seeds: int
-    """How many seeds give the score."""
+    """How many independent units give the score: seeds, or folds if there are several."""
     low: float = math.nan
     high: float = math.nan
     """The 95% interval of its true best among the configs that finished."""
@@ -55,16 +55,15 @@ class ArmResult:
     """How far its true best is behind that of the first arm."""
     chosen_gap: Gap = Gap()
     """On fresh seeds alone: the gap between the two chosen configs, which may not be the best."""
+    is_flattered: bool = True
+    """Whether its score includes runs that chose its config."""
+    always_behind: bool = False
+    """Whether its best config lost to the first arm's on every unit."""
 
     @property
     def found(self) -> dict[str, Any]:
         """The settings of its best config, or the compared ones alone if none has a score."""
         return self.settings if math.isnan(self.score) else self.best.settings
-
-    @property
-    def scored(self) -> RankedConfig:
-        """Its best config: on fresh seeds if it has those, and else on the seeds that chose it."""
-        return self.fresh or self.best
 
     @property
     def axes_at_an_end(self) -> str:

@@ -7,25 +7,37 @@ from collections.abc import Iterator
 import numpy as np
 
 from gridtrain.analysis.axes import replicate_noun
+from gridtrain.analysis.evidence import Evidence
 from gridtrain.analysis.scores import digits_of
 from gridtrain.analysis.statistics.distributions import CONFIDENCE
 from gridtrain.analysis.statistics.intervals import FEWEST_TO_RESAMPLE
 from gridtrain.analysis.verdict.comparison.arms import Comparison
 from gridtrain.analysis.verdict.comparison.findings import ArmResult, Gap
 from gridtrain.analysis.verdict.comparison.scaling import Scaling
-from gridtrain.analysis.verdict.wording import FEW_SEEDS, Line, score_name, some
-from gridtrain.search.ranked_configs import RankedConfig, RankedConfigs
+from gridtrain.analysis.verdict.wording import (
+    FEW_UNITS,
+    Line,
+    interval_text,
+    score_name,
+    some,
+    too_few_runs,
+)
+from gridtrain.search.ranked_configs import RankedConfigs
 from gridtrain.store.view import RunView
-from gridtrain.text import count, describe, label, number, printable, spell
+from gridtrain.text import count, describe, label, number, printable
 
 _MOST_LINES = 8
+_MOST_NAMED = 5
 _UNEVEN = 1.25  # samples fall unevenly by chance: a smaller ratio between budgets is not remarked
 
 
 class ComparisonWording:
     """Puts the findings of `compare` into words."""
 
-    def __init__(self, view: RunView, configs: RankedConfigs, comparison: Comparison) -> None:
+    def __init__(
+        self, view: RunView, configs: RankedConfigs, evidence: Evidence, comparison: Comparison
+    ) -> None:
+        self._evidence = evidence
         self._view, self._ranking, self._comparison = view, configs.ranking, comparison
         self._arms, self._digits = comparison.arms, digits_of(configs)
         self._column, self._noun = score_name(self._ranking), replicate_noun(view)
@@ -33,16 +45,12 @@ class ComparisonWording:
 
     def lines(self) -> Iterator[Line]:
         """The best arm, how each of the others stands to it, and then all other findings."""
-        first, *others = self._arms
-        topic = "Best so far" if first.status == "pending" else "Best"
-        yield Line(topic, f"{self._scored(first, self._column + ' ')}.{self._flaw(first)}")
-        yield from map(self._standing, others[: _MOST_LINES - 1])
-        rest = others[_MOST_LINES - 1 :]
-        if rest:
-            tied = sum(arm.tied for arm in rest)
-            yield Line(
-                "Others", f"{count(len(rest), 'more value')}, of which {tied:,} may be best."
-            )
+        first = self._arms[0]
+        topic, flaw = "Best so far" if first.status == "pending" else "Best", self._flaw(first)
+        yield Line(topic, f"{self._scored(first)}." + (f" It {flaw}." if flaw else ""))
+        yield from self._tied()
+        yield from self._behind()
+        yield from self._unsound()
         yield from self._apart()
         yield from self._untested()
         yield from self._fresh()
@@ -52,21 +60,18 @@ class ComparisonWording:
             yield from self._shape(scaling)
             yield from self._rates(scaling)
 
-    def _scored(self, arm: ArmResult, column: str = "") -> str:
-        """An arm's best config and its score, which follows the text `column`."""
+    def _scored(self, arm: ArmResult) -> str:
+        """An arm's best config and its score."""
         if math.isnan(arm.score):
             return arm.name
-        seeds = count(arm.seeds, self._noun)
-        if not arm.best.complete:
-            seeds = f"{arm.best.results:,} of {seeds}"
-        if math.isfinite(arm.high - arm.low):
-            ends = f"{self._number(arm.low)} to {self._number(arm.high)}"
-            seeds = f"{CONFIDENCE:.0%} interval {ends}, {seeds}"
-        elif not math.isnan(arm.low):
-            seeds += ": too few seeds to tell its interval"
+        if math.isnan(arm.low):
+            runs = count(arm.seeds, self._evidence.unit)
+        else:
+            scope = self._evidence.scope(arm.ranks[0], arm.seeds)
+            runs = interval_text((arm.low, arm.high), scope, self._digits)
         tuned = [a for a in self._comparison.shown if a in arm.found and a not in arm.settings]
         name = f"{arm.name} {describe(arm.found, tuned)}" if tuned else arm.name
-        return f"{name}, with {column}{self._number(arm.score)} ({seeds})"
+        return f"{name}, with {self._column} {self._number(arm.score)} ({runs})"
 
     def _at(self, arm: ArmResult, scaling: Scaling) -> str:
         return describe(arm.settings, [scaling.axis], self._comparison.digits)
@@ -76,86 +81,103 @@ class ComparisonWording:
         return f"{size} ({low} to {high})"
 
     def _flaw(self, arm: ArmResult) -> str:
-        """Why an arm takes no part in the tests, if it is not for want of seeds."""
+        """Why an arm takes no part in the tests, as a predicate. Empty if it lacks only runs."""
         if arm.status == "unstable":
             config = arm.fresh if arm.fresh and arm.best.complete else arm.best
-            what = "diverged" if config.diverged else f"have no {printable(self._ranking.column)}"
+            what = "diverged" if config.diverged else f"has no {printable(self._ranking.column)}"
             kind = f"fresh {self._noun}" if config is arm.fresh else self._noun
-            return f" {config.seeds - config.results:,} of its {count(config.seeds, kind)} {what}."
-        search = self._view.info["options"]["search"]
+            return f"{what} on {config.seeds - config.results:,} of {count(config.seeds, kind)}"
         return {
             "done": "",
-            "diverged": " No config of it has a result.",
-            "stopped": f" {search.capitalize()} stopped its best config early.",
-            "failed": " Its members failed.",
-            "pending": " It has not finished.",
+            "diverged": "has no result",
+            "stopped": f"was stopped early by {self._view.info['options']['search']}",
+            "failed": "failed",
+            "pending": "has not finished",
         }[arm.status]
 
-    def _standing(self, arm: ArmResult) -> Line:
-        """How an arm other than the first stands to the first."""
-        text, first, gap = self._scored(arm), self._arms[0], arm.gap
-        if arm.status != "done":
-            if arm.tied:
-                topic = "Untested"
-            elif math.isnan(arm.score):
-                topic = "Behind"
+    def _tied(self) -> Iterator[Line]:
+        """The arms that were tested against the first, and may be as good."""
+        first, *others = self._arms
+        arms = [arm for arm in others if arm.tied and not math.isnan(arm.gap.low)]
+        if not arms:
+            return
+        text = f"{_names(arms)} cannot be told apart from it"
+        text += f": the gap is {self._gap(arms[0].gap)}." if len(arms) == 1 else "."
+        retested = [arm for arm in arms if arm.chosen_gap.low > 0]
+        lost = [arm for arm in arms if arm.always_behind and arm not in retested]
+        if retested:
+            text += f" The chosen config of {_names(retested)} lost on fresh seeds, but too few "
+            text += "runs chose it to rule out a better one."
+        if lost and first.seeds <= FEW_UNITS:
+            who = "It" if len(arms) == 1 else f"{len(lost):,} of them"
+            text += f" {who} lost on every {self._evidence.unit}, "
+            text += f"but {first.seeds} are too few runs to tell."
+        yield Line("Tied", text)
+
+    def _behind(self) -> Iterator[Line]:
+        """The arms that another is shown to beat, with the gap of the nearest."""
+        arms = [arm for arm in self._arms[1:] if arm.status == "done" and not arm.tied]
+        blown_up = [arm for arm in arms if arm.gap.low <= 0 and arm.gap.high == math.inf]
+        arms = [arm for arm in arms if arm not in blown_up]
+        if arms:
+            nearest = arms[0]
+            how = f"trails by {self._gap(nearest.gap)}"
+            if not nearest.gap.low > 0:
+                winner = self._comparison.apart[:, self._arms.index(nearest)].argmax()
+                how = f"loses to {self._arms[winner].name}"
+            who = nearest.name if len(arms) == 1 else f"{_names(arms)}. The nearest"
+            yield Line("Behind", f"{who} {how}.")
+        if blown_up:
+            yield Line("Behind", f"{_names(blown_up)} blew up: no noise explains such scores.")
+
+    def _unsound(self) -> Iterator[Line]:
+        """The arms that could not be tested against the first, by the reason."""
+        found: dict[str, dict[str, list[ArmResult]]] = {}
+        for arm in self._arms[1:]:
+            if arm.status != "done":
+                out = "Behind" if math.isnan(arm.score) else "Unstable"
+                topic, reason = "Untested" if arm.tied else out, self._flaw(arm)
+            elif arm.tied and math.isnan(arm.gap.size) and self._arms[0].status == "done":
+                topic, reason = "Untested", "is measured differently"
             else:
-                topic = "Unstable"
-            return Line(topic, f"{text}.{self._flaw(arm)}")
-        if gap.low > 0:
-            return Line("Behind", f"{text}, by {self._gap(gap)}.")
-        if not arm.tied and gap.high == math.inf:
-            return Line("Behind", f"{text}, has blown up: no noise explains such scores.")
-        if not arm.tied:
-            winner = self._arms[self._comparison.apart[:, self._arms.index(arm)].argmax()]
-            return Line("Behind", f"{text}, loses to {winner.name}.")
-        if math.isnan(gap.size):
-            return Line("Untested", f"{text}, is measured differently.")
-        if math.isnan(gap.low):
-            return Line("Untested", f"{text}, trails by {number(gap.size, self._digits - 1)}.")
-        text += f", cannot be told apart from it: the gap is {self._gap(gap)}."
-        if arm.chosen_gap.low > 0:
-            text += f" This config is behind by {self._gap(arm.chosen_gap)}, but its tuning had "
-            text += "too few seeds to tell that no other is better."
-        elif min(arm.seeds, first.seeds) <= FEW_SEEDS and self._always_behind(arm):
-            text += f" It lost on every seed, but {arm.seeds} are too few seeds to tell."
-        return Line("Tied", text)
-
-    def _always_behind(self, arm: ArmResult) -> bool:
-        def by_seed(config: RankedConfig) -> dict[str, float]:
-            keys = self._ranking.averaged
-            seeds = [spell([m.settings.get(key) for key in keys]) for m in config.members]
-            return dict(zip(seeds, config.scores, strict=True))
-
-        first, own = by_seed(self._arms[0].scored), by_seed(arm.scored)
-        return all(score > first.get(seed, math.inf) for seed, score in own.items())
+                continue
+            found.setdefault(topic, {}).setdefault(reason, []).append(arm)
+        for topic, reasons in found.items():
+            parts = [
+                f"{'each of ' if len(arms) > 1 else ''}{_names(arms)} {reason}"
+                for reason, arms in reasons.items()
+            ]
+            yield Line(topic, f"{some(parts)}.")
 
     def _apart(self) -> Iterator[Line]:
         """Which of the arms other than the first beat each other."""
         arms, apart = self._arms[1:], self._comparison.apart[1:, 1:]
         if sum(math.isfinite(arm.gap.high) for arm in arms) < 2 or self._comparison.scalings:
             return
-        names = np.array([arm.name for arm in arms], object)
-        winners = np.flatnonzero(apart.any(axis=1))
-        wins = [f"{names[row]} beats {some(names[apart[row]].tolist(), ', ')}" for row in winners]
-        yield Line(
-            "Among the rest", (some(wins) or "no two with an interval can be told apart") + "."
-        )
+        if not apart.any():
+            return
+        winners = np.flatnonzero(apart.any(axis=1))[:_MOST_LINES]
+        wins = [f"{arms[row].name} beats {_beaten(arms, apart[row])}" for row in winners]
+        total = int(apart.any(axis=1).sum())
+        yield Line("Among the rest", f"{some(wins, total=total)}.")
 
     def _untested(self) -> Iterator[Line]:
-        seeds = [arm.seeds for arm in self._arms if arm.status == "done" and math.isnan(arm.low)]
-        if seeds:
+        """That there are too few runs to test some of the finished arms against the first."""
+        first, *others = self._arms
+        arms = [a for a in others if a.tied and a.status == "done" and math.isnan(a.gap.low)]
+        arms = [arm for arm in arms if not math.isnan(arm.gap.size)]
+        weakest = next((arm for arm in (*arms, first) if math.isnan(arm.low)), None)
+        if arms and weakest and first.status == "done":
             fewest = 3 if self._ranking.aggregate == "mean" else FEWEST_TO_RESAMPLE
+            why = too_few_runs(self._evidence, weakest.ranks[0], fewest)
             yield Line(
-                "Too few seeds to tell",
-                f"with {count(min(seeds), self._noun)} the order may be luck. "
-                f"Try seed={','.join(map(str, range(fewest)))}.",
+                "Untested", why if len(arms) == len(others) else f"for {_names(arms)}, {why}"
             )
 
     def _fresh(self) -> Iterator[Line]:
         if not self._comparison.fresh:
             return
-        if all(a.seeds == a.fresh.seeds for a in self._arms if a.fresh and a.status == "done"):
+        if not any(arm.is_flattered for arm in self._arms if arm.status == "done"):
             text = "these scores are from confirm's seeds, which had no part in the tuning."
         else:
             text = "these scores are from confirm's seeds together with those of the tuning."
@@ -208,11 +230,12 @@ class ComparisonWording:
         text = f"{_where(scaling)}{some(places, most=_MOST_LINES)}. "
         law = f"It goes as {axis}^{scaling.exponent:z.2f}"
         ends = f"{CONFIDENCE:.0%} interval {scaling.low:z.2f} to {scaling.high:z.2f}"
+        ends += f" over {self._evidence.unit}s"
         if math.isnan(scaling.exponent):
             text += f"A trend needs two positive values of {axis} whose best {rate} lies between "
             text += "worse ones."
         elif math.isnan(scaling.low):
-            text += f"{law}, with too few seeds to tell an interval."
+            text += f"{law}, with too few runs for an interval."
         elif scaling.transfers:
             text += f"{law} ({ends}), so it transfers, within a factor of {scaling.drift:.2g}."
         elif scaling.low <= 0 <= scaling.high:
@@ -240,6 +263,18 @@ def optimum_text(arm: ArmResult) -> str:
     if has_high:
         return f"{value} (under {high})"
     return f"{value} (or any other)" if best.is_unbounded else value
+
+
+def _names(arms: list[ArmResult]) -> str:
+    return some([arm.name for arm in arms], ", ", most=_MOST_NAMED)
+
+
+def _beaten(arms: list[ArmResult], loses: np.ndarray) -> str:
+    """The arms that the mask `loses` picks. They are in order, so the first often says it all."""
+    first = int(loses.argmax())
+    if loses[first:].all() and loses.sum() > 1:
+        return f"{arms[first].name} and all after it"
+    return _names([arms[row] for row in np.flatnonzero(loses)])
 
 
 def _where(scaling: Scaling) -> str:
