@@ -54,6 +54,7 @@ def test_a_dicts_other_entries_are_its_inputs():
     [
         ((X, Y, Y), "must be a pair"),
         ((X, np.array(["a", "b", "c"])), "a model needs numbers"),
+        ({"x": X, "file": ["a", "b", "c"], "y": Y}, r"field \['file'\].*Drop that field"),
         ((X, Y + 2**40), "too large for int32"),
         (({"a": X * 1e300}, Y), r"inf in row 0 of its inputs\['a'\]"),
         ((X, np.array([0, 1, np.nan])), "nan in row 2 of its targets"),

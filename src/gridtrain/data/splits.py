@@ -98,15 +98,12 @@ def to_arrays(tree: Any, name: str) -> Any:
     def is_rows(node: Any) -> bool:
         return isinstance(node, list) and not (node and hasattr(node[0], "shape"))
 
-    def convert(leaf: Any) -> np.ndarray:
+    def convert(path: tuple[Any, ...], leaf: Any) -> np.ndarray:
         array = np.asarray(leaf)
         if array.dtype == object and hasattr(leaf, "infer_objects"):
             array = mixed_as_floats(leaf, name).reshape(array.shape)
         if array.dtype.kind in "OSUM":
-            raise InputError(
-                f"{name} holds {array.dtype} values, and a model needs numbers. Encode them, "
-                "or load the table with data=file."
-            )
+            raise _not_numbers(name, path, leaf, array.dtype)
         dtype = jax.dtypes.canonicalize_dtype(array.dtype)
         with np.errstate(over="ignore"):  # reported as infinite by check_finite
             narrow = array.astype(dtype, copy=False)
@@ -116,7 +113,18 @@ def to_arrays(tree: Any, name: str) -> Any:
             )
         return narrow
 
-    return jax.tree.map(convert, tree, is_leaf=is_rows)
+    return jax.tree.map_with_path(convert, tree, is_leaf=is_rows)
+
+
+def _not_numbers(name: str, path: tuple[Any, ...], leaf: Any, dtype: np.dtype) -> InputError:
+    if path and isinstance(path[0], jax.tree_util.SequenceKey):  # inputs or targets
+        path = path[1:]
+    field = f" in its field {jax.tree_util.keystr(path)}" if path else ""
+    fix = "Drop that field, or encode it" if path else "Encode them"
+    if hasattr(leaf, "infer_objects"):
+        fix = "Encode them, or load the table with data=file"
+    held = "text" if dtype.kind in "SU" else f"{dtype} values"
+    return InputError(f"{name} holds {held}{field}, and a model needs numbers. {fix}.")
 
 
 def read_batch(batch: Any, name: str) -> Batch:
