@@ -1,3 +1,4 @@
+import itertools
 import sys
 import threading
 
@@ -99,6 +100,22 @@ def test_an_endless_stream_has_no_epochs_and_cannot_validate():
         Prepared(Dataset(endless)).steps_in(1, 32, 1)
     with pytest.raises(InputError, match="val has no end"):
         Prepared(Dataset(Loader(), endless))
+
+    class Forever:
+        def __iter__(self):
+            return itertools.repeat(numbered(0, 4))
+
+    class Understated(Forever):
+        def __len__(self):
+            return 3
+
+    with pytest.raises(InputError, match=r"train has not ended.*Set steps"):
+        Prepared(Dataset(Forever())).steps_in(1, 32, 1)
+    for val in (Forever(), Understated()):
+        with pytest.raises(InputError, match=r"^val .*Set eval_batches"):
+            _ = Prepared(Dataset(numbered(0, 4), val)).surveys
+    with pytest.raises(InputError, match="eval_batches=2 has no effect"):
+        Prepared(Dataset(Forever(), numbered(0, 4)), eval_batches=2)
 
 
 def test_one_loader_trains_and_validates_only_if_its_passes_are_independent():

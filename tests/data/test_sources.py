@@ -39,22 +39,50 @@ def pieces(data, size):
     ]
 
 
+def refilling(batches, block):
+    """The batches, with each one's inputs written over the last one's."""
+    for inputs, labels in batches:
+        block[: len(inputs)] = inputs
+        yield block[: len(inputs)], labels
+
+
+BLOCK = np.empty_like(TRAIN[0])
+
+
 def training_batches(batch_size):
-    yield from pieces(TRAIN, batch_size)
+    yield from refilling(pieces(TRAIN, batch_size), BLOCK)
+
+
+def endless_validation():
+    yield from refilling(itertools.cycle(pieces(VAL, 8)), BLOCK)
 
 
 @pytest.mark.core
 @pytest.mark.parity
-def test_a_stream_with_short_last_batches():
+def test_loaders_that_refill_one_array_and_have_short_last_batches():
     threads = set(threading.enumerate())
-    own = task(train=training_batches, val=pieces(VAL, 8))
-    results = gt.run(own, gt.Grid(lr=[0.1, 0.2]), epochs=3, batch_size=16, quiet=True)
+    own = task(train=training_batches, val=endless_validation)
+    keys = {"epochs": 3, "batch_size": 16, "eval_batches": len(pieces(VAL, 8)), "quiet": True}
+    results = gt.run(own, gt.Grid(lr=[0.1, 0.2]), **keys)
     assert not [t for t in set(threading.enumerate()) - threads if "_prefetch" in t.name]
     for row in results.members.itertuples():
         params = net_loop(optax.sgd(row.lr), itertools.cycle(pieces(TRAIN, 16)), 9)
         assert row.steps == 9
         assert_close(results.load(row).params, params)
         assert_close(row.val_loss, net_loss(params, *VAL))
+        assert_close(row.train_loss, net_loss(params, *TRAIN))
+
+
+def test_a_program_is_evaluated_on_eval_batches_of_a_loader():
+    def counting():
+        for value in itertools.count():
+            yield np.full(2, value, np.float32)
+
+    functions = (lambda key: 0.0, lambda w, batch: w, lambda w, batch: {"loss": batch.mean()})
+    program = gt.Program(*functions, train=counting, val=counting)
+    assert gt.run(program, steps=1, eval_batches=4, quiet=True).members.val_loss[0] == 1.5
+    with pytest.raises(gt.InputError, match="eval_batches cannot be an axis"):
+        gt.run(program, {"eval_batches": [2, 4]}, steps=1)
 
 
 @pytest.mark.parity

@@ -1,7 +1,7 @@
 import numpy as np
 import optax
 import pytest
-from descent import assert_exact, descend
+from descent import PROGRAM, assert_exact, descend
 from processes import saves, tables, trained
 
 import gridtrain as gt
@@ -46,6 +46,16 @@ def test_more_steps_continue_and_fewer_are_new_members(capsys):
     for steps in (5, 25):
         assert_exact(descend(steps=steps))
         assert trained("run") == 0
+
+
+def test_dropping_a_value_of_a_zipped_grid_trains_nothing():
+    def run(**axes):
+        return gt.run(PROGRAM, gt.Grid.zip(**axes), out="run", report=False)
+
+    both = run(lr=[0.01, 0.02], steps=[4, 2])
+    one = run(lr=[0.02], steps=[2])
+    assert (trained("run"), one.best) == (0, both.members.member[1])
+    assert_exact(one)
 
 
 @pytest.mark.optimized

@@ -45,7 +45,8 @@ def test_only_the_members_that_raise_fail(layout, is_timed, capsys, caplog, monk
     assert sum(bool(record.exc_info) for record in caplog.records) <= 8
 
     Path("mended").touch()
-    assert set(descend(rates, program=FRAGILE, layout=layout).members.status) == {"done"}
+    mended = descend(rates, program=FRAGILE, layout=layout, unchanged=True)  # it reads a file
+    assert set(mended.members.status) == {"done"}
     assert trained("run") == 2 * 10
 
 

@@ -27,7 +27,7 @@ def train(out, version):
         kernel = (np.arange(64 * 48).reshape(64, 48) % 13 - 6) / 32
         task = gt.Task(weights={"Dense_0/kernel": kernel}, freeze="Dense_0/kernel")
         keys = {"model.hidden": [(48,)], "ema": 0.5}
-    keys |= {"model.dropout": 0.1, "weight_decay": 0.1, "seed": 1}
+    keys |= {"model.dropout": 0.1, "weight_decay": 0.1, "seed": 1, "unchanged": True}
     grid = {"lr": [0.01, 1e30, 0.03, 0.02]}
     return gt.run(task, grid, steps=20, eval_every=4, out=out, report=False, **keys)
 
@@ -92,7 +92,7 @@ def test_a_stored_population_opens_and_resumes():
     unpack(EARLY, "format3")
     stored = gt.open("run").schedule
     assert list(stored.step) == [0] * 4 + [4]
-    resumed = chase.evolve({"lr": chase.RATES}, steps=20, eval_every=4)
+    resumed = chase.evolve({"lr": chase.RATES}, steps=20, eval_every=4, unchanged=True)
     assert trained("run") == 4 * (20 - 8)
     assert resumed.schedule.iloc[:5, :4].equals(stored.iloc[:, :4])
     chase.assert_follows_schedule(resumed)

@@ -25,6 +25,8 @@ ROUNDING = 1e-6
 """For what is computed from stored numbers, with no training."""
 QUICK = [("0.1.0", "program"), ("0.2.0", "ema"), ("0.2.0", "population_interrupted")]
 """One of each format. The others are slow tests."""
+IN_DOUBT = [("0.1.0", "program"), ("0.2.0", "loader")]
+"""One that was traced differently, and one of whose data too little was stored."""
 ONLY_SCORED_WRONGLY = ("batch_f1", "batch_f1_at_best", "schedule_free_at_its_training_point")
 """Of the `CORRECTED` runs, those whose kept weights are right, and so give true scores."""
 OF_THE_COMMAND = ("members", "groups", "command", "config", "options", "intervals", "traced")
@@ -84,6 +86,8 @@ def open_whole(release, sweep, old):
 def assert_same_command(old_info, sweep):
     info = run_json()
     assert info.keys() >= old_info.keys()
+    if info["command"]:
+        info["command"] = [word for word in info["command"] if word != "unchanged=True"]
     assert_kept(info, {key: old_info[key] for key in OF_THE_COMMAND}, 0, "run.json")
     is_corrected = old_info["versions"]["gridtrain"] == "0.1.0" and is_task(sweep)
     assert info["corrected"] == (["0.1.0"] if is_corrected else [])
@@ -95,25 +99,11 @@ def is_task(sweep):
     return sweep.task is None or isinstance(sweep.task, gt.Task)
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize(
-    "name",
-    [
-        name
-        for name, sweep in sweeps_of(RELEASES[-1]).items()
-        if not is_task(sweep) and not sweep.interrupted_at
-    ],
-)
-def test_an_edit_that_changes_no_computation_keeps_a_programs_run(name):
-    """An upgrade step that renames an argument is such an edit."""
-    sweep = sweeps_of(RELEASES[-1])[name]
-    unpack(RELEASES[-1], name)
-    if run_json()["versions"]["jax"] != jax.__version__:
-        pytest.skip("another JAX traces the same code differently")
+def edit_the_source_text():
+    """As an upgrade step that renames an argument does. It changes no computation."""
     for path in Path("run/store/programs").glob("*.json"):
         path.write_text(re.sub(r'"source": ?"\w+"', '"source": "edited"', path.read_text()))
         assert "edited" in path.read_text()
-    assert sweep.run("run").view.info["member_steps"] == 0
 
 
 @pytest.mark.parametrize(("release", "name"), list(each_stored_run()))
@@ -132,8 +122,17 @@ def test_a_stored_run(release, name):
     assert_kept(predictions, old["predictions"], sweep.tolerance / 10, "predictions")
     assert snapshot("run") == before
 
-    # The same command trains nothing, or what the interruption left undone.
-    results = sweep.run("run")
+    # The same command trains nothing, or what the interruption left undone. It needs the user's
+    # word once, unless it is the user's own step and is traced as it was then.
+    if (release, name) in IN_DOUBT:
+        with pytest.raises(gt.InputError, match="add unchanged=true"):
+            sweep.run("run")
+    is_same_jax = old_info["versions"]["jax"] == jax.__version__
+    if release == RELEASES[-1] and is_same_jax and not is_task(sweep):
+        edit_the_source_text()
+        results = sweep.run("run")
+    else:
+        results = sweep.run("run", unchanged=True)
     assert_same_command(old_info, sweep)
     if sweep.interrupted_at:
         assert results.view.info["member_steps"] == old["repeated_steps"] > 0
@@ -177,8 +176,8 @@ def test_a_run_stored_under_a_rule_since_corrected(name):
         return np.allclose(results.members[metrics], fresh.members[metrics], rtol=1e-4, atol=1e-6)
 
     assert not has_true_scores(opened) and not fresh.view.info["caveats"]
-    for _ in range(2):  # the second must not forget what the first found
-        results = sweep.run("run")
+    for unchanged in (True, False):  # the second must not forget what the first found
+        results = sweep.run("run", unchanged=unchanged)
         assert results.view.info["member_steps"] == 0
         caveats, verdict = results.view.info["caveats"], " ".join(str(results.verdict).split())
         assert "trained by gridtrain 0.1.0" in caveats[-1]
@@ -195,7 +194,7 @@ def test_members_that_were_stored_in_a_group_each_continue_in_one(name):
     unpack("0.2.0-apart", name)
     assert run_json()["groups"] > 1
     for stage in ("repeated", "continued"):
-        results = sweep.run("run", continued=stage == "continued")
+        results = sweep.run("run", continued=stage == "continued", unchanged=stage == "repeated")
         assert (run_json()["groups"], run_json()["member_steps"]) == (1, old[f"{stage}_steps"])
         assert_kept(answers.numbers(results), old[stage], sweep.tolerance, stage)
 
@@ -204,7 +203,7 @@ def test_members_that_a_tracer_trained_wrongly_open_and_are_not_continued():
     sweep = ONCE_APART["wrong_tracer"]
     unpack("0.2.0-apart", "wrong_tracer")
     with pytest.raises(gt.InputError, match="trained with a tracer for lr"):
-        sweep.run("run")
+        sweep.run("run", unchanged=True)
     open_whole("0.2.0", sweep, answers_of("0.2.0-apart", "wrong_tracer"))
 
 

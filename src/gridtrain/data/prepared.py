@@ -6,7 +6,8 @@ import dataclasses
 import functools
 import itertools
 import math
-from collections.abc import Iterable, Iterator, Mapping, Sized
+import threading
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 import jax
@@ -14,7 +15,9 @@ import numpy as np
 
 from gridtrain.data import splits
 from gridtrain.data.batches import sources
+from gridtrain.data.batches.loader import Loader, own_batch
 from gridtrain.data.batches.shuffled import Shuffled
+from gridtrain.data.batches.survey import survey
 from gridtrain.data.column_order import ColumnOrder
 from gridtrain.data.dataset import Dataset
 from gridtrain.data.splits import Batch
@@ -45,9 +48,12 @@ class Prepared:
         dataset: The splits.
         whole: Whether a batch may be any pytree, and not only inputs and targets. It is then held
             as the pair `(batch, ())`.
+        eval_batches: The batches of a `val` or `test` loader that one evaluation reads, if not all.
     """
 
-    def __init__(self, dataset: Dataset, whole: bool = False) -> None:
+    def __init__(
+        self, dataset: Dataset, whole: bool = False, eval_batches: int | None = None
+    ) -> None:
         self.names = tuple(name for name in _NAMES if getattr(dataset, name) is not None)
         self._forms = {
             name: splits.form(getattr(dataset, name), name, whole) for name in self.names
@@ -55,9 +61,14 @@ class Prepared:
         self.streams = "stream" in self._forms.values()
         self.is_arrays = set(self._forms.values()) == {"arrays"}
         self.train_form = self._forms["train"]
-        for name in self.names[1:]:
-            if self._forms[name] == "stream":
-                _check_scorable(getattr(dataset, name), name, dataset.train)
+        streamed = [name for name in self.names if self.is_streamed(name)]
+        for name in streamed:
+            _check_apart(getattr(dataset, name), name, dataset.train)
+        if eval_batches and not streamed:
+            raise InputError(
+                f"eval_batches={eval_batches} has no effect: it counts the batches of a loader, "
+                "and neither val nor test is one. Drop it."
+            )
         self._columns = ColumnOrder(whole)
         self._first_batches: dict[str, Batch] = {}
         wrapped = {}
@@ -67,6 +78,14 @@ class Prepared:
         self.arrays = {name: self._read(name) for name in self.names}
         """Each split whole or, where it is drawn or streamed, its first rows."""
         self.dataset = self._columns.imposed_on(self.dataset)
+        self._loaders: dict[str, Loader] = {}
+        turn = threading.Lock()
+        for name in self.names:
+            if self._forms[name] == "stream":
+                most = None if name == "train" else eval_batches
+                self._loaders[name] = Loader(getattr(self.dataset, name), name, turn, most)
+        for name in streamed:
+            self._loaders[name].check_ends()
         self.example: Batch = splits.take_rows(self.arrays["train"], np.zeros(2, int))
         self.pairs = {
             n: self.as_pair(each[0]) if whole else each for n, each in self.arrays.items()
@@ -89,7 +108,7 @@ class Prepared:
             split = (sample(jax.random.fold_in(key, index)) for index in itertools.count())
         batches: list[Batch] = []
         for item in split:
-            batch = splits.read_batch(self._columns(item, _NAMES[name]), _NAMES[name])
+            batch = own_batch(self._columns(item, _NAMES[name]), _NAMES[name])
             if batches and splits.signature(batch, 1) != splits.signature(batches[0], 1):
                 break
             batches.append(batch)
@@ -110,11 +129,8 @@ class Prepared:
     def first_batch(self, name: str) -> Batch:
         """The first batch of a split that is a stream. It is read once."""
         if name not in self._first_batches:
-            self._first_batches[name] = self._read_first(name)
+            self._first_batches[name] = next(iter(self._loaders[name]))
         return self._first_batches[name]
-
-    def _read_first(self, name: str) -> Batch:
-        return splits.read_batch(next(iter(getattr(self.dataset, name))), _NAMES[name])
 
     def source(
         self, batch_size: int | str, accumulate: int, order: str, check: sources.Check
@@ -133,7 +149,8 @@ class Prepared:
                     "batch_order=sampled draws rows from arrays, and train is a loader with an "
                     "order of its own. Pass arrays, or drop batch_order."
                 )
-            return sources.Streamed(train, self.first_batch("train"), accumulate, check)
+            loader, first = self._loaders["train"], self.first_batch("train")
+            return sources.Streamed(loader, first, accumulate, check)
         arrays = self.arrays["train"]
         if isinstance(batch_size, str) or batch_size >= splits.count_rows(arrays):
             return sources.FullBatch(arrays)
@@ -155,7 +172,7 @@ class Prepared:
             )
         rows = splits.count_rows(self.arrays["train"])
         if self.train_form == "stream":
-            per_epoch = self._batches_in_stream / accumulate
+            per_epoch = self._loaders["train"].count / accumulate
         elif isinstance(batch_size, str) or batch_size >= rows:
             per_epoch = 1
         else:
@@ -167,11 +184,6 @@ class Prepared:
                 "Use fewer, or set steps if train repeats without end."
             )
         return max(1, steps)
-
-    @functools.cached_property
-    def _batches_in_stream(self) -> int:
-        train = self.dataset.train
-        return _length(train) or sum(1 for _ in train)
 
     def is_streamed(self, name: str) -> bool:
         """Whether each evaluation reads this split anew. It never reads `train`."""
@@ -188,8 +200,7 @@ class Prepared:
     def _streamed_rows(self) -> dict[str, int | None]:
         def count(name: str) -> int | None:
             rows, size, shapes = 0, 0, splits.signature(self.arrays[name], 1)
-            for item in getattr(self.dataset, name):
-                batch = splits.read_batch(item, _NAMES[name])
+            for batch in self._loaders[name]:
                 rows, size = rows + splits.count_rows(batch), size + splits.count_bytes(batch)
                 if size > _BYTES_JOINED or splits.signature(batch, 1) != shapes:
                     return None
@@ -248,13 +259,9 @@ class Prepared:
                 yield from _cut(scored, size, pad=True)
 
     def _one_pass(self, name: str, check: sources.Check) -> Iterator[Scored]:
-        batch = None
-        for item in getattr(self.dataset, name):
-            batch = splits.read_batch(item, _NAMES[name])
-            check(batch, f"a batch of {name}")
+        for batch in self._loaders[name]:
+            check(batch, self._loaders[name].name)
             yield batch, np.full(splits.count_rows(batch), self.names.index(name), np.int32)
-        if batch is None:
-            raise InputError(f"{name} gave no batches on a later pass. It must be re-iterable.")
 
     @functools.cached_property
     def fingerprint(self) -> str:
@@ -262,43 +269,25 @@ class Prepared:
         return self.digest(self.names)
 
     def digest(self, names: Iterable[str]) -> str:
-        """A hash of these splits.
+        """A hash of these splits, apart from any that are loaders."""
+        return splits.hash_arrays({n: self.arrays[n] for n in names if n not in self._loaders})
 
-        Of a stream, it covers the shapes, the length, and the first batch if that never changes.
-        """
-        known: dict[str, Any] = {}
-        for name in names:
-            if self._forms[name] != "stream":
-                known[name] = self.arrays[name]
-                continue
-            first = self._read_first(name)
-            shapes = [np.array(leaf.shape) for leaf in jax.tree.leaves(first)]
-            repeats = all(
-                splits.hash_arrays(first) == splits.hash_arrays(self._read_first(name))
-                for _ in range(2)
-            )
-            known[name] = (shapes, _length(getattr(self.dataset, name)), first if repeats else None)
-        return splits.hash_arrays(known)
+    @functools.cached_property
+    def surveys(self) -> dict[str, dict[str, Any]]:
+        """By split, what reading each loader shows of its data."""
+        return {
+            name: survey(loader, self.first_batch(name), self.arrays[name])
+            for name, loader in self._loaders.items()
+        }
 
 
-def _check_scorable(stream: Iterable[Any], name: str, train: Any) -> None:
-    """Refuses a stream that cannot be read to its end in the middle of training."""
-    if _length(stream) > _MOST_STEPS:
-        raise InputError(
-            f"{name} has no end, and each evaluation reads all of it. Do not repeat it."
-        )
+def _check_apart(stream: Iterable[Any], name: str, train: Any) -> None:
+    """Refuses a stream that cannot be read in the middle of training."""
     if stream is train and iter(stream) is iter(stream):  # as with persistent workers
         raise InputError(
             f"{name} is the same loader as train, and it can make only one pass at a time. "
             f"Make a second loader for {name}, or leave it out."
         )
-
-
-def _length(stream: Iterable[Any]) -> int:
-    try:
-        return len(stream) if isinstance(stream, Sized) else 0
-    except TypeError:  # a DataLoader over an iterable data set has __len__, and it raises
-        return 0
 
 
 def _rebatched(batches: Iterable[Scored], size: int) -> Iterator[Scored]:

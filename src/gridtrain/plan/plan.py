@@ -52,7 +52,8 @@ class Plan:
         """
         self._drawn = set(drawn)
         self._grid, self.bind, self.local = grid, bind, local
-        self._pinned: list[str] = []
+        self.pinned: list[str] = []
+        """The keys such as `steps` that are part of the ids, as they have several values."""
         self.members = MemberTable.of({}, [], [], 0)
         self.groups: list[Group] = []
         self.static: dict[str, str] = {}
@@ -122,14 +123,14 @@ class Plan:
             devices.provide(table.settings_of(rows[0]) for rows in places)
         if not self.groups:
             swept = (key for key in UNSTORED if key in self.axes)
-            self._pinned = [key for key in swept if key in self._drawn or varies(table, key)]
+            self.pinned = [key for key in swept if key in self._drawn or varies(table, key)]
         if self._drawn:  # with the settings that follow from them
             self._drawn.update(key for family in families for key in family.varying)
         for binding, members, varying in families:
             for key in varying:
                 binding.check_axis(key, members.arguments_of(0))
             self.notes = [*dict.fromkeys([*self.notes, *binding.notes(members)])]
-        table = MemberTable.join([with_lengths(family, self._pinned) for family in families])
+        table = MemberTable.join([with_lengths(family, self.pinned) for family in families])
         family_of = np.repeat(np.arange(len(families)), [len(each.members) for each in families])
 
         in_grid_order = np.argsort(table.row)
@@ -148,10 +149,13 @@ class Plan:
         plan.add(points)
         return plan
 
-    def identify(self, points: Iterable[Settings]) -> MemberTable:
-        """The members of these points in order, with ids and lengths. None is added."""
+    def identify(self, points: Iterable[Settings], pinned: Collection[str] = ()) -> MemberTable:
+        """The members of these points in order, with ids and lengths. None is added.
+
+        Their ids are those of a plan in which these keys are `pinned` too.
+        """
         _, families = expand(points, self._grid.axes, self._grid.labels, self.bind)
-        table = MemberTable.join([with_lengths(family, self._pinned) for family in families])
+        table = MemberTable.join([with_lengths(f, [*self.pinned, *pinned]) for f in families])
         return table.take(np.argsort(table.row))
 
     def size_groups(self, least: int) -> None:

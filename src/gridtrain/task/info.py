@@ -22,6 +22,12 @@ class Part:
     """The user's own functions and classes behind `function`, for their source text."""
     constants: str = ""
     """A digest of arrays that the computation is given, and that its trace does not show."""
+    on_host: Sequence[Any] = ()
+    """Functions and objects that run outside any trace, and so are compared as Python code."""
+    host_keys: Collection[str] = ()
+    """The settings that they are given. An id has only the name of a function among those."""
+    loaders: Mapping[str, Any] | None = None
+    """By split, what reading each of a data set's loaders has shown."""
     name: str | None = None
     """What to call the part in a message."""
     drawn: Any = None
@@ -59,7 +65,7 @@ class TaskInfo:
 
 def data_part(data: Prepared) -> Part:
     """A data set is known by its values. A function of a key is known by its trace instead."""
-    part = Part(data.fingerprint, name=data.dataset.source)
+    part = Part(data.fingerprint, loaders=data.surveys, name=data.dataset.source)
     given = {name: getattr(data.dataset, name) for name in data.names}
     samplers = {name: split for name, split in given.items() if form(split, name) == "sampler"}
     if not samplers:

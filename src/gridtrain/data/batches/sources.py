@@ -17,8 +17,8 @@ import numpy as np
 
 from gridtrain.data import splits
 from gridtrain.data.batches.feeds import FeedClock, FeedSpec, PaddedFeed
+from gridtrain.data.batches.loader import Loader
 from gridtrain.data.splits import Batch
-from gridtrain.errors import InputError
 from gridtrain.jax_config import carried, seed_key
 
 Blocks = Callable[[Sequence[int]], Iterable[PaddedFeed]]
@@ -161,7 +161,7 @@ class Streamed(BatchSource):
         "workers, or pass arrays if they fit on the device."
     )
 
-    def __init__(self, batches: Iterable[Any], first: Batch, accumulate: int, check: Check) -> None:
+    def __init__(self, batches: Loader, first: Batch, accumulate: int, check: Check) -> None:
         super().__init__()
         self._check = check
         self.batches, self._first, self.accumulate = batches, first, accumulate
@@ -180,24 +180,12 @@ class Streamed(BatchSource):
 
     def steps(self, start: int) -> Iterator[list[Batch]]:
         """The batches of each step from `start` on. To get there, it reads all before."""
-        batches = itertools.islice(self._epochs(), start * self.accumulate, None)
+        batches = self.batches.repeated(start * self.accumulate)
         while True:
-            step = itertools.islice(batches, self.accumulate)
-            yield _stack_alike([self._read(batch) for batch in step])
-
-    def _read(self, item: Any) -> Batch:
-        batch = splits.read_batch(item, "a training batch")
-        self._check(batch, "a training batch")
-        return batch
-
-    def _epochs(self) -> Iterator[Any]:
-        while True:
-            empty = True
-            for batch in self.batches:
-                empty = False
-                yield batch
-            if empty:
-                raise InputError("train gave no batches on a later pass. It must be re-iterable.")
+            step = list(itertools.islice(batches, self.accumulate))
+            for batch in step:
+                self._check(batch, self.batches.name)
+            yield _stack_alike(step)
 
 
 def _stack_alike(items: list[Any]) -> list[Any]:

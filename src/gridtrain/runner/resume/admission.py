@@ -1,6 +1,7 @@
 """What of a run directory's stored members the current grid can use."""
 
 import dataclasses
+import itertools
 from collections.abc import Collection, Sequence
 from fractions import Fraction
 from pathlib import Path
@@ -9,8 +10,9 @@ from typing import NamedTuple
 import numpy as np
 
 from gridtrain.engine.packing import Packing
+from gridtrain.grid.expansion import varies
 from gridtrain.grid.ids import extended, length_texts
-from gridtrain.grid.keys import LENGTH
+from gridtrain.grid.keys import LENGTH, UNSTORED
 from gridtrain.grid.table import MemberTable
 from gridtrain.jax_config import x64_if
 from gridtrain.plan.group import Group
@@ -18,7 +20,7 @@ from gridtrain.plan.plan import Plan
 from gridtrain.runner.jobs import RunSpec
 from gridtrain.runner.output import preview
 from gridtrain.runner.output.progress import Console
-from gridtrain.runner.resume import course, staleness
+from gridtrain.runner.resume import course, fingerprints, staleness
 from gridtrain.runner.resume.corrections import correct
 from gridtrain.store import shared
 from gridtrain.store.directory import write_program
@@ -45,6 +47,11 @@ class Admission:
     ) -> None:
         self._plan, self._run_spec, self._saves = plan, run_spec, saves
         self._console, self._info = console, info
+        # These are read now, as this command will add its own members and replace the list.
+        self._programs = {each for records in saves.current() for each in records.program}
+        resumed = course.interrupted(run_spec.run, plan.members)
+        self._trust = staleness.Trust(run_spec.options.unchanged, _programs_of(resumed, saves))
+        self._once_axes = _once_axes(run_spec, saves)
 
     def reconcile(self, ahead: Plan, freed: int) -> None:
         """Refuses changed data or code, then repairs the store and says what will be trained.
@@ -56,6 +63,7 @@ class Admission:
         plan, run_spec, saves, console = self._plan, self._run_spec, self._saves, self._console
         options, rungs, is_used = run_spec.options, run_spec.outlook.rungs, bool(saves.current())
         checked = self._check(ahead, 0)
+        plan.members = self._with_stored_ids(plan.members)
         stored = _usable(plan.members, run_spec, saves, rungs).stored
         is_final = stored.diverged | (stored.step >= plan.members.steps)
         needed = preview.disk_needed(plan, options, run_spec.outlook, is_final)
@@ -81,6 +89,10 @@ class Admission:
         if groups:
             self._renew(self._check(plan, groups[0].spec.key))
         rungs = run_spec.outlook.rungs if is_ranked else ()
+        if is_ranked:
+            ids = plan.members.id.copy()
+            ids[rows] = self._with_stored_ids(plan.members.take(rows)).id
+            plan.members = dataclasses.replace(plan.members, id=ids)
         stored = _admit(plan, rows, run_spec, saves, console, rungs)
         if groups:
             _repair_shared(plan, run_spec.run, saves, console)
@@ -94,19 +106,62 @@ class Admission:
         later, run_spec = members.take(slice(len(view.grid), None)), self._run_spec
         if not len(later):
             return view
+        later = self._with_stored_ids(later)
         stored = _usable(later, run_spec, self._saves, run_spec.outlook.rungs).stored
         stored = dataclasses.replace(stored, mark=run_spec.stops(stored))
         return dataclasses.replace(view, grid=Progress.join([view.grid, stored]))
 
     def _check(self, plan: Plan, first_group: int) -> staleness.Checked:
+        fingerprints.read_loaders(plan.groups[first_group:])
         run, shown = self._run_spec.run, self._run_spec.shown
-        programs = {program for records in self._saves.current() for program in records.program}
-        return staleness.check(run, shown, programs, plan, first_group)
+        return staleness.check(run, shown, self._programs, plan, first_group, self._trust)
+
+    def _with_stored_ids(self, table: MemberTable) -> MemberTable:
+        """The members, under any ids that they were trained further with on a wider grid.
+
+        A key such as `steps` is part of an id only while it has several values. So to drop one
+        value would otherwise give the members that remain new ids.
+        """
+        keys = [key for key in self._once_axes if key not in self._plan.pinned]
+        if not keys:
+            return table
+        saves, metrics = self._saves, self._run_spec.metrics
+        ids, reached = table.id.copy(), saves.progress(table, metrics).step
+        reached[reached > table.steps] = 0
+        for size in range(1, len(keys) + 1):
+            for more in itertools.combinations(keys, size):
+                rows = np.flatnonzero(reached < table.steps)
+                if len(rows):
+                    other = self._plan.identify(map(table.arguments_of, rows.tolist()), more)
+                    steps = saves.progress(other, metrics).step
+                    is_further = steps > reached[rows]
+                    rows = rows[is_further]
+                    ids[rows], reached[rows] = other.id[is_further], steps[is_further]
+        return dataclasses.replace(table, id=ids)
 
     def _renew(self, checked: staleness.Checked) -> None:
         with writing(self._run_spec.run):
             for id_, fingerprint in checked.renewed.items():
                 write_program(self._run_spec.run, id_, fingerprint)
+
+
+def _programs_of(ids: Collection[str], saves: Saves) -> set[str]:
+    """The fingerprints that any of these members are stored under."""
+    return {
+        program
+        for records in saves.current()
+        for id_, program in zip(records.progress.table.id, records.program, strict=True)
+        if id_ in ids
+    }
+
+
+def _once_axes(run_spec: RunSpec, saves: Saves) -> list[str]:
+    """Of the keys that ids usually leave out, those that the folder has seen several values of."""
+    tables = [records.progress.table for records in saves.current()]
+    if not tables or run_spec.outlook.copies:  # a population's ids are fixed by its lineage
+        return []
+    seen = MemberTable.join([*tables, course.listed(run_spec.run)])
+    return [key for key in UNSTORED if varies(seen, key)]
 
 
 class _Usable(NamedTuple):

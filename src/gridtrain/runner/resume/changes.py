@@ -2,56 +2,164 @@
 
 import math
 from collections.abc import Iterator, Mapping
-from typing import Any
+from enum import Enum, auto
+from typing import Any, NamedTuple
 
-from gridtrain.runner.resume.digests import STEP, is_close
+from gridtrain.runner.resume.digests import EVALUATION, STEP, is_close
 from gridtrain.store.migrate import has_only_a_hash, is_same_label
 
 Digests = Mapping[str, Any]
 """The digests of one part, by their kind."""
 
+_PLURALS = ("weights", "frozen")
 _SPELLINGS = ("decimal", "day_first")
 """These say how a column's cells are written, and not what they mean."""
 
 
-def changed_parts(
-    old: Mapping[str, Digests], new: Mapping[str, Digests], same_versions: bool
-) -> Iterator[str]:
-    """The changes, each as the end of the sentence "The folder was trained ..."."""
-    changed = [p for p in old if p in new and _differs(p, old[p], new[p], same_versions)]
-    if (old.keys() - {STEP}).isdisjoint(new):
-        yield "with other code"
-    elif "data" in changed and has_only_a_hash(old["data"], new["data"]):
-        yield (
-            "on other data, or on another processor: what was stored cannot tell which. If the "
-            "data is the same, run this command once on that processor, and it will resume anywhere"
-        )
-    elif "data" in changed:
-        yield f"on other data ({new['data']['name']} has changed)"
-    else:
-        # Other shapes show in the trace of every later part, so name only their cause.
-        causes: list[str] = [
-            part
-            for part in ("model", "frozen parts")
-            if part in changed and old[part].get("content") != new[part].get("content")
-        ]
-        for part in causes or [part for part in changed if part != STEP] or changed:
-            yield f"with {'other' if part.startswith(('weights', 'frozen')) else 'another'} {part}"
+class Kind(Enum):
+    """What a comparison has found, where it did not show two things to be the same."""
+
+    CHANGE = auto()
+    """They are not the same. Nothing overrules that."""
+    SIGN = auto()
+    """Something differs that would also differ without an edit. It takes `unchanged=true`."""
+    GAP = auto()
+    """They cannot be compared. It takes `unchanged=true`, unless an interrupted command resumes."""
 
 
-def _differs(part: str, old: Digests, new: Digests, same_versions: bool) -> bool:
-    both = old.keys() & new.keys()
-    if "constants" in both and old["constants"] != new["constants"]:
-        return True
-    is_same_trace = "trace" in both and old["trace"] == new["trace"]
-    # Another JAX may trace the same code differently, so then the source text must differ too.
-    is_edited = same_versions or old.get("source") != new.get("source")
-    if "trace" in both and not is_same_trace and is_edited:
-        return True
-    if "sketch" not in both:
-        return old.get("content") != new.get("content")
-    # A sampler's trace settles it: a simulation can amplify another processor's rounding.
-    return not (part == "data" and is_same_trace) and not is_close(old["sketch"], new["sketch"])
+class Finding(NamedTuple):
+    kind: Kind
+    text: str
+    """For a change, the end of the sentence "The folder was trained ...". Otherwise a clause."""
+
+
+RESHAPED = Finding(Kind.GAP, "a loader's batches vary in shape, and the traces vary with them")
+_CHANGE = Finding(Kind.CHANGE, "")
+"""A change to one part, which `compare_parts` puts into words."""
+
+
+def compare_parts(
+    old: Mapping[str, Digests], new: Mapping[str, Digests], versions: str
+) -> list[Finding]:
+    """The changes, or else the doubts. `versions` names those of then that are not today's."""
+    if (old.keys() - {STEP, EVALUATION}).isdisjoint(new):
+        return [Finding(Kind.CHANGE, "with other code")]
+    is_reshaped = any(
+        was[kind] != now[kind] for _, was, now in _loaders(old, new) for kind in ("shape", "sample")
+    )
+
+    def of_other_trace(part: str) -> Finding:
+        if old[part].get("source") != new[part].get("source") or not (versions or is_reshaped):
+            return _CHANGE
+        if versions:
+            return Finding(Kind.SIGN, f"the {part} was traced differently under {versions}")
+        return RESHAPED
+
+    found: dict[str, list[Finding]] = {}
+    for part, now in new.items():
+        was = old.get(part)
+        if was is None:
+            found[part] = [_not_stored(part)] if "trace" in now else []
+            continue
+        found[part] = [*_compare(part, was, now)]
+        if "trace" in was and "trace" in now and was["trace"] != now["trace"]:
+            found[part].append(of_other_trace(part))
+    for split, was, now in _loaders(old, new):
+        found["data"] += _compare_loaders(split, was, now)
+
+    changed = [part for part in old if _CHANGE in found.get(part, ())]
+    if not changed:
+        return [each for own in found.values() for each in own]
+    if "data" in changed:
+        return [Finding(Kind.CHANGE, f"on other data ({new['data']['name']} has changed)")]
+    # Other shapes show in the trace of every later part, so name only their cause.
+    causes: list[str] = [
+        part
+        for part in ("model", "frozen parts")
+        if part in changed and old[part].get("content") != new[part].get("content")
+    ]
+    causes = causes or [part for part in changed if part not in (STEP, EVALUATION)] or changed
+    return [
+        Finding(Kind.CHANGE, f"with {'other' if part.startswith(_PLURALS) else 'another'} {part}")
+        for part in causes
+    ]
+
+
+def _not_stored(part: str) -> Finding:
+    return Finding(Kind.GAP, f"an earlier gridtrain stored too little of the {part}")
+
+
+def _compare(part: str, old: Digests, new: Digests) -> Iterator[Finding]:
+    """All of a part but its trace and its loaders."""
+    if new.get("loaders") and "loaders" not in old:  # its other digests then cover the loaders too
+        yield _not_stored(part)
+        return
+    if old.get("loaders", {}).keys() != new.get("loaders", {}).keys():
+        yield _CHANGE
+    if any(kind in new and kind not in old for kind in ("trace", "host")):
+        yield _not_stored(part)
+    if "constants" in old and "constants" in new and old["constants"] != new["constants"]:
+        yield _CHANGE
+    if "host" in old and "host" in new:
+        yield from _compare_host_code(part, old["host"], new["host"])
+    elif "host" in old and "trace" not in old:
+        yield _CHANGE
+
+    if "sketch" in old and "sketch" in new:
+        # A sampler's trace settles it: a simulation can amplify another processor's rounding.
+        is_same_sampler = part == "data" and old.get("trace") == new["trace"]
+        if is_close(old["sketch"], new["sketch"]):
+            return
+        if part == "data" and "host" in new:
+            yield Finding(Kind.SIGN, "a callback hands the data other values")
+        elif not is_same_sampler:
+            yield _CHANGE
+    elif "host" in new and "trace" not in new:
+        yield from [_CHANGE] if "trace" in old else []
+    elif old.get("content") != new.get("content"):
+        is_unclear = part == "data" and "loaders" not in old and has_only_a_hash(old, new)
+        text = "the data is drawn with other bits, as it would be on another processor"
+        yield Finding(Kind.SIGN, text) if is_unclear else _CHANGE
+
+
+def _compare_host_code(part: str, old: Digests, new: Digests) -> Iterator[Finding]:
+    name = f"the {part}'s Python code"
+    if "code" in old and "code" in new and old["code"] != new["code"]:
+        if old["python"] == new["python"]:
+            yield _CHANGE
+        else:
+            yield Finding(Kind.SIGN, f"{name} was compiled by another version of Python")
+    elif "held" in old and "held" in new and old["held"] != new["held"]:
+        yield Finding(Kind.SIGN, f"{name} uses a list, a dict or an object that has other values")
+    elif "unknown" in old or "unknown" in new:
+        yield Finding(Kind.GAP, f"{name} {new.get('unknown') or old['unknown']}")
+    elif old["state"] != new["state"]:
+        yield Finding(Kind.GAP, f"{name} holds other state, or uses another version of a library")
+
+
+def _loaders(
+    old: Mapping[str, Digests], new: Mapping[str, Digests]
+) -> Iterator[tuple[str, Digests, Digests]]:
+    """Each split that was a loader and still is one, with its digests of then and of today."""
+    before, after = (parts.get("data", {}).get("loaders", {}) for parts in (old, new))
+    return ((split, before[split], after[split]) for split in before if split in after)
+
+
+def _compare_loaders(split: str, old: Digests, new: Digests) -> Iterator[Finding]:
+    name = f"the loader of {split}"
+    if old["shape"] != new["shape"] and not (old["ragged"] or new["ragged"]):
+        yield _CHANGE
+    if "unknown" in old or "unknown" in new:
+        yield Finding(Kind.GAP, f"{name} {new.get('unknown') or old['unknown']}")
+    elif old["rows"] != new["rows"]:
+        # Where each pass leaves rows out, one that is seldom drawn may have been missed.
+        is_sampled = old["drops"] or new["drops"]
+        yield Finding(Kind.SIGN, f"{name} gives other rows") if is_sampled else _CHANGE
+    if old["order"] != new["order"]:
+        # A loader may shuffle once when it is made, and so have another order in each process.
+        has_same_rows = "rows" in old and old["rows"] == new.get("rows")
+        is_reordered = has_same_rows and old["order"] and new["order"]
+        yield Finding(Kind.GAP if is_reordered else Kind.SIGN, f"{name} starts with other rows")
 
 
 def changed_encoding(old: Mapping[str, Any] | None, new: Mapping[str, Any] | None) -> Iterator[str]:

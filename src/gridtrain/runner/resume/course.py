@@ -3,9 +3,8 @@
 One that does not stays stored, and a member with the same settings and another id takes its place.
 """
 
-import contextlib
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from fractions import Fraction
 from pathlib import Path
 
@@ -83,11 +82,31 @@ def _misleads(stored: Progress, run_spec: RunSpec, cuts: list[np.ndarray]) -> np
 
 def _were_listed(run: Path, table: MemberTable, options: Options) -> np.ndarray:
     """[members]: which the previous command finished with, as long and under the same keys."""
-    previous, listed = read_info(run), set()
+    previous, known = read_info(run), set()
     if previous and previous["finished"] and decides_alike(previous, options):
-        with contextlib.suppress(InputError):
-            listed = set(_lengths(read_members(run)[0]))
-    return np.array([each in listed for each in _lengths(table)])
+        known = set(_lengths(listed(run)))
+    return np.array([each in known for each in _lengths(table)])
+
+
+def listed(run: Path) -> MemberTable:
+    """The members of the previous command, if it got as far as to list them."""
+    try:
+        return read_members(run)[0]
+    except InputError:
+        return MemberTable.of({}, [], [], 0)
+
+
+def interrupted(run: Path, table: MemberTable) -> Collection[str]:
+    """The ids of the previous command's members, if it was cut short and had all of these."""
+    previous = read_info(run)
+    if not previous or previous["finished"]:
+        return ()
+    before = listed(run)
+
+    def names(members: MemberTable) -> set[tuple[str, int, int]]:
+        return set(zip(members.config, members.seed.tolist(), members.steps.tolist(), strict=True))
+
+    return set(before.id) if names(table) <= names(before) else ()
 
 
 def _lengths(table: MemberTable) -> list[tuple[str, int, int]]:

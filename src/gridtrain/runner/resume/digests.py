@@ -4,20 +4,26 @@ import ast
 import hashlib
 import inspect
 import textwrap
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from typing import Any
 
 import jax
 import numpy as np
 
 from gridtrain import jaxprs
+from gridtrain.data.splits import count_bytes
+from gridtrain.grid.ids import is_json
 from gridtrain.jax_config import x64_if
+from gridtrain.jaxprs.operations import equations
+from gridtrain.runner.resume import host_code
 from gridtrain.task.contract import Learner
 from gridtrain.task.info import Part, TaskInfo
 from gridtrain.task.trees import is_key
 
 STEP = "gradient or training step"
-"""The part that shows what no forward pass does, such as the rule of a `jax.custom_vjp`."""
+"""The part of a `Task` that shows what no forward pass does, such as a `jax.custom_vjp`'s rule."""
+EVALUATION = "score of a whole batch"
+"""The part of a `Task` that shows what a trace on two rows does not, as of a batch's top tenth."""
 
 Sketch = list[list[float]]
 """For each array: its size, its norm, and a few random projections."""
@@ -28,26 +34,48 @@ _ROUNDING = 1e-4
 
 
 def digest_parts(
-    learner: Learner, info: TaskInfo, seeds: Collection[int]
+    learner: Learner, info: TaskInfo, seeds: Collection[int], settings: Mapping[str, Any]
 ) -> dict[str, dict[str, Any]]:
     """For each part, those of the digests in docs/format.md that it has."""
     with x64_if(learner.x64):
-        parts = {name: _digests(part) for name, part in info.parts(seeds).items()}
-    return parts | {STEP: {"trace": jaxprs.digest(learner.step_jaxpr)}}
+        parts = {name: _digests(part, settings) for name, part in info.parts(seeds).items()}
+        # In any other task, the step and the evaluation are the user's, and are parts already.
+        if "model" in parts:
+            parts[STEP] = _trace_digests(learner.step_jaxpr)
+            if info.rows_together:
+                parts[EVALUATION] = _trace_digests(_evaluation_jaxpr(learner))
+    return parts
 
 
-def _digests(part: Part) -> dict[str, Any]:
-    found: dict[str, Any] = {"content": part.content, "name": part.name}
+def _evaluation_jaxpr(learner: Learner) -> Any:
+    """Of the largest batch, in an evaluation whose batches do not depend on the memory."""
+    batch = max((each.batch for each in learner.evaluation.batches(0)), key=count_bytes)
+    member = learner.state_shape, learner.hparams_shape, learner.shared
+    return jax.make_jaxpr(learner.evaluate)(*member, batch)
+
+
+def _digests(part: Part, settings: Mapping[str, Any]) -> dict[str, Any]:
+    found: dict[str, Any] = {"content": part.content, "name": part.name, "loaders": part.loaders}
     found |= {"constants": part.constants or None, "sketch": _sketch(part.drawn) or None}
     if part.function:
-        jaxpr = jax.make_jaxpr(part.function)(*part.arguments)
-        # A trace does not show what the host hands it, and a sketch of its results does.
-        if not (found["sketch"] and jaxprs.calls_host(jaxpr)):
-            found["trace"] = jaxprs.digest(jaxpr)
+        found |= _trace_digests(jax.make_jaxpr(part.function)(*part.arguments))
         found["source"] = _source_digest(*part.written_as)
-    elif part.written_as:  # it runs on the host, so its text is all that there is to go by
-        found["content"] = f"{part.content} {_source_digest(*part.written_as)}"
+    elif part.on_host:
+        objects = [settings[key] for key in sorted(part.host_keys) if not is_json(settings[key])]
+        found["host"] = host_code.digest(*part.on_host, *objects)
     return {kind: value for kind, value in found.items() if value is not None}
+
+
+def _trace_digests(jaxpr: Any) -> dict[str, Any]:
+    """Of a trace, and of any Python code that hands it values."""
+    calls = [e for e in equations(jaxpr) if e.primitive.name in ("pure_callback", "io_callback")]
+    functions = [each.params["callback"].callback_func for each in calls]
+    # The callback of `equinox.error_if` only raises, and it holds a traceback.
+    functions = [f for f in functions if getattr(f, "__module__", None) != "equinox._errors"]
+    found: dict[str, Any] = {"trace": jaxprs.digest(jaxpr)}
+    if functions and any(each.outvars for each in calls):
+        found["host"] = host_code.digest(*functions)
+    return found
 
 
 def _sketch(tree: Any) -> Sketch:
@@ -75,7 +103,7 @@ def is_close(old: Sketch, new: Sketch) -> bool:
 def _source_digest(*functions: Any) -> str:
     """A digest of the user's source text, without its comments and layout.
 
-    It stands in for the traced digest across JAX versions, which trace the same code differently.
+    Where another version traces a part differently, this shows whether it has been edited too.
     """
     digest = hashlib.sha256()
     for function in functions:

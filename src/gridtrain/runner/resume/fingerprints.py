@@ -4,7 +4,7 @@ import contextlib
 import functools
 import importlib.metadata
 import json
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -15,11 +15,13 @@ from gridtrain.errors import InputError
 from gridtrain.grid.ids import digest, id_text, is_json, to_json
 from gridtrain.grid.keys import UNSTORED
 from gridtrain.grid.table import MemberTable, alike_in
+from gridtrain.jax_config import x64_if
 from gridtrain.plan.group import Group
 from gridtrain.runner.resume.digests import digest_parts
 from gridtrain.store import shared
 from gridtrain.store.directory import read_program, write_program
 from gridtrain.store.files import writing
+from gridtrain.task.blame import blaming
 
 Fingerprint = dict[str, Any]
 
@@ -47,13 +49,24 @@ def take(group: Group, weights: shared.Listing | None = None) -> tuple[str, Fing
         "manifest": group.info.manifest,
     }
     fingerprint |= {"shared": weights} if weights else {}
+    precision = jax.default_matmul_precision.value
+    fingerprint |= {"matmul_precision": precision} if precision else {}
     fingerprint |= {"lifted": [*spec.lifted]} if spec.lifted else {}
     return digest(json.dumps(fingerprint, sort_keys=True, default=str)), fingerprint
 
 
 def parts_of(group: Group, seeds: Collection[int]) -> dict[str, Any]:
     """The digests of a group's parts. Those of a merged program are its first variant's."""
-    return digest_parts(group.merged.first if group.merged else group.learner, group.info, seeds)
+    learner = group.merged.first if group.merged else group.learner
+    return digest_parts(learner, group.info, seeds, group.spec.settings)
+
+
+def read_loaders(groups: Iterable[Group]) -> None:
+    """Reads the groups' loaders for their fingerprints, while no training is using them."""
+    for group in groups:
+        if group.binding.load_data:
+            with x64_if(group.learner.x64), blaming("reading the data"):
+                _ = group.binding.data(group.spec.settings).surveys
 
 
 def store(run: Path, group: Group) -> str:

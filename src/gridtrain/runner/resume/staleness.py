@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import jax
 import numpy as np
 
 from gridtrain.errors import InputError
@@ -12,7 +13,7 @@ from gridtrain.grid.ids import to_hashable, to_json
 from gridtrain.grid.table import MemberTable, alike_in
 from gridtrain.plan.group import Group, is_number, spanning
 from gridtrain.plan.plan import Bind, Plan
-from gridtrain.runner.resume.changes import changed_encoding, changed_parts
+from gridtrain.runner.resume.changes import RESHAPED, Finding, Kind, changed_encoding, compare_parts
 from gridtrain.runner.resume.fingerprints import (
     Fingerprint,
     parts_of,
@@ -34,13 +35,24 @@ class Checked(NamedTuple):
     """By id, the fingerprints to store again."""
 
 
-def check(run: Path, shown: str, programs: Collection[str], plan: Plan, first: int = 0) -> Checked:
-    """Refuses the run if any stored program was built from other data or code. Writes nothing.
+class Trust(NamedTuple):
+    """What is taken to be the same where a comparison cannot show it."""
+
+    unchanged: bool
+    """The user's word for everything."""
+    resumed: Collection[str]
+    """The programs of the interrupted command that this one repeats."""
+
+
+def check(
+    run: Path, shown: str, programs: Collection[str], plan: Plan, first: int, trust: Trust
+) -> Checked:
+    """Refuses the run unless each stored program has today's data and code. Writes nothing.
 
     It looks at the plan's groups from the `first` on.
     """
     statics = [(group, _spelled_items(static_settings(group))) for group in plan.groups[first:]]
-    notices, renewed = set(), {}
+    notices, renewed, doubts = set(), {}, []
     for id_ in sorted(programs):
         old = read_program(run, id_)
         free, old_static = {*old["traced"], *old.get("lifted", ())}, _spelled_items(old["static"])
@@ -53,24 +65,36 @@ def check(run: Path, shown: str, programs: Collection[str], plan: Plan, first: i
             continue
         members = plan.members.take(np.isin(plan.members.group, [g.spec.key for g in related]))
         today = _Today(old, related[0], members, plan.bind)
-        changes = today.changes()
+        findings = today.findings()
+        changes = [text for kind, text in findings if kind is Kind.CHANGE]
         if changes:
             raise InputError(
                 f"{shown} was trained {' and '.join(changes)}. Choose a new out=, or add "
                 "overwrite=true."
             )
-        new = today.renewed()
+        for kind, text in () if trust.unchanged else findings:
+            if kind is Kind.GAP and id_ in trust.resumed:
+                notices.add(f"{text}. The interrupted command resumes, so it must be as it was.")
+            else:
+                doubts.append(text)
+        is_settled = trust.unchanged if findings else bool(_other_versions(old.get("checked", old)))
+        new = today.renewed(with_digests=is_settled)
         if new != old:
             renewed[id_] = new
-        if old["versions"] != versions():
-            before = ", ".join(
-                f"{k} {v}" for k, v in old["versions"].items() if versions().get(k) != v
-            )
-            notices.add(
-                f"{shown} has members trained with {before}. Their data, shapes and source "
-                "text match, so they are kept."
-            )
+        if _other_versions(old):
+            notices.add(f"{shown} has members trained with {_other_versions(old)}. They are kept.")
+    if doubts:
+        raise InputError(
+            f"{shown} has members that cannot be shown to come from today's data and code: "
+            f"{doubts[0]}. If neither has changed, add unchanged=true. Otherwise choose a new "
+            "out=, or add overwrite=true."
+        )
     return Checked(sorted(notices), renewed)
+
+
+def _other_versions(stored: Fingerprint) -> str:
+    """The versions that it was traced under, where they are not today's."""
+    return ", ".join(f"{k} {v}" for k, v in stored["versions"].items() if versions().get(k) != v)
 
 
 class _Today:
@@ -84,8 +108,11 @@ class _Today:
         self._encoder = group.info.manifest.get("encoder")
         self._variants: dict[str, str] = {}
         self._took_wrong_tracers = False
+        self._precision = old.get("matmul_precision")
+        self._is_same_precision = self._precision == jax.default_matmul_precision.value
         try:
-            with blaming("the task"):
+            # JAX writes its default precision into each product, and to set it is no edit.
+            with jax.default_matmul_precision(self._precision), blaming("the task"):
                 then = self._as_it_was(bind)
                 self._parts = parts_of(then, np.unique(members.seed).tolist())
                 self._trace_variants(then, members)
@@ -97,6 +124,7 @@ class _Today:
         old, spec = self._old, self._group.spec
         traced, lifted = tuple(sorted(old["traced"])), tuple(old.get("lifted", ()))
         is_alike = _spelled_items(static_settings(self._group)) == _spelled_items(old["static"])
+        is_alike &= self._is_same_precision
         if is_alike and traced == spec.traced and {*lifted} <= {*self._group.variants.keys}:
             return self._group
         # A setting that was not stored was at its default, which the binding fills in.
@@ -132,30 +160,53 @@ class _Today:
             probes = [first | each for each in ({}, *spanning(members, keys))]
             self._took_wrong_tracers = not then.variants.takes_tracers(spec.settings, probes)
 
-    def changes(self) -> list[str]:
-        """Each as the end of the sentence "The folder was trained ..."."""
-        known, is_strict = self._known, self._known["versions"] == versions()
-        found = [
-            *_changed_defaults(self._old, self._group),
-            *changed_parts(known["parts"], self._parts, is_strict),
-        ]
-        found = found or [*changed_encoding(self._old["manifest"].get("encoder"), self._encoder)]
-        before = known.get("variants", {}) if is_strict else {}
-        edited = [name for name, now in self._variants.items() if before.get(name, now) != now]
-        if edited and not found:
-            return [f"with other code for {edited[0].replace(';', ' ').strip()}"]
-        if self._took_wrong_tracers and not found:
-            keys = ", ".join(sorted(self._old["traced"].keys() - {*self._group.spec.traced}))
-            return [f"with a tracer for {keys}, which the code does not treat as it does a number"]
+    def findings(self) -> list[Finding]:
+        """The changes that can be proved, or else whatever leaves a doubt."""
+        old, known = self._old, self._known
+        found = [Finding(Kind.CHANGE, text) for text in _changed_defaults(old, self._group)]
+        found += compare_parts(known["parts"], self._parts, _other_versions(known))
+        if any(each.kind is Kind.CHANGE for each in found):
+            return found
+        changes = [*changed_encoding(old["manifest"].get("encoder"), self._encoder)]
+        found += [Finding(Kind.CHANGE, text) for text in changes] or self._compare_variants(found)
+        if self._took_wrong_tracers and not any(each.kind is Kind.CHANGE for each in found):
+            keys = ", ".join(sorted(old["traced"].keys() - {*self._group.spec.traced}))
+            text = f"with a tracer for {keys}, which the code does not treat as it does a number"
+            found.append(Finding(Kind.CHANGE, text))
         return found
 
-    def renewed(self) -> Fingerprint:
-        """The fingerprint with today's traces, so that the next check is strict, and spellings."""
+    def _compare_variants(self, of_parts: list[Finding]) -> list[Finding]:
+        """`of_parts` are the doubts about the first variant."""
+        found = []
+        for name, now in self._variants.items():
+            # One that the last check had no member of is still as the first versions traced it.
+            stored = self._known if name in self._known.get("variants", {}) else self._old
+            if stored["variants"][name] == now:
+                continue
+            code, before = f"code for {name.replace(';', ' ').strip()}", _other_versions(stored)
+            if before:
+                found.append(
+                    Finding(Kind.SIGN, f"the {code} was traced differently under {before}")
+                )
+            elif RESHAPED not in of_parts:
+                return [Finding(Kind.CHANGE, f"with other {code}")]
+        calls_back = any("host" in part and "trace" in part for part in self._parts.values())
+        if calls_back and self._variants:
+            keys = ", ".join(self._old["lifted"])
+            found.append(Finding(Kind.GAP, f"a callback may differ between the values of {keys}"))
+        return found
+
+    def renewed(self, *, with_digests: bool) -> Fingerprint:
+        """The fingerprint with today's spellings, and perhaps with today's digests.
+
+        The next check is then strict, and needs no `unchanged=true` for the same upgrade.
+        """
         new, known = dict(self._old), self._known
-        if known["versions"] != versions():
+        if with_digests:
             kept = {name: part for name, part in known["parts"].items() if "trace" not in part}
+            variants = {} if _other_versions(known) else known.get("variants", {})
             new["checked"] = {"versions": versions(), "parts": kept | self._parts}
-            new["checked"] |= {"variants": self._variants} if self._variants else {}
+            new["checked"] |= {"variants": variants | self._variants} if self._variants else {}
         if self._encoder:  # the same values may now have another separator, or other columns
             new["manifest"] = self._old["manifest"] | {"encoder": self._encoder}
         return new

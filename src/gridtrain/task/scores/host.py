@@ -2,6 +2,7 @@
 
 import functools
 import inspect
+import sys
 import warnings
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -89,14 +90,14 @@ def rehearse(
 
 
 def describe(score: ScoreFunction) -> Part:
-    """A metric on the host has no trace. It is known by its name, text and plain values."""
-    function = libraries.unwrapped(score.function)
-    known = dict(getattr(score.function, "keywords", {}))
-    if libraries.is_keras_metric(function) and not inspect.isclass(function):
-        known |= function.get_config() | {"name": None}  # which Keras numbers
-    elif inspect.isfunction(function) and score.reads == "outputs":
-        variables = inspect.getclosurevars(function)
-        known |= {**variables.globals, **variables.nonlocals}
-    plain = sorted((k, v) for k, v in known.items() if isinstance(v, str | int | float))
-    name = getattr(function, "__name__", type(function).__name__)
-    return Part(f"{name}{plain}", written_as=[function] if score.reads == "outputs" else [])
+    """A metric on the host has no trace. It is known by its code and by what that holds."""
+    function: Any = score.function
+    if score.is_named:
+        return Part(f"{function.__name__}[]")
+    if libraries.is_keras_metric(function) and not inspect.isclass(libraries.unwrapped(function)):
+        # Not the object itself, which has running totals and a name that Keras numbers.
+        own = {k: v for k, v in vars(function).items() if k == "_fn" or not k.startswith("_")}
+        known = function.get_config() | own | {"name": None}
+        totals = sys.modules["keras"].Variable
+        function = type(function), *((k, v) for k, v in known.items() if not isinstance(v, totals))
+    return Part(on_host=[function], host_keys=[*score.routes.values()])
