@@ -365,7 +365,7 @@ def test_a_member_that_raises_holds_up_only_its_own_population(whole):
     assert list(statuses) == [["done"] * 4, ["failed"] + ["pending"] * 3]
     assert "Unfinished" in text(results) and not results.view.confirmations
     Path("broken").unlink()
-    assert_same(evolve(program=program), whole)
+    assert_same(evolve(program=program, unchanged=True), whole)  # as `check` reads a file
 
 
 def test_a_run_gains_steps_seeds_and_a_replay(whole):

@@ -19,7 +19,7 @@ from gridtrain.task.member import MemberSettings
 from gridtrain.task.program import BoundProgram
 from gridtrain.task.reuse import Reuse
 
-_SHAPING = {"seed", "batch_size", "batch_order", "eval_batch_size", *UNSTORED}
+_SHAPING = {"seed", "batch_size", "batch_order", "eval_batch_size", "eval_batches", *UNSTORED}
 """gridtrain acts on these outside the traces, even where a function takes them too."""
 
 

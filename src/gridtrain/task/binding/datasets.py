@@ -60,14 +60,17 @@ class DataBinding:
 
     def __call__(self, settings: Mapping[str, Any]) -> Prepared:
         keys = [key for f in (*self.functions, self.splitter) for key in f.routes.values()]
+        eval_batches = settings.get("eval_batches")
         identity = (
             self._identity,
+            eval_batches,
             jax.enable_x64.value,
             repr([(key, to_json(settings[key])) for key in sorted(keys)]),
         )
         if identity not in self._loaded:
             with blaming(self._load.name):
-                self._loaded[identity] = Prepared(self._dataset(settings), self._whole)
+                dataset = self._dataset(settings)
+                self._loaded[identity] = Prepared(dataset, self._whole, eval_batches)
         return self._loaded[identity]
 
     def _dataset(self, settings: Mapping[str, Any]) -> Dataset:
@@ -104,9 +107,9 @@ def _named_data(choice: Any) -> Callable[..., Any]:
 
 def check_batch_axis(key: str, load: Callable[[], Prepared]) -> None:
     """Refuses one of gridtrain's keys for batches, as an axis, where it cannot be one."""
-    if key == "eval_batch_size":
+    if key in ("eval_batch_size", "eval_batches"):
         raise InputError(
-            "eval_batch_size cannot be an axis, as all members are scored in the same batches. "
+            f"{key} cannot be an axis, as all members are scored in the same batches. "
             "Give it one value."
         )
     idle = {"batch_size": ("sampler", "stream"), "batch_order": ("stream",)}.get(key, ())

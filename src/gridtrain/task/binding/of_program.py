@@ -35,6 +35,7 @@ class ProgramBinding(OwnCodeBinding):
                 "batch_order",
                 "epochs",
                 "eval_batch_size",
+                "eval_batches",
             )
             keys.add("batch_size")
         supplied = ("step",) if batched and program.data is None else ("step", "data")
