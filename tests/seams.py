@@ -17,6 +17,8 @@ ROUND_SECONDS = "gridtrain.runner.chunk_loop._ROUND_SECONDS"
 COPIES_OF_A_POPULATION = "gridtrain.runner.folder.STATES_IN_MEMORY"
 TRACKER_FLUSH_SECONDS = "gridtrain.runner.output.trackers._FLUSH_SECONDS"
 PROGRESS_LINE_SECONDS = "gridtrain.runner.output.progress._LINE_SECONDS"
+GRACE_SECONDS = "gridtrain.runner.interrupts._GRACE_SECONDS"
+LEASE_SECONDS = "gridtrain.store.directory._LEASE_SECONDS"
 TABLES_ARE_DUE = "gridtrain.runner.recorder._Chore.is_due"
 
 # Calls, which tests count, watch or break.
@@ -25,6 +27,8 @@ SHARED_ON_DEVICE = "gridtrain.engine.compiled.CompiledGroup.shared.func"
 EVALUATION_MEANS = "gridtrain.engine.chunk.Chunk._means"
 WRITE_STATE = "gridtrain.store.checkpoint.write"
 READ_STATE = "gridtrain.store.checkpoint.read"
+ORBAX = "gridtrain.store.checkpoint.orbax"
+PYTHON_SWEEP = "gridtrain.runner.api.run_sweep"
 CACHE_FOLDER = "gridtrain.engine.cache.folder"
 
 # The cost of a step, and the rows on which a function is traced to see how it treats them.

@@ -1,12 +1,15 @@
 import contextlib
+import errno
 import resource
 import shutil
 import subprocess
+import sys
 from pathlib import Path
 
 import jax.numpy as jnp
 import numpy as np
 import pytest
+import seams
 from descent import assert_exact, descend, evaluate, step
 from processes import STEERED, header, rows, saves, trained
 
@@ -86,7 +89,7 @@ def test_a_disk_that_really_fills(small_disk):
     assert not list(small_disk.iterdir())
 
     descend(**keys)
-    with pytest.raises(gt.RunError, match="No space left on device"):
+    with pytest.raises(gt.RunError, match=r"No space left on device.*Free some space"):
         descend(steps=20, callbacks=[Filler()], **keys)
     (small_disk / "filler").unlink()
     assert_exact(descend(steps=20, **keys))
@@ -122,6 +125,29 @@ def test_a_damaged_checkpoint_is_named_and_its_members_fall_back(damage, two_sav
     assert_exact(descend(steps=30))
     assert f"{late.absolute()} is damaged" in capsys.readouterr().err
     assert trained("run") == 2 * 20
+
+
+def test_files_that_another_machine_replaces_or_deletes_are_no_fault(two_saves, monkeypatch):
+    def as_on_nfs(path, read_bytes=Path.read_bytes):
+        if path == early / "records.npz":
+            shutil.rmtree(early, ignore_errors=True)
+        elif path in seen:
+            return read_bytes(path)
+        seen.add(path)
+        raise OSError(errno.ESTALE, "Stale file handle")
+
+    shutil.copytree(two_saves, "run")
+    early, seen = min(saves("run"), key=lambda save: header(save)["step"]), set()
+    monkeypatch.setattr(Path, "read_bytes", as_on_nfs)
+    assert_exact(gt.open("run"))
+    assert not early.exists() and Path("run/run.json") in seen
+
+
+def test_an_orbax_that_cannot_be_imported_is_named(monkeypatch):
+    seams.find(seams.ORBAX).cache_clear()
+    monkeypatch.setitem(sys.modules, "orbax.checkpoint", None)
+    with pytest.raises(gt.RunError, match=r"^Orbax.* cannot be imported: .* work together"):
+        descend()
 
 
 def test_with_no_earlier_checkpoint_members_retrain_and_bystanders_keep_their_results(capsys):

@@ -3,6 +3,7 @@
 import json
 from pathlib import Path
 
+import filelock
 import jax
 import numpy as np
 import pytest
@@ -57,7 +58,7 @@ def test_a_new_gridtrain_orphans_nothing(capsys):
 
 @pytest.mark.core
 @pytest.mark.filterwarnings("error:.*compilation cache")
-def test_a_damaged_compilation_cache_heals():
+def test_a_damaged_compilation_cache_heals_and_a_failed_lock_costs_it_nothing(monkeypatch):
     def entries():
         return {path: path.read_bytes() for path in Path("cache").glob("*/*-cache")}
 
@@ -66,10 +67,20 @@ def test_a_damaged_compilation_cache_heals():
     assert damaged
     for path, raw in damaged.items():
         path.write_bytes(raw)
-    for out in ("second", "third"):
-        assert_exact(descend(compile_cache="cache", out=out))
-    assert entries().keys() == damaged.keys()
+    assert_exact(descend(compile_cache="cache", out="second"))
     assert not entries().items() & damaged.items()
+
+    class Busy(gt.Callback):
+        def on_start(self, view):
+            monkeypatch.setattr(filelock.FileLock, "acquire", times_out)
+
+    def times_out(lock, **keywords):
+        raise filelock.Timeout(lock.lock_file)
+
+    healed = entries()
+    assert healed.keys() == damaged.keys()
+    assert_exact(descend(compile_cache="cache", out="third", callbacks=[Busy()]))
+    assert entries() == healed
 
 
 @pytest.mark.slow

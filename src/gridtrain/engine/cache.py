@@ -3,11 +3,13 @@
 import contextlib
 import os
 import re
+import sys
 import warnings
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+import filelock
 import jax
 import platformdirs
 from jax.experimental.compilation_cache import compilation_cache
@@ -54,8 +56,8 @@ def enabled(setting: bool | str) -> Iterator[None]:
             "jax_compilation_cache_dir": path and str(path),
             "jax_persistent_cache_min_compile_time_secs": 0,
         }
-    # A limit needs a lock file, which a read-only cache cannot have. The user's own limit stays.
-    if path and os.access(path, os.W_OK):
+    # JAX takes a lock for each entry of a cache that has a limit. The user's own limit stays.
+    if path and _can_lock(path):
         _add_access_times(path)
         if jax.config.values["jax_compilation_cache_max_size"] == -1:
             settings["jax_compilation_cache_max_size"] = _MOST_BYTES
@@ -72,6 +74,9 @@ def enabled(setting: bool | str) -> Iterator[None]:
                 if not (path and trouble):
                     show(message, *args, **kwargs)
                     return
+                # JAX warns as it handles the error. A lock's or a disk's says nothing of the entry.
+                if trouble[1] == "writing" or isinstance(sys.exception(), OSError):
+                    return
                 # JAX never replaces an entry, so a damaged one would be missed for ever.
                 for entry in path.glob(f"{trouble[2]}-*"):
                     with contextlib.suppress(OSError):
@@ -81,6 +86,15 @@ def enabled(setting: bool | str) -> Iterator[None]:
             yield
     finally:
         _configure(before)
+
+
+def _can_lock(path: Path) -> bool:
+    """False for a read-only folder, and without flock, where a kill would leave a lock held."""
+    try:
+        with filelock.FileLock(path / ".lockfile", timeout=0, fallback_to_soft=False):
+            return True
+    except OSError as error:
+        return isinstance(error, filelock.Timeout)
 
 
 def _configure(settings: dict[str, Any]) -> None:

@@ -1,6 +1,8 @@
 """Named arrays in an Orbax checkpoint."""
 
+import contextlib
 import functools
+import threading
 import zlib
 from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -9,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from gridtrain.errors import RunError
 from gridtrain.logs import quiet_libraries
 
 BEST = "@best/"
@@ -18,10 +21,26 @@ BEST_STEP = "@best_step"
 
 @functools.cache
 def orbax() -> Any:
-    """Orbax, which is slow to import. Call this early on a spare thread."""
-    import orbax.checkpoint
-
+    """Orbax, which is slow to import."""
+    try:
+        import orbax.checkpoint
+    except Exception as error:  # under a JAX that it does not know, any error is possible
+        raise RunError(
+            f"Orbax, which stores the weights, cannot be imported: {type(error).__name__}: "
+            f"{error}. Install versions of orbax-checkpoint and jax that work together."
+        ) from error
     return orbax.checkpoint
+
+
+def start_importing() -> None:
+    """Imports Orbax on a spare thread. If that fails, the first save raises the error."""
+
+    def attempt() -> None:
+        with contextlib.suppress(RunError):
+            orbax()
+
+    # Not a daemon, as an exit in the middle of the import would abort.
+    threading.Thread(target=attempt).start()
 
 
 def _checkpointer() -> Any:

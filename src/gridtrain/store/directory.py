@@ -1,6 +1,7 @@
 """The run directory as its one writer sees it."""
 
 import contextlib
+import errno
 import itertools
 import os
 import shutil
@@ -19,7 +20,8 @@ FORMAT_VERSION = 3
 """The format that is written. Every earlier one is read."""
 
 _HARMLESS = (".DS_Store", "Thumbs.db", ".ipynb_checkpoints", "lost+found")
-_NEW_STORE: tuple[list[str], ...] = ([], ["lock"])
+_LOCKS = {"lock", "lease"}
+_LEASE_SECONDS = 20.0
 
 
 def read_raw_info(path: Path) -> dict[str, Any]:
@@ -48,7 +50,7 @@ def is_run(path: Path) -> bool:
     if path.exists() and not path.is_dir():
         raise InputError(f"out={path}: this is a file. Choose a folder.")
     names = set(os.listdir(path)) if path.exists() else set()
-    if "store" in names and (path / "store").is_dir() and os.listdir(path / "store") in _NEW_STORE:
+    if "store" in names and (path / "store").is_dir() and {*os.listdir(path / "store")} <= _LOCKS:
         names.remove("store")  # its first writer has got no further
     if (path / "run.json").exists():  # asked last, as that writer may be at work
         read_raw_info(path)
@@ -79,10 +81,8 @@ def claimed(path: Path) -> Iterator[None]:
     """Makes the folder a run if it is not one, and holds it against a second writer."""
     is_run(path)
     (path / "store").mkdir(parents=True, exist_ok=True)
-    # The system releases this lock when its holder dies, so a crash leaves nothing to clean.
-    lock = filelock.FileLock(path / "store" / "lock", timeout=0)
     try:
-        lock.acquire()
+        lock = _acquired(path / "store")
     except filelock.Timeout:
         raise InputError(
             f"out={path}: another gridtrain is writing to this folder. Wait for it to finish, "
@@ -95,6 +95,20 @@ def claimed(path: Path) -> Iterator[None]:
         yield
     finally:
         lock.release()
+
+
+def _acquired(store: Path) -> filelock.BaseFileLock:
+    """A lock that does not outlive its holder, so that a crash leaves nothing to clean."""
+    lock: filelock.BaseFileLock = filelock.FileLock(store / "lock", fallback_to_soft=False)
+    try:
+        lock.acquire(timeout=0)
+    except OSError as error:
+        if error.errno != errno.ENOSYS:
+            raise
+        # There is no flock, as on some Lustre mounts. A lease ends once nobody renews it.
+        lock = filelock.SoftFileLease(store / "lease", lease_duration=_LEASE_SECONDS)
+        lock.acquire(timeout=1.5 * _LEASE_SECONDS)
+    return lock
 
 
 def delete_leftovers(run: Path) -> None:

@@ -34,9 +34,27 @@ def replace_file(path: str | os.PathLike[str]) -> Iterator[TextIO]:
         partial.unlink(missing_ok=True)
 
 
+@contextlib.contextmanager
+def stale_as_missing() -> Iterator[None]:
+    """Raises `FileNotFoundError` for NFS's ESTALE, which is for what another machine deleted."""
+    try:
+        yield
+    except OSError as error:
+        if error.errno != errno.ESTALE:
+            raise
+        raise FileNotFoundError(errno.ENOENT, error.strerror, error.filename) from error
+
+
+def read_bytes(path: Path) -> bytes:
+    """The content of a file that another machine may be replacing or deleting."""
+    with contextlib.suppress(FileNotFoundError), stale_as_missing():
+        return path.read_bytes()
+    return path.read_bytes()  # NFS looks the name up again, and finds the new file or none
+
+
 def read_json(path: Path) -> Any:
     """A file that gridtrain wrote, which an editor may since have given a byte-order mark."""
-    return json.loads(path.read_text(encoding="utf-8-sig"))
+    return json.loads(read_bytes(path).decode("utf-8-sig"))
 
 
 def write_json(path: Path, value: Any, indent: int | None = None) -> None:

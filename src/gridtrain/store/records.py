@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gridtrain.grid.table import ABSENT, MemberTable, columns_of
+from gridtrain.store.files import read_bytes
 from gridtrain.store.history import History
 from gridtrain.store.view import Progress
 
@@ -54,7 +55,7 @@ def write_records(path: Path, records: Records, extra: dict[str, Any]) -> None:
 
 def read_records(path: Path) -> tuple[Records, dict[str, Any]]:
     """The records, and the header that holds `extra`. Damage is a `ValueError`."""
-    raw = io.BytesIO(path.read_bytes())
+    raw = io.BytesIO(read_bytes(path))
     try:
         return _parse(raw)
     except MemoryError:

@@ -1,6 +1,7 @@
 """One save on disk: a folder with records.npz and, in state/, an Orbax checkpoint."""
 
 import contextlib
+import os
 import shutil
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -10,7 +11,7 @@ import numpy as np
 
 from gridtrain.errors import RunError
 from gridtrain.store import checkpoint
-from gridtrain.store.files import partial_path, sync
+from gridtrain.store.files import partial_path, stale_as_missing, sync
 from gridtrain.store.records import Records, read_records, write_records
 
 Arrays = Mapping[str, np.ndarray]
@@ -60,7 +61,7 @@ class Save:
 
     def is_intact(self) -> bool:
         """Whether its state's files are as they were written."""
-        with contextlib.suppress(FileNotFoundError):
+        with contextlib.suppress(FileNotFoundError), stale_as_missing():
             found = checkpoint.checksums(self.path / "state") if self.names else self.checksums
             return self.checksums.items() <= found.items()
         return False
@@ -81,7 +82,9 @@ class Save:
         raise RunError(f"the checkpoint {self.path} is damaged. Run the sweep again.")
 
     def _is_gone(self) -> bool:
-        return not self.path.exists() or (self.path / "dropped").exists()
+        with contextlib.suppress(FileNotFoundError), stale_as_missing():
+            return "dropped" in os.listdir(self.path)
+        return True
 
     def drop_state(self) -> None:
         """Deletes the state. The mark comes first, so that a crash does not look like damage."""
@@ -92,5 +95,5 @@ class Save:
 
 def remove(path: Path) -> None:
     """Renames first, so that a crash or a reader never meets a half-deleted folder."""
-    with contextlib.suppress(FileNotFoundError):
+    with contextlib.suppress(FileNotFoundError), stale_as_missing():
         shutil.rmtree(path.rename(partial_path(path.parent)), ignore_errors=True)

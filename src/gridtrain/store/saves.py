@@ -19,7 +19,7 @@ import numpy as np
 
 from gridtrain.errors import RunError
 from gridtrain.grid.table import MemberTable
-from gridtrain.store.files import PARTIAL
+from gridtrain.store.files import PARTIAL, stale_as_missing
 from gridtrain.store.history import History
 from gridtrain.store.lineage import Lineage, write_lineage
 from gridtrain.store.records import Records
@@ -27,6 +27,7 @@ from gridtrain.store.save import Arrays, Save, remove
 from gridtrain.store.view import Progress
 
 _NAME = re.compile(r"\d{8}-\d{6}-[0-9a-f]{8}")
+_NO_ROOM = re.compile("no space|not enough space|quota", re.IGNORECASE)
 _RECENT_BYTES = 32_000_000
 """Small saves stay in memory, so that the next rung of a search need not read them back."""
 
@@ -67,17 +68,17 @@ class Saves:
         self.damaged = {}
         for path in paths:
             try:
-                if path not in self._saves:
-                    self._saves[path] = Save.read(path)
+                with stale_as_missing():
+                    if path not in self._saves:
+                        self._saves[path] = Save.read(path)
+                    if (path / "dropped").exists():
+                        self._saves[path].names = []
             except (FileNotFoundError, ValueError):
-                if not os.path.lexists(path):
+                if path.name not in os.listdir(self.folder):  # NFS may still answer for the name
                     return False
                 self.damaged[path] = "its records cannot be read"
-                continue
             except OSError as error:  # such as a network's hiccup, which must not cost the save
                 raise RunError(f"{path} cannot be read: {error.strerror}.") from error
-            if (path / "dropped").exists():
-                self._saves[path].names = []
         return True
 
     def _reindex(self) -> None:
@@ -202,11 +203,14 @@ class Saves:
         started = time.perf_counter()
         try:
             save.write()
+        except RunError:
+            raise
         except Exception as error:  # TensorStore reports a full disk as a ValueError
             reason = getattr(error, "strerror", None) or str(error).partition(" [source")[0]
+            fix = "Free some space or set keep=best" if _NO_ROOM.search(reason) else "Mend this"
             raise RunError(
                 f"a checkpoint could not be written to {self.folder}: {reason}. The last one is "
-                "still good. Free some space or set keep=best, and run the same command again."
+                f"still good. {fix}, and run the same command again."
             ) from error
         with self._lock:
             if all(each.written for each in replaces):

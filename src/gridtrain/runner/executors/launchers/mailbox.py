@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from gridtrain.store.files import partial_path
+from gridtrain.store.files import partial_path, stale_as_missing
 
 
 @dataclass(frozen=True)
@@ -58,7 +58,8 @@ class Mailbox:
     def state(self) -> str:
         """`open`, `stop` if jobs are to save and end, or `gone`."""
         try:  # a listing, since NFS remembers for a while that a name was missing
-            return "stop" if "stop" in os.listdir(self.path) else "open"
+            with stale_as_missing():
+                return "stop" if "stop" in os.listdir(self.path) else "open"
         except FileNotFoundError:
             return "gone"
 
