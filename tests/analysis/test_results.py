@@ -4,11 +4,13 @@ import functools
 import sys
 
 import flax.linen as nn
+import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 import pytest
 import scipy.special
-from by_hand import QUICK, TRAIN, VAL, Net, assert_close, task
+from by_hand import TRAIN, VAL, Net, assert_close, task
+from descent import descend
 
 import gridtrain as gt
 
@@ -42,12 +44,63 @@ def test_the_test_set_is_reported_and_never_ranked_on(results):
         gt.run(task(test=VAL), rank_by="test_loss")
 
 
-def test_best_and_last_weights(results):
+@pytest.mark.parametrize(("rank_at", "step"), [("best", 4), ("last", 12), ("mean", 12)])
+def test_every_score_is_of_the_weights_that_load(results, rank_at, step):
+    opened = gt.open(results.path, task=gt.Task(model=Net), rank_at=rank_at)
+    members, scores = opened.ensemble().members, []
+    for member in members:
+        row = opened.members.set_index("member").loc[member.id]
+        accuracy = np.mean(member.classify(VAL[0]) == VAL[1])
+        scores.append([loss(member, FLIPPED), loss(member, VAL), accuracy])
+        assert_close(scores[-1], [row.val_loss, row.test_loss, row.test_accuracy])
+        assert member.step == step
+    summary = opened.summary[["val_loss_mean", "test_loss_mean", "test_accuracy_mean"]]
+    assert_close(summary.iloc[0].tolist(), np.mean(scores, 0).tolist())
+    assert ("best_val_accuracy" in opened.members) == (rank_at != "best")
+
+
+CURVES = {"loss": [3.0, 1, 2, 4], "accuracy": [0.1, 0.2, 0.9, 0.3], "error": [np.nan] * 4}
+
+
+def test_a_run_ends_with_the_weights_that_its_winner_is_ranked_on():
+    def evaluate(step, shift):
+        return {name: jnp.array(curve)[step - 1] + shift for name, curve in CURVES.items()}
+
+    def run(**keys):
+        program = gt.Program(
+            lambda: 0, lambda state: state + 1, lambda w, shift: evaluate(w, shift)
+        )
+        keys |= {"steps": 4, "eval_every": 1, "out": "run", "report": False}
+        results = gt.run(program, {"shift": [0.0, 1.0]}, **keys)
+        winner = results.members.set_index("member").loc[results.best]
+        step = int(results.load(results.best).state)
+        assert_close(winner.loss, CURVES["loss"][step - 1] + winner["shift"])
+        return step, results.view.info["member_steps"]
+
+    assert run() == (4, 8)
+    opened = gt.open("run", rank_at="best")
+    with pytest.raises(gt.InputError, match=r"best loss at step 2.* another ranking"):
+        opened.load(opened.best)
+    assert run(rank_at="best") == (2, 4)
+    assert run(rank_at="best") == (2, 0)
+    assert run(rank_by="best_accuracy") == (3, 4)
+    unscored = gt.open("run", rank_by="best_error")  # no evaluation is the best
+    row = unscored.members.iloc[0]
+    assert (row.loss, unscored.load(row).step, unscored.load(row).params["state"]) == (4, 4, 4)
+
+
+def test_a_whole_run_has_the_scores_of_its_only_weights():
+    def train(shift):
+        return {"loss": jnp.array(CURVES["loss"]) + shift, "test_loss": 7 + shift}
+
+    grid = {"shift": [0.0, 1.0]}
+    gt.run(train, grid, rank_at="best", eval_every=1, out="run", report=False)
+    results = gt.open("run", task=train, grid=grid)
     row = results.members.iloc[0]
-    best, last = results.load(row), results.load(row, at="last")
-    assert (best.step, last.step) == (4, 12)
-    assert_close([loss(best, FLIPPED), loss(last, FLIPPED)], [row.best_val_loss, row.val_loss])
-    assert_close(loss(last, VAL), row.test_loss)
+    assert (row.best_loss, row.loss, row.test_loss) == (1, 4, 7)
+    assert results.load(row, at="last").state["test_loss"] == 7
+    with pytest.raises(gt.InputError, match="a function returns only its last weights"):
+        results.load(row)
 
 
 def test_ensembles_average_probabilities(results):
@@ -94,7 +147,7 @@ def test_mistakes(results, call, message):
 
 
 def test_weights_that_were_not_kept():
-    results = gt.run(task(val=FLIPPED, test=VAL), gt.Grid(lr=[0.3, 0.1]), **KEYS | QUICK)
+    results = descend(keep="none")
     with pytest.raises(gt.InputError, match="the run had keep=none"):
         results.load(results.best)
 

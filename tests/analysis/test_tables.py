@@ -105,6 +105,16 @@ def test_best_yaml_holds_the_best_config_with_its_seeds(tmp_path):
     assert saved == {"lr": 1e-5, "seed": [3, 4], "optimizer": "adamw"}
 
 
+def test_best_yaml_stops_and_ranks_as_the_run_did_on_the_same_folds(tmp_path):
+    keys = {"rank_by": "val_loss", "rank_at": "best", "rank_direction": "max", "patience": 2}
+    keys |= {"target.metric": "val_loss", "target.value": 1e-5, "target.stop": True}
+    axes = {"lr": [0.1, 0.2], "data.folds": [5], "data.fold": [1, 3]}
+    write_tables(scored(axes, lambda s: s["lr"], keys), tmp_path)
+    command = parse([f"sweep={tmp_path}/best.yaml"])
+    assert keys.items() <= command.options.to_keys().items()
+    assert [(p["lr"], p["data.fold"]) for p in command.grid.points(None)] == [(0.2, 1), (0.2, 3)]
+
+
 def test_best_yaml_parses_back_to_the_same_settings(tmp_path):
     texts = ["a,b", "range(3)", "${lr}", "\\${x}", "1e3", "true", "'é\"\x85\n", "# no: [1]", ""]
     settings = {f"text{index}": text for index, text in enumerate(texts)}

@@ -94,6 +94,8 @@ def test_another_ranking_orders_the_same_winners_and_claims_no_replay(whole):
     assert not turned.verdict.confirmed and "Fresh seeds" not in text(turned)
     with pytest.raises(gt.InputError, match="compare does not combine"):
         gt.open(whole.path, compare="lr")
+    with pytest.raises(gt.InputError, match="rank_at=best does not combine"):
+        gt.open(whole.path, rank_at="best")
 
 
 def injected(lr, weight_decay):

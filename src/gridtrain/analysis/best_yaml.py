@@ -10,7 +10,7 @@ import numpy as np
 
 from gridtrain.analysis.axes import distinct
 from gridtrain.grid.expansion import varies
-from gridtrain.grid.keys import MEMBER_KEYS, PARTS, REPLICATES
+from gridtrain.grid.keys import AXIS_LISTS, MEMBER_KEYS, PARTS, REPLICATES, RUN_KEYS
 from gridtrain.grid.table import MemberTable
 from gridtrain.search.ranked_configs import RankedConfigs
 from gridtrain.search.roles import numbered
@@ -19,6 +19,8 @@ from gridtrain.store.view import RunView
 from gridtrain.text import printable, uninterpolated
 
 _FAMILIES = (*PARTS, "metrics", "freeze")  # any other key is the user's own, and needs a plus
+_DECIDING = tuple(name for name, key in RUN_KEYS.items() if key.decides and name not in AXIS_LISTS)
+"""The run's keys that say where a member stops, which weights it keeps, and how it is scored."""
 
 
 def write_best_yaml(view: RunView, configs: RankedConfigs, path: Path) -> None:
@@ -43,12 +45,19 @@ def write_best_yaml(view: RunView, configs: RankedConfigs, path: Path) -> None:
     if configs.ranking.replicates:
         differing = [k for k in table.settings if k not in REPLICATES and varies(table, k)]
     for key, value in best.settings.items():
-        if key == "seed":
-            lines.append(f"seed: {_yaml(distinct(table.column(key)))}")
-        elif key not in ("data.fold", *differing):
+        if key in REPLICATES:
+            values = distinct(table.column(key))
+            if key == "seed" or len(values) < best.settings.get("data.folds", 0):
+                lines.append(f"{key}: {_yaml(values)}")
+        elif key not in differing:
             lines.append(_entry(key, value, from_shell=from_shell))
     if differing:
         lines += _replicates(view, table, differing, from_shell=from_shell)
+    options = view.info["options"]
+    keys = [key for key in _DECIDING if options[key] != RUN_KEYS[key].default]
+    if keys and not from_shell:
+        lines.append("# Give these to gt.run.")
+    lines += [f"{key}: {_yaml(options[key])}" for key in keys]
     with replace_file(path) as file:
         file.write("\n".join(lines) + "\n")
 

@@ -49,6 +49,11 @@ def reranked(view: RunView, changes: Mapping[str, Any], caller: str) -> RunView:
     view = dataclasses.replace(view, info=info)
     ranking = Ranking.of_view(view)  # refuses now what the run cannot answer
     ranking.check_is_curve(Options.from_keys(after), view.info["unproved_curves"])
+    if view.lineage and ranking.at_best:
+        raise InputError(
+            "rank_at=best does not combine with search=pbt, whose members replace each other's "
+            "weights and keep only their last. Rank at the last step, or with rank_at=mean."
+        )
     if "replicates" in overrides and len(view.confirming):
         view = dataclasses.replace(view, confirming=_confirmed_in_full(view, ranking))
     return view

@@ -20,6 +20,7 @@ from gridtrain.analysis.verdict import Verdict, verdict
 from gridtrain.errors import InputError
 from gridtrain.grid import rules
 from gridtrain.grid.closures import full_name, told_apart
+from gridtrain.grid.grid import Grid, as_grid
 from gridtrain.grid.ids import is_json, to_hashable, to_json
 from gridtrain.grid.table import Column, MemberTable
 from gridtrain.search.ranked_configs import RankedConfig, RankedConfigs, rank_configs
@@ -40,7 +41,6 @@ if TYPE_CHECKING:
 
     from gridtrain.analysis.ensemble import Ensemble
     from gridtrain.analysis.trained import Trained
-    from gridtrain.grid.grid import Grid
     from gridtrain.task.task import AnyTask
 
 _ANY_STEP = 2**62
@@ -95,7 +95,7 @@ class Results:
 
     @functools.cached_property
     def members(self) -> pd.DataFrame:
-        """A row per member with its settings, status and last metrics, as in results.csv."""
+        """A row per member with its settings, status and scores, as in results.csv."""
         return tables.to_frame(tables.member_columns(self.view))
 
     @functools.cached_property
@@ -170,7 +170,7 @@ class Results:
         Args:
             member: Its id, such as `results.best`, or its row of `members`.
             at: `"last"` for its last step, or `"best"` for its best evaluation. By default, the
-                one that it was ranked on.
+                one that it was ranked on, which its scores in the tables are of.
 
         Returns:
             The trained member, with its `settings`, `step` and weights. For a `Task`, it also has
@@ -295,8 +295,7 @@ class Results:
         # One that was still training is loaded as it is now, and any other as the tables have it.
         shown = [m.steps if m.status != "pending" else _ANY_STEP for m in members]
         stood = stored.until(np.array(shown))
-        best = np.nan_to_num(stood.history.best(ranking.metric, ranking.sign)[1])
-        steps = (best if at == "best" else stood.step).astype(int).tolist()
+        steps = (ranking.best_steps(stood) if at == "best" else stood.step).tolist()
         frozen: dict[str, np.ndarray] = {}
         placed: dict[int, Any] = {}
         for member, arrays, step, last, end in zip(
@@ -310,10 +309,7 @@ class Results:
                     f"at step {last:,}. Load it from the results of the command that took it there."
                 )
             if is_lost:
-                raise InputError(
-                    f"{member.id} was best at step {step}, and only its last weights were kept. "
-                    'Load it with at="last", or train it with rank_at=best.'
-                )
+                raise _not_kept(member.id, step, ranking)
             chosen = {n.removeprefix(prefix): a for n, a in arrays.items() if n.startswith(prefix)}
             program = read_program(self.path, saves.program(member.id))
             missing = [
@@ -359,6 +355,20 @@ class Results:
         return summary_html(self.view)
 
 
+def _not_kept(id_: str, step: int, ranking: Ranking) -> InputError:
+    """The error for a member whose best evaluation was at a step that it has no weights of."""
+    if ranking.whole_runs:
+        why = "a function returns only its last weights"
+        fix = "write the run as a gt.Program"
+    else:
+        why = "it was trained under another ranking"
+        fix = f"train it with rank_by={ranking.metric} rank_at=best and a new out="
+    return InputError(
+        f"{id_} had its best {ranking.metric} at step {step:,}, and those weights were not kept, "
+        f'as {why}. Load it with at="last", or {fix}.'
+    )
+
+
 def _as_evaluated(state: Arrays, stored: Arrays, id_: str) -> Arrays:
     """A member's arrays with the `params` that it was scored at. `stored` are all that it has."""
     from gridtrain.task.optimization import averaging
@@ -384,7 +394,10 @@ def named_objects(points: Any) -> dict[tuple[str, str], Any]:
 
 
 def open(
-    path: str | os.PathLike[str], task: AnyTask | None = None, grid: Grid | None = None, **keys: Any
+    path: str | os.PathLike[str],
+    task: AnyTask | None = None,
+    grid: Grid | Mapping[str, Any] | None = None,
+    **keys: Any,
 ) -> Results:
     """Reads a stored run, finished or not. It runs no code that the folder names.
 
@@ -410,5 +423,5 @@ def open(
         {'lr': 0.1}
     """
     view = reranked(read_run(path), keys, "gt.open")
-    objects = named_objects(grid.points(view.info["options"]["samples"])) if grid else {}
+    objects = named_objects(as_grid(grid).points(view.info["options"]["samples"])) if grid else {}
     return Results(Path(path).expanduser().absolute(), view, task=task, objects=objects)

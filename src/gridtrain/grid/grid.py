@@ -178,6 +178,13 @@ def with_replicates(grid: Grid, axes: Iterable[str]) -> Grid:
     return grid
 
 
+def as_grid(grid: Grid | Mapping[str, Any] | None) -> Grid:
+    """The grid that a user passed, which may be a dict of axes, or None for one member."""
+    if not isinstance(grid, Grid | Mapping | None):
+        raise InputError(f"the grid is a {type(grid).__name__}. Pass a gt.Grid or a dict of axes.")
+    return grid if isinstance(grid, Grid) else Grid(grid)
+
+
 def assemble(
     blocks: Iterable[Block], axes: Iterable[str] | None = None, labels: Iterable[str] = ()
 ) -> Grid:

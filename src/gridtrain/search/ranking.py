@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Collection, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -50,6 +50,8 @@ class Ranking:
     """All of the run's."""
     at_mean: bool = False
     """Whether `column` is the mean of the metric's curve."""
+    whole_runs: bool = False
+    """Whether a member is one call of a function, which has weights only at its end."""
 
     @classmethod
     def of(
@@ -78,8 +80,8 @@ class Ranking:
             _check_metric("rank_by", metric, metrics)
             at = "best" if named_best else options.rank_at or "last"
             column = metric if at == "last" else f"{at}_{metric}"
-            if at == "mean" and column in metrics:
-                column = f"curve_mean_{metric}"
+            if at != "last" and column in metrics:
+                column = f"curve_{column}"
 
         named = sign_of(metric)
         sign = {"min": 1, "max": -1}.get(options.rank_direction, named)
@@ -106,7 +108,7 @@ class Ranking:
         ranking = cls.of(options, view.metrics, view.axes, sign_of)
         if {"compare", "replicates"} & {*view.info.get("overrides", ())}:  # given after the run
             ranking.check(view.grid.table, view.info["intervals"])
-        return ranking
+        return replace(ranking, whole_runs=view.info["whole_runs"])
 
     def check(self, members: MemberTable, intervals: Collection[str] = ()) -> None:
         """Refuses a `compare` or `replicates` that these members cannot answer."""
@@ -188,16 +190,34 @@ class Ranking:
             scores = self.sign * history.last(self.metric)
         return np.where(diverged | np.isnan(scores), np.inf, scores.astype(float))
 
+    @property
+    def reports_best(self) -> bool:
+        """Whether every metric is reported at the evaluation where `metric` was best."""
+        return self.at_best and not self.whole_runs
+
+    def best_steps(self, progress: Progress) -> np.ndarray:
+        """[members]: the step of each one's best evaluation, or its last step if none is best."""
+        steps = progress.history.best(self.metric, self.sign)[1]
+        return np.where(np.isnan(steps), progress.step, steps).astype(np.int64)
+
     def columns(self, progress: Progress) -> dict[str, np.ndarray]:
         """The measured columns of results.csv, each of shape [members]. NaN is no value."""
         history, diverged = progress.history, progress.diverged
-        columns = {name: np.where(diverged, np.nan, history.last(name)) for name in history.metrics}
+        if self.reports_best:
+            steps = self.best_steps(progress)
+            columns = {name: history.at(name, steps) for name in history.metrics}
+        else:
+            columns = {name: history.last(name) for name in history.metrics}
+        columns = {name: np.where(diverged, np.nan, value) for name, value in columns.items()}
         for name in history.metrics:
             sign = self.sign if name == self.metric else sign_by_name(name)
-            if sign and (name == self.metric or name.startswith("val_")):
+            # Another metric's best would be a score of other weights than the rest of the row.
+            is_shown = name == self.metric or (name.startswith("val_") and not self.reports_best)
+            if sign and is_shown:
+                column = self.column if self.at_best and name == self.metric else f"best_{name}"
                 value, step = history.best(name, sign)
-                columns.setdefault(f"best_{name}", value)
-                columns.setdefault(f"best_{name}_step", step)
+                columns.setdefault(column, value)
+                columns.setdefault(f"{column}_step", step)
         if self.at_mean:
             columns[self.column] = np.where(diverged, np.nan, curve_mean(progress, self.metric))
         if self.target is not None:

@@ -112,6 +112,11 @@ class History:
         best = sign * self._least(np.where(np.isfinite(values), sign * values, np.nan))
         return best, self.first_step(values == best[self.owners])
 
+    def at(self, metric: str, steps: np.ndarray) -> np.ndarray:
+        """The metric at the evaluation that each member had at its step in `steps`."""
+        values = self.column(metric)
+        return self._least(np.where(self.steps == steps[self.owners], values, np.nan))
+
     def first_step(self, mask: np.ndarray) -> np.ndarray:
         """The step of each member's first evaluation at which `mask`, of [evaluations], holds."""
         return self._least(np.where(mask, self.steps, np.nan))

@@ -60,7 +60,8 @@ def disk_needed(plan: Plan, options: Options, outlook: Outlook, is_stored: np.nd
     for group in plan.groups:
         learner, size = group.learner, sizes[group.spec.key]
         state = count_bytes(learner.state_shape)
-        if options.rank_at == "best":  # those weights are kept beside the last
+        if options.rank_at == "best" or str(options.rank_by).startswith("best_"):
+            # Those weights are kept beside the last.
             leaves = named_leaves(learner.state_shape).items()
             state += count_bytes(
                 [leaf for name, leaf in leaves if name.startswith(group.info.weight_prefixes)]
