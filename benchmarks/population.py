@@ -24,7 +24,7 @@ import gridtrain as gt
 
 STEPS, FRESH_SEEDS, MOST_TIME = 4000, 8, 1.2
 GRID = {"lr": gt.logspace(1e-3, 3e-2, 4), "weight_decay": gt.logspace(1e-2, 0.3, 4)}
-KEYS = {"steps": STEPS, "batch_size": 64, "quiet": True}
+KEYS = {"steps": STEPS, "batch_size": 64, "quiet": True, "out": False}
 WAYS: dict[str, dict[str, Any]] = {
     "population": {"search": "pbt"},
     "left alone": {},

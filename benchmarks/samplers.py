@@ -35,6 +35,7 @@ SPACE = {
     "scale": gt.interval(0.01, 10, log=True),
 }
 KEYS = {"steps": STEPS, "eval_every": STEPS, "batch_size": BATCH, "keep": "none", "quiet": True}
+KEYS |= {"out": False}
 
 
 class Net(nn.Module):

@@ -3,6 +3,7 @@
 Tests run on eight host devices, or with GRIDTRAIN_TEST_PLATFORM=gpu on the machine's GPUs.
 """
 
+import contextlib
 import gc
 import logging
 import os
@@ -11,6 +12,7 @@ import tempfile
 from importlib.metadata import version
 
 import pytest
+import seams
 
 PLATFORM = os.environ.get("GRIDTRAIN_TEST_PLATFORM", "cpu")
 os.environ["KERAS_BACKEND"] = "jax"
@@ -70,7 +72,19 @@ def pytest_runtest_protocol(item):
     with pytest.MonkeyPatch.context() as patch:
         if not item.get_closest_marker("optimized"):
             _compile_quickly(patch)
+        if not item.get_closest_marker("outputs"):
+            _keep_nothing(patch)
         return (yield)
+
+
+def _keep_nothing(patch):
+    """Gives `out=False` to Python runs without `out`, which saves a folder and a report each."""
+    run_sweep = seams.find(seams.PYTHON_SWEEP)
+
+    def unkept(task, grid, options, **keywords):
+        return run_sweep(task, grid, options.replace(out=options.out or False), **keywords)
+
+    patch.setattr(seams.PYTHON_SWEEP, unkept)
 
 
 def _compile_quickly(patch):
@@ -90,6 +104,13 @@ def _compile_quickly(patch):
 def pytest_runtest_setup(item):
     if PLATFORM != "cpu" and item.get_closest_marker("cpu"):
         pytest.skip("this needs the CPU backend, or its eight host devices")
+
+
+@pytest.fixture(autouse=True, scope="session")
+def _outside_the_checkout(tmp_path_factory):
+    """For the runs of a module's fixtures, which come before a test has its own folder."""
+    with contextlib.chdir(tmp_path_factory.mktemp("session")):
+        yield
 
 
 @pytest.fixture(autouse=True)

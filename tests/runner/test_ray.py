@@ -125,7 +125,8 @@ import jax.numpy as jnp
 import ray
 assert not ray.is_initialized()
 ray.init("127.0.0.1:6379")
-for keys in ({}, {"out": "here"}, {"ray": {"cpus": 2}}, {"ray": {"address": "auto", "gpus": 3}}):
+too_large = {"ray": {"cpus": 2}}, {"ray": {"address": "auto", "gpus": 3}}
+for keys in ({"out": False}, {"out": "here"}, *too_large):
     try:
         gt.run(task, grid, executor="ray", quiet=True, **keys)
     except gt.InputError as error:

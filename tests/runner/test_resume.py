@@ -1,12 +1,15 @@
 """Kills and signals, sent to real processes."""
 
+import os
 import shlex
 import shutil
 import signal
+import threading
 from pathlib import Path
 
 import numpy as np
 import pytest
+import seams
 from descent import assert_exact, descend
 from processes import STEERED, STEPS, rows, saves, started, status, tables, trained, wait_for
 
@@ -61,7 +64,7 @@ def test_kill_9_then_equal_bits(unbroken, capsys):
 def test_each_signal_saves_and_prints_the_command_that_continues(unbroken, capsys):
     Path("slow").touch()
     arguments, steps = [*STEERED.split(), "out=run", "overwrite=true"], [0]
-    for name in ("SIGINT", "SIGTERM", "SIGUSR1", "SIGUSR2"):
+    for name in ("SIGINT", "SIGUSR1", "SIGUSR2"):  # SIGTERM comes from outside, below
         number = getattr(signal, name)
         handler = signal.getsignal(number)
         Path("signal").write_text(name)
@@ -106,6 +109,35 @@ def test_a_second_ctrl_c_exits_at_once(unbroken):
     Path("stuck").unlink()
     assert command("out=run") == 0
     assert tables("run") == tables(unbroken)
+
+
+def test_sigterm_ends_a_run_that_is_stuck_once_its_checkpoint_is_on_disk(monkeypatch, capsys):
+    exits, saving, has_exited = [], threading.Event(), threading.Event()
+    write = seams.find(seams.WRITE_STATE)
+
+    class Stuck(gt.Callback):
+        def on_evaluation(self, member, step, metrics):
+            assert saving.wait(60)
+            signal.raise_signal(signal.SIGTERM)
+            assert has_exited.wait(60)
+
+    def slow_write(*arguments):
+        saving.set()
+        has_exited.wait(0.3)  # an exit that did not wait for the save would come now
+        return write(*arguments)
+
+    def exit_(status):
+        exits.append((status, gt.open("run").members.steps.tolist(), capsys.readouterr().err))
+        has_exited.set()
+
+    monkeypatch.setattr(seams.GRACE_SECONDS, 0)
+    monkeypatch.setattr(seams.WRITE_STATE, slow_write)
+    monkeypatch.setattr(os, "_exit", exit_)
+    with pytest.raises(KeyboardInterrupt):
+        descend(callbacks=[Stuck()])
+    ((exit_status, steps, said),) = exits
+    assert (exit_status, steps) == (128 + signal.SIGTERM, [10, 10])
+    assert "did not stop in time" in said and "call again with out='run'" in said
 
 
 @pytest.mark.core
@@ -168,7 +200,7 @@ def test_python_is_interrupted_too_and_a_copy_carries_on(unbroken, capsys):
     Path("signal").write_text("SIGINT")
     with pytest.raises(KeyboardInterrupt):
         call("run")
-    assert "Make the same call to continue" in capsys.readouterr().err
+    assert "call again with out='run'." in capsys.readouterr().err
     Path("slow").unlink()
     shutil.move("run", "moved")
     call("moved")

@@ -77,6 +77,19 @@ def test_nothing_starts_after_a_stop(supervise):
     assert pool.stopped and pool.started == [[0], [1]] and not pool.running
 
 
+def test_a_stopped_run_gives_up_on_a_worker_that_never_answers(supervise, monkeypatch):
+    def stuck():
+        assert not pool.stopped
+        executor.stop()
+        return []
+
+    monkeypatch.setattr(supervisor, "SAVE_SECONDS", 0)
+    pool = ScriptedPool(None)
+    pool.poll = stuck
+    executor, run = supervise(pool)
+    assert not list(run()) and pool.stopped and pool.running
+
+
 def test_the_first_fatal_message_ends_the_run_once_the_others_have_saved(supervise):
     pool = ScriptedPool(lambda load: [Fatal(gt.RunError(f"part {load[0].number}"))], workers=3)
     _, run = supervise(pool)

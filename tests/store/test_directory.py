@@ -1,3 +1,5 @@
+import errno
+import gc
 import json
 import os
 import shutil
@@ -39,11 +41,21 @@ def test_a_folder_that_is_not_a_readable_run_is_refused_untouched(name, content,
     assert (sorted(Path("run").rglob("*")), snapshot("run")) == before
 
 
-def test_a_second_writer_is_refused_until_the_first_has_left():
+def no_flock(*arguments):
+    raise OSError(errno.ENOSYS, "Function not implemented")
+
+
+@pytest.mark.parametrize("has_flock", [True, False])
+def test_a_second_writer_is_refused_until_the_first_has_left(has_flock, monkeypatch):
     refusals = []
+    if not has_flock:
+        monkeypatch.setattr("fcntl.flock", no_flock)
+        monkeypatch.setattr(seams.LEASE_SECONDS, 1.0)
+        monkeypatch.setattr("socket.gethostname", lambda: "node17")
 
     class Intruder(gt.Callback):
         def on_start(self, view):
+            shutil.copytree("run", "killed")
             try:
                 descend()
             except gt.InputError as error:
@@ -51,14 +63,26 @@ def test_a_second_writer_is_refused_until_the_first_has_left():
 
     descend(callbacks=[Intruder()])
     assert len(refusals) == 1 and "another gridtrain" in refusals[0]
-    assert_exact(descend(steps=20))
+    monkeypatch.setattr("socket.gethostname", lambda: "node18")
+    assert_exact(descend(out="killed" if not has_flock else "run"))
 
 
-def test_runs_of_the_same_second_get_separate_folders(monkeypatch):
+@pytest.mark.outputs
+def test_a_run_without_out_gets_a_folder_of_its_own_unless_it_is_to_keep_nothing(monkeypatch):
+    line = ["task=descent.PROGRAM", "steps=1", "report=false"]
+    assert main([*line, "out=false"]) == 0
+    results = descend([0.01], steps=1, out=False)
+    path = results.path
+    assert results.load(results.best).step == 1
+    del results
+    gc.collect()
+    assert not path.exists() and not os.listdir()
+
     monkeypatch.setattr(time, "strftime", lambda *_: "noon")
     Path("outputs/noon").mkdir(parents=True)
-    for _ in range(2):
-        assert main(["task=descent.PROGRAM", "steps=1", "report=false"]) == 0
+    assert main(line) == 0
+    descend([0.01], steps=1, out=None)
+    gc.collect()
     assert sorted(os.listdir("outputs")) == ["noon", "noon_2", "noon_3"]
     assert (trained("outputs/noon_2"), trained("outputs/noon_3")) == (1, 1)
 

@@ -27,6 +27,10 @@ def as_hydra_job(command: Command, train: Callable[[Options], T]) -> T:
     """Calls `train` as Hydra calls a task function, but writes no Hydra files or logs."""
     options = command.options
     chdir = command.hydra.job.chdir and not options.dry_run
+    if chdir and options.out is False:
+        raise InputError(
+            "out=false keeps no folder for hydra.job.chdir to enter. Drop one of them."
+        )
     if chdir:
         options = options.replace(out=_make_folder(options.out))
 

@@ -113,6 +113,10 @@ def _trackers(key: str, value: Any) -> tuple[str, ...]:
     return tuple(rules.one_of("tensorboard", "mlflow")(key, name) for name in names)
 
 
+def _out(key: str, value: Any) -> Literal[False] | str:
+    return False if value is False else rules.folder(key, value)
+
+
 def _cache(key: str, value: Any) -> bool | str:
     is_url = isinstance(value, str) and "://" in value
     return value if isinstance(value, bool) or is_url else rules.folder(key, value)
@@ -148,7 +152,7 @@ KEYS = {
     "devices": Key("member", "auto", rules.whole(1, 1024, words=("auto",))),
     "mesh.data": Key("member", 1, rules.whole(1, 1024)),
     "mesh.model": Key("member", 1, rules.whole(1, 1024)),
-    "out": Key("run", None, rules.folder),
+    "out": Key("run", None, _out),
     "overwrite": Key("run", False, rules.flag),
     "unchanged": Key("run", False, rules.flag),
     "dry_run": Key("run", False, rules.flag),

@@ -9,7 +9,7 @@ from gridtrain.engine.mapping import map_group
 from gridtrain.engine.placement import memory
 from gridtrain.errors import InputError, suggest
 from gridtrain.grid.closures import Names
-from gridtrain.grid.grid import Grid, with_replicates
+from gridtrain.grid.grid import Grid, as_grid, with_replicates
 from gridtrain.grid.keys import KEYS, PARTS, PLACEMENT, RUN_KEYS, TASK_KEYS, flatten
 from gridtrain.grid.options import Options
 from gridtrain.logs import quiet_libraries
@@ -39,7 +39,8 @@ def run(
         callbacks: Told of each evaluation.
         keys: The command line's keys, such as `steps`, `batch_size` and `out`. Write
             `target.metric` as `target={"metric": ...}`. With `dry_run=True` the plan is printed
-            and the result is None.
+            and the result is None. Without `out` the run gets a new folder under `outputs/`.
+            With `out=False` it is deleted along with its results.
 
     Returns:
         The members' scores, the verdict, and the trained members.
@@ -107,9 +108,7 @@ def map(
 
 def _split(grid: Grid | Mapping[str, Any] | None, keys: dict[str, Any]) -> tuple[Grid, Options]:
     """The grid with the member keys added to it, and the run keys."""
-    if not isinstance(grid, Grid | Mapping | None):
-        raise InputError(f"the grid is a {type(grid).__name__}. Pass a gt.Grid or a dict of axes.")
-    grid = grid if isinstance(grid, Grid) else Grid(grid)
+    grid = as_grid(grid)
     own = {key: value for key, value in keys.items() if key not in RUN_KEYS and value is not None}
     if "freeze" in own and not isinstance(own["freeze"], str):
         own["freeze"] = [tuple(own["freeze"])]  # one value, and not an axis

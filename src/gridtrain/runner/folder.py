@@ -27,11 +27,11 @@ round's, a copy and a checkpoint."""
 
 
 class TemporaryFolder:
-    """The folder of a Python run without `out`. It lasts as long as the results do."""
+    """The folder of a run with `out=False`. It lasts as long as the results do."""
 
     def __init__(self) -> None:
         self.path = Path(tempfile.mkdtemp(prefix="gridtrain-"))
-        weakref.finalize(self, shutil.rmtree, self.path, ignore_errors=True)
+        self.delete = weakref.finalize(self, shutil.rmtree, self.path, ignore_errors=True)
 
 
 @dataclass(frozen=True)
@@ -45,12 +45,10 @@ class Folder:
     overwritten: Overwritten | None
 
 
-def claim(
-    stack: contextlib.ExitStack, plan: Plan, options: Options, outlook: Outlook, *, from_shell: bool
-) -> Folder:
+def claim(stack: contextlib.ExitStack, plan: Plan, options: Options, outlook: Outlook) -> Folder:
     """Holds the folder until the stack closes."""
     temporary = overwritten = None
-    is_temporary = options.out is None and not from_shell
+    is_temporary = options.out is False
     place = Path(options.out or (tempfile.gettempdir() if is_temporary else "outputs"))
     if not (options.out and directory.is_run(place)):  # before anything is made
         needed = preview.disk_needed(plan, options, outlook, np.zeros(len(plan.members), bool))
@@ -71,7 +69,9 @@ def claim(
             stack.callback(overwritten.restore)
             overwritten.set_aside()
     except OSError as error:
-        raise InputError(f"out={place}: this cannot be written to: {error.strerror}.") from error
+        raise InputError(
+            f"out={place}: this cannot be written to: {error.strerror}. Choose another out=."
+        ) from error
     return Folder(path, options, temporary, overwritten)
 
 

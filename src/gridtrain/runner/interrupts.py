@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import os
+import queue
 import signal
 import threading
 from collections.abc import Callable, Iterator
@@ -10,6 +11,9 @@ from dataclasses import dataclass
 from typing import Any
 
 _NAMES = ("SIGINT", "SIGTERM", "SIGHUP", "SIGUSR1", "SIGUSR2")
+_GRACE_SECONDS = 20.0
+"""How long a run has to stop after SIGTERM. Slurm and Kubernetes kill it after 30 by default."""
+_LAST_WORDS_SECONDS = 2.0
 
 _replaced: dict[int, Any] = {}
 """While signals are being caught, the handler that each had before."""
@@ -24,11 +28,55 @@ class Caught:
 
 
 @contextlib.contextmanager
-def catching(stop: Callable[[], None], *, owns_process: bool) -> Iterator[Caught]:
-    """Calls `stop` at the first signal. A second Ctrl-C does not wait for the save."""
+def deadline(
+    flush: Callable[[], None], last_words: Callable[[], None], more_seconds: float = 0.0
+) -> Iterator[Callable[[], None]]:
+    """Gives a function that starts a countdown. Unless the block ends in time, the process exits.
+
+    No thread can stop another that is stuck in a loader or in the user's code, so only an exit
+    ends such a run. Every file is whole at every moment, so it costs nothing that was saved.
+
+    Args:
+        flush: Waits for the checkpoints that are on their way to disk, however long they take.
+        last_words: Called just before the exit.
+        more_seconds: Added to the usual time.
+    """
+    started: queue.SimpleQueue[None] = queue.SimpleQueue()  # whose `put` is safe in a handler
+    ended = threading.Event()
+
+    def watch() -> None:
+        started.get()
+        if ended.wait(_GRACE_SECONDS + more_seconds):
+            return
+        with contextlib.suppress(Exception):
+            flush()
+        if not ended.is_set():
+            speaker = threading.Thread(target=last_words, daemon=True)
+            speaker.start()
+            speaker.join(_LAST_WORDS_SECONDS)  # a full pipe may be what the run is stuck on
+            os._exit(128 + signal.SIGTERM)
+
+    threading.Thread(target=watch, name="gridtrain-deadline", daemon=True).start()
+    try:
+        yield functools.partial(started.put, None)
+    finally:
+        ended.set()
+        started.put(None)
+
+
+@contextlib.contextmanager
+def catching(
+    stop: Callable[[], None], on_sigterm: Callable[[], None], *, owns_process: bool
+) -> Iterator[Caught]:
+    """Calls `stop` at the first signal, and `on_sigterm` at each SIGTERM.
+
+    A second Ctrl-C does not wait for the save.
+    """
     caught = Caught()
 
     def handle(number: int, frame: Any) -> None:
+        if number == signal.SIGTERM:
+            on_sigterm()
         if caught.number and number == signal.SIGINT:
             if owns_process:
                 os._exit(128 + number)  # every file is whole at every moment

@@ -17,6 +17,9 @@ from gridtrain.search.stopping import Stopping
 from gridtrain.store.history import History
 from gridtrain.store.view import Progress
 
+SAVE_SECONDS = 60.0
+"""How long a run that is stopping waits for its workers in other processes to save."""
+
 
 @dataclass(frozen=True)
 class RunSpec:

@@ -36,7 +36,7 @@ def first_info(plan: Plan, grid: Grid, run_spec: RunSpec, saves: Saves, origin: 
         member_steps=0,
         command=origin.command,
         cwd=origin.cwd,
-        out=options.out,
+        out=options.out or None,
         options=options.to_keys(),
         intervals=grid.intervals,
         config=origin.config or _config(plan),

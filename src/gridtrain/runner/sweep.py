@@ -3,7 +3,6 @@
 import contextlib
 import functools
 import gc
-import threading
 import time
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
@@ -20,11 +19,11 @@ from gridtrain.plan.plan import Plan
 from gridtrain.runner import interrupts
 from gridtrain.runner.executors.local import LocalExecutor
 from gridtrain.runner.folder import Folder, claim, open_saves
-from gridtrain.runner.jobs import Executor, RunSpec
+from gridtrain.runner.jobs import SAVE_SECONDS, Executor, RunSpec
 from gridtrain.runner.loop import Loop
 from gridtrain.runner.output import preview
 from gridtrain.runner.output.callbacks import Callback, Guarded
-from gridtrain.runner.output.ending import sign_off
+from gridtrain.runner.output.ending import how_to_continue, sign_off
 from gridtrain.runner.output.progress import Console
 from gridtrain.runner.output.trackers import make_trackers
 from gridtrain.runner.recorder import RunRecorder
@@ -91,7 +90,7 @@ def run_sweep(
         console = stack.enter_context(contextlib.closing(Console(options.quiet)))
         for line in preview.plan_lines(plan, sweep.ranking):
             console.note(line)
-        folder = claim(stack, plan, options, sweep.outlook, from_shell=origin.command is not None)
+        folder = claim(stack, plan, options, sweep.outlook)
         trackers = make_trackers(options.trackers, folder.path)
         watchers = Guarded([*trackers, *callbacks], lambda text: console.say(f"warning: {text}"))
         run = _OpenRun(stack, sweep, folder, origin, console, watchers)
@@ -172,16 +171,20 @@ class _OpenRun:
         """Runs the search to its end, and writes the results. `started` is when the run began."""
         sweep, recorder, info = self._sweep, self._recorder, self._recorder.info
         info["seconds"]["plan"] = time.perf_counter() - started
+        # Entered first, so that it also covers closing the executor and the loaders that it holds.
+        more_seconds = 0.0 if sweep.plan.local else SAVE_SECONDS
+        deadline = interrupts.deadline(self._saves.flush, self._give_up, more_seconds)
+        count_down = stack.enter_context(deadline)
         executor = make_executor(sweep.bindings, self._spec, self._saves, sweep.plan)
         stack.callback(executor.close)
         from_shell = self._origin.command is not None
-        caught = stack.enter_context(interrupts.catching(executor.stop, owns_process=from_shell))
+        catching = interrupts.catching(executor.stop, count_down, owns_process=from_shell)
+        caught = stack.enter_context(catching)
         foreseen = self._admission.foresee(recorder.view(), self._ahead.members)
         self._watchers.on_start(recorder.begin(foreseen))
         has_work = self._spec.has_work(foreseen.grid, foreseen.grid.table.steps).any()
         if has_work and self._spec.options.keep != "none":
-            # While XLA compiles. Not a daemon, as an exit in the middle of the import would abort.
-            threading.Thread(target=checkpoint.orbax).start()
+            checkpoint.start_importing()  # while XLA compiles
 
         loop = Loop(sweep.plan, self._spec, self._saves, executor, recorder, self._admission)
         began = time.perf_counter()
@@ -201,6 +204,18 @@ class _OpenRun:
         if not info["finished"]:
             raise Interrupted(caught.number)
         return view
+
+    def _give_up(self) -> None:
+        """Comes just before the process exits, as the run has not stopped after SIGTERM."""
+        if self._folder.temporary:
+            self._folder.temporary.delete()
+        console = self._recorder.console
+        console.close()
+        console.say(
+            "warning: the run did not stop in time after SIGTERM, so it ends at its last "
+            "checkpoint. A loader or other code of yours may be stuck."
+        )
+        console.say(how_to_continue(self._spec.options, self._origin.command))
 
     def _complete_store(self, is_finished: bool) -> None:
         saves = self._saves

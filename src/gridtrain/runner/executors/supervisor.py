@@ -1,6 +1,7 @@
 """The executor for workers in other processes. A `Pool` adds what a launcher or Ray needs."""
 
 import contextlib
+import math
 import time
 from collections.abc import Callable, Generator, Sequence
 from typing import Protocol
@@ -10,13 +11,11 @@ from gridtrain.runner.executors.dispatch import Dispatcher
 from gridtrain.runner.executors.messages import Fatal, JobPart, Lost
 from gridtrain.runner.executors.packed_task import PackedTask
 from gridtrain.runner.executors.resources import Resources
-from gridtrain.runner.jobs import Event, Failed, Job, Notice, RunSpec
+from gridtrain.runner.jobs import SAVE_SECONDS, Event, Failed, Job, Notice, RunSpec
 
 TICK_SECONDS = 0.2
 _PATIENCE_SECONDS = 30.0
 """How long no worker may be running before the user is told."""
-_SAVE_SECONDS = 60.0
-"""How long a run that is failing waits for its other workers to save."""
 
 
 class Pool(Protocol):
@@ -52,7 +51,7 @@ class Supervisor:
 
     def __init__(self, dispatcher: Dispatcher, pool: Callable[[RunSpec, PackedTask], Pool]) -> None:
         self._dispatcher, self._pool = dispatcher, pool(dispatcher.run_spec, dispatcher.packed)
-        self._stopping = False
+        self._stopping, self._deadline = False, math.inf
 
     def run(self, jobs: Sequence[Job]) -> Generator[Event | None, None, None]:
         if self._stopping:
@@ -62,7 +61,7 @@ class Supervisor:
         loads = dispatcher.divide(jobs, workers, pool.resources(workers))
         resources, served_at = pool.resources(len(loads)), time.monotonic()
         try:
-            while loads or pool.has_work():
+            while (loads or pool.has_work()) and time.monotonic() < self._deadline:
                 if loads and not self._stopping:
                     pool.start(loads, resources)
                 loads = []
@@ -98,13 +97,12 @@ class Supervisor:
     def _abandon(self) -> None:
         """Lets the workers of a failing run save. Only the first failure is reported."""
         self.stop()
-        deadline = time.monotonic() + _SAVE_SECONDS
-        while self._pool.has_work() and time.monotonic() < deadline:
+        while self._pool.has_work() and time.monotonic() < self._deadline:
             with contextlib.suppress(InputError, RunError):
                 self._pool.poll()
 
     def stop(self) -> None:
-        self._stopping = True
+        self._stopping, self._deadline = True, min(self._deadline, time.monotonic() + SAVE_SECONDS)
         self._pool.stop()
 
     def close(self) -> None:

@@ -70,7 +70,7 @@ class RemoteWorker(Worker):
         for text in _surprises(resources, setup.versions):
             post(Notice(text))
         if setup.run_spec.options.keep != "none":
-            threading.Thread(target=checkpoint.orbax).start()
+            checkpoint.start_importing()
 
     def work(self, part: JobPart) -> None:
         """Trains the part from wherever the store has it, and waits for its saves."""
@@ -84,9 +84,13 @@ class RemoteWorker(Worker):
             job = Job(spec, part.members, part.stop, program=part.program, tile=part.tile)
             with cache.enabled(self._run_spec.options.compile_cache):
                 self.run(job, self._budget, self._emit)
-            self._saves.flush()
+            self.flush()
         if not self.interrupted.is_set():
             self._post(Done(part.number))
+
+    def flush(self) -> None:
+        """Waits for the saves that are on their way to disk."""
+        self._saves.flush()
 
     def _emit(self, event: Event) -> None:
         if isinstance(event, Placed):

@@ -12,7 +12,7 @@ def sign_off(console: Console, info: RunInfo, options: Options, *, is_old_kept: 
     if is_old_kept:
         console.say(f"nothing was trained, so the run in {options.out} was not overwritten.")
     elif not info["finished"]:
-        console.say(_how_to_continue(options, info["command"]))
+        console.say(how_to_continue(options, info["command"]))
     else:
         console.note(_closing_line(info, options))
         if info["unwritten"]:
@@ -24,12 +24,13 @@ def sign_off(console: Console, info: RunInfo, options: Options, *, is_old_kept: 
             )
 
 
-def _how_to_continue(options: Options, command: list[str] | None) -> str:
-    if options.out is None:
-        return "interrupted. Pass out= to keep a run so that it can continue."
+def how_to_continue(options: Options, command: list[str] | None) -> str:
+    """What to tell the user of a run that a signal has ended."""
+    if not options.out:
+        return "interrupted. With out=false nothing is kept to continue from."
     if command is None:
-        again = " without overwrite" if options.overwrite else ""
-        return f"interrupted, and saved in {options.out}. Make the same call{again} to continue."
+        but = " and without overwrite" if options.overwrite else ""
+        return f"interrupted, and saved. To continue, call again with out={options.out!r}{but}."
     words = [w for w in command if w.lstrip("+").partition("=")[0] not in ("out", "overwrite")]
     if options.overwrite and not any(word.lstrip("+").startswith("overwrite=") for word in command):
         words.append("overwrite=false")  # it was set in a file
@@ -38,7 +39,7 @@ def _how_to_continue(options: Options, command: list[str] | None) -> str:
 
 
 def _closing_line(info: RunInfo, options: Options) -> str:
-    where = f" Results are in {options.out}." if options.out else ""
+    where = f" Results are in {options.out}." if options.out else " Nothing is kept on disk."
     if not info["member_steps"]:
         return f"nothing was trained.{where}"
     work, seconds = count(info["member_steps"], "member-step"), info["seconds"]

@@ -49,7 +49,7 @@ def run_job(mailbox: Mailbox, number: int) -> None:
         ) as child,
     ):
         assert child.stdin
-        with interrupts.catching(child.stdin.close, owns_process=False) as caught:
+        with interrupts.catching(child.stdin.close, child.terminate, owns_process=False) as caught:
             status = child.wait()
         name = caught.number and signal.Signals(caught.number).name
         if name:
@@ -113,8 +113,20 @@ def _stop_with_parent() -> threading.Event:
 
 
 def _work(mailbox: Mailbox, number: int) -> None:
-    stop = _stop_with_parent()
-    with interrupts.catching(stop.set, owns_process=True), _posting(mailbox, number, stop) as post:
+    stop, worker = _stop_with_parent(), None
+
+    def flush() -> None:
+        if worker:
+            worker.flush()
+
+    def give_up() -> None:
+        print("it did not stop in time after SIGTERM, so it ends at its last save", flush=True)
+
+    with (
+        interrupts.deadline(flush, give_up) as count_down,
+        interrupts.catching(stop.set, count_down, owns_process=True),
+        _posting(mailbox, number, stop) as post,
+    ):
         from gridtrain.runner.executors.worker import RemoteWorker, reporting
 
         with reporting(post):

@@ -197,7 +197,7 @@ def _unfit(node: dict[str, Any], problem: str, options: Options) -> InputError:
     who = f"the Ray node {node['NodeManagerHostname']} ({node['NodeManagerAddress']})"
     if problem == "has no gridtrain":
         return InputError(f"{who} has no gridtrain. Install the same version on every node.")
-    out = f"out={options.out}" if options.out else "without out=, the run is in a temporary folder"
+    out = f"out={options.out}" if options.out else "out=false puts the run in a temporary folder"
     return InputError(
         f"{out}: {who} {problem}. Choose an out= on storage that every node mounts at the same "
         "path, such as NFS."
