@@ -41,7 +41,33 @@ def each_stored_run():
 
 
 def answers_of(release, name):
-    return json.loads(files(release)[f"{name}.json"])
+    old = json.loads(files(release)[f"{name}.json"])
+    if is_ranked_at_best(name):
+        for tables in (
+            stage["tables"] for stage in (old, old.get("repeated"), old.get("continued")) if stage
+        ):
+            move_to_best_steps(name, tables["members"], tables["summary"], tables["history"])
+    return old
+
+
+def is_ranked_at_best(name):
+    sweep = (sweeps_of(RELEASES[-1]) | CORRECTED).get(name)
+    return sweep and sweep.keys.get("rank_at") == "best"
+
+
+def move_to_best_steps(name, *tables):
+    """Releases up to 0.2.0 gave each metric's last value, though the best weights were loaded."""
+    members, summary, history = (table["columns"] for table in tables)
+    ranked = (sweeps_of(RELEASES[-1]) | CORRECTED)[name].keys.get("rank_by", "val_loss")
+    evaluations = list(zip(history["member"], history["step"], strict=True))
+    best = zip(members["member"], members[f"best_{ranked}_step"], strict=True)
+    rows = [evaluations.index(each) for each in best]
+    for metric in history.keys() - {"member", "step"}:
+        members[metric] = [history[metric][row] for row in rows]
+        del summary[f"{metric}_mean"], summary[f"{metric}_std"]
+    for table in (members, summary):
+        for column in [each for each in table if re.match(f"best_(?!{ranked})", each)]:
+            del table[column]
 
 
 def run_json():
@@ -114,6 +140,9 @@ def test_a_stored_run(release, name):
     unpack(release, name)
     Path("table.csv").write_bytes(files(release)["table.csv"])
     before, old_info, old_files = snapshot("run"), run_json(), result_files()
+    if is_ranked_at_best(name):
+        tables = (old_files[f"{table}.csv"] for table in ("results", "summary", "history"))
+        move_to_best_steps(name, *tables)
 
     # It opens and predicts, and that writes nothing.
     results = open_whole(release, sweep, old)
@@ -173,7 +202,8 @@ def test_a_run_stored_under_a_rule_since_corrected(name):
     metrics = list(opened.view.metrics)
 
     def has_true_scores(results):
-        return np.allclose(results.members[metrics], fresh.members[metrics], rtol=1e-4, atol=1e-6)
+        last = (gt.open(each.path, rank_at="last").members[metrics] for each in (results, fresh))
+        return np.allclose(*last, rtol=1e-4, atol=1e-6)
 
     assert not has_true_scores(opened) and not fresh.view.info["caveats"]
     for unchanged in (True, False):  # the second must not forget what the first found

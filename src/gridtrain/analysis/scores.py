@@ -43,6 +43,8 @@ def shown_statistics(configs: RankedConfigs) -> Statistics:
     if ranking.aggregate != "mean" and ranking.column in statistics:
         statistics[ranking.column] = configs.score, configs.std
     metrics = sorted(configs.progress.history.metrics, key=lambda name: not name.startswith("val_"))
+    if ranking.reports_best:
+        metrics.remove(ranking.metric)  # it would repeat the ranking column
     names = [ranking.column, STEPS_TO_TARGET, *metrics]
     return {name: statistics[name] for name in names if name in statistics}
 

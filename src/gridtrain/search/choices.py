@@ -54,7 +54,8 @@ class ChosenSearch(Search):
         check_assigned(plan.members, plan.axes, (*ranking.averaged, *ranking.compare))
         outlook = self._main.check(plan, ranking)
         self._copies = outlook.copies
-        if options.keep == "best" and not outlook.copies:
+        keeps_winner = options.keep == "best" or (options.keep == "all" and ranking.at_best)
+        if keeps_winner and not outlook.copies:
             self._later.append(RegainBest(options, grid, outlook.rungs))
         if options.confirm:
             self._later.append((Replay if outlook.copies else Confirm)(options, grid))

@@ -72,6 +72,9 @@ def _misleads(stored: Progress, run_spec: RunSpec, cuts: list[np.ndarray]) -> np
     elif ranks_on_curve:
         for until in (*cuts, stored.step - stored.diverged):
             misleads |= ranking.scores(stored, until) != ranking.scores(own, until)
+            # An extra evaluation that only ties with the best still decides whose weights count.
+            steps, own_steps = (ranking.best_steps(each.until(until)) for each in (stored, own))
+            misleads |= steps != own_steps
     if races and ranking.target:
         hits = ranking.reached(history.column(ranking.target.metric))
         misleads |= history.first_step(hits) == history.first_step(hits & ~is_own)
