@@ -520,6 +520,34 @@ ONCE_APART = {
 }
 
 
+# What release 0.2.0 scored or trained under a rule that has since been corrected
+
+
+def masked_loss(logits, y):
+    return gt.weighted(optax.softmax_cross_entropy_with_integer_labels(logits, y), y > 0)
+
+
+def blowing_up(key, lr):
+    return {"params": jnp.full((2, 2), jnp.sqrt(0.2 - lr)), "loss": 1 - lr}
+
+
+MISTAKEN = {
+    "accumulated": Sweep(
+        gt.Task(model=Linear, loss=masked_loss, **DATA),
+        {"lr": [0.1, 0.3]},
+        keys={"batch_size": 8, "accumulate": 2},
+        inputs=X,
+    ),
+    "frozen_batch_norm": Sweep(
+        gt.Task(model=Linen, **DATA),
+        {"lr": [0.1, 0.3]},
+        keys={"batch_size": 8, "freeze": "BatchNorm_0"},
+        inputs=X,
+    ),
+    "nan_weights": Sweep(blowing_up, {"lr": [0.1, 0.3]}, keys={"steps": None, "eval_every": None}),
+}
+
+
 # What release 0.1.0 scored or trained under a rule that has since been corrected
 
 

@@ -17,7 +17,7 @@ from processes import snapshot
 from stored import answers
 from stored.answers import assert_kept
 from stored.archives import RELEASES, files, unpack
-from stored.sweeps import CORRECTED, ONCE_APART, sweeps_of
+from stored.sweeps import CORRECTED, MISTAKEN, ONCE_APART, sweeps_of
 
 import gridtrain as gt
 
@@ -27,6 +27,7 @@ QUICK = [("0.1.0", "program"), ("0.2.0", "ema"), ("0.2.0", "population_interrupt
 """One of each format. The others are slow tests."""
 IN_DOUBT = [("0.1.0", "program"), ("0.2.0", "loader")]
 """One that was traced differently, and one of whose data too little was stored."""
+BUILT_IN = ("built_in_with_a_diverged_member", "transformer", "table_with_folds", "command_line")
 ONLY_SCORED_WRONGLY = ("batch_f1", "batch_f1_at_best", "schedule_free_at_its_training_point")
 """Of the `CORRECTED` runs, those whose kept weights are right, and so give true scores."""
 OF_THE_COMMAND = ("members", "groups", "command", "config", "options", "intervals", "traced")
@@ -152,16 +153,16 @@ def test_a_stored_run(release, name):
     assert snapshot("run") == before
 
     # The same command trains nothing, or what the interruption left undone. It needs the user's
-    # word once, unless it is the user's own step and is traced as it was then.
+    # word once, unless it has no code of theirs, is traced as it was then, or was interrupted.
     if (release, name) in IN_DOUBT:
         with pytest.raises(gt.InputError, match="add unchanged=true"):
             sweep.run("run")
     is_same_jax = old_info["versions"]["jax"] == jax.__version__
-    if release == RELEASES[-1] and is_same_jax and not is_task(sweep):
+    is_traced_alike = release == RELEASES[-1] and is_same_jax and not is_task(sweep)
+    if is_traced_alike:
         edit_the_source_text()
-        results = sweep.run("run")
-    else:
-        results = sweep.run("run", unchanged=True)
+    needs_no_word = is_traced_alike or name in BUILT_IN or sweep.interrupted_at
+    results = sweep.run("run", unchanged=None if needs_no_word else True)
     assert_same_command(old_info, sweep)
     if sweep.interrupted_at:
         assert results.view.info["member_steps"] == old["repeated_steps"] > 0
@@ -235,6 +236,22 @@ def test_members_that_a_tracer_trained_wrongly_open_and_are_not_continued():
     with pytest.raises(gt.InputError, match="trained with a tracer for lr"):
         sweep.run("run", unchanged=True)
     open_whole("0.2.0", sweep, answers_of("0.2.0-apart", "wrong_tracer"))
+
+
+@pytest.mark.parametrize(
+    ("name", "mistake"),
+    [
+        ("accumulated", "averaged the batches' losses"),
+        pytest.param("frozen_batch_norm", "ran frozen layers in training", marks=pytest.mark.slow),
+        ("nan_weights", "ranked a whole run that ended in NaN weights"),
+    ],
+)
+def test_members_that_got_wrong_numbers_open_and_are_not_joined_by_new_ones(name, mistake):
+    sweep = MISTAKEN[name]
+    unpack("0.2.0-mistaken", name)
+    with pytest.raises(gt.InputError, match=f"trained by gridtrain 0.2.0, which {mistake}"):
+        sweep.run("run", unchanged=True)
+    open_whole("0.2.0", sweep, answers_of("0.2.0-mistaken", name))
 
 
 @pytest.mark.parametrize("release", RELEASES)

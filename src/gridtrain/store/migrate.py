@@ -4,7 +4,7 @@ Nothing here writes. A folder takes today's form when the next command writes to
 """
 
 import contextlib
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -50,6 +50,31 @@ def corrected_version(fingerprint: Mapping[str, Any]) -> str | None:
     version = fingerprint["versions"]["gridtrain"]
     correction = CORRECTIONS.get(version)
     return version if correction and correction.applies_to(fingerprint) else None
+
+
+RULES = {
+    "accumulation": "averaged the batches' losses under accumulate",
+    "averaged statistics": "gave averaged weights the batch statistics of other weights",
+    "evaluation mode": "evaluated NNX modules in training mode, or with training's meters",
+    "frozen layers": "ran frozen layers in training mode",
+    "lost weights": "ranked a whole run that ended in NaN weights",
+    "no decay without a gradient": "decayed parameters that no gradient reaches",
+    "outputs by mode": "read the model's ending in evaluation mode only",
+    "plain apply": "let a model change its collections in evaluation",
+    "positive class": "took the label that sorts last for the positive class",
+    "skipped steps": "took a batch that the optimizer skipped for divergence",
+    "sums as returned": "divided a metric that is a sum by its rows",
+    "undefined scores": "gave a number for a metric that is not defined on a split",
+}
+"""What versions up to 0.2.0 did otherwise, each as the end of the sentence "gridtrain X ..."."""
+
+
+def mistake(fingerprint: Mapping[str, Any], rules: Collection[str]) -> str | None:
+    """What the version of a stored fingerprint got wrong in members that come under `rules`."""
+    version = fingerprint["versions"]["gridtrain"]
+    if rules and version in ("0.1.0", "0.2.0"):
+        return f"gridtrain {version}, which {RULES[min(rules)]}"
+    return None
 
 
 def info(run: Path, stored: dict[str, Any]) -> dict[str, Any]:

@@ -21,7 +21,7 @@ from gridtrain.runner.jobs import RunSpec
 from gridtrain.runner.output import preview
 from gridtrain.runner.output.progress import Console
 from gridtrain.runner.resume import course, fingerprints, staleness
-from gridtrain.runner.resume.corrections import correct
+from gridtrain.runner.resume.corrections import check_lost_weights, correct
 from gridtrain.store import shared
 from gridtrain.store.directory import write_program
 from gridtrain.store.files import writing
@@ -65,6 +65,7 @@ class Admission:
         checked = self._check(ahead, 0)
         plan.members = self._with_stored_ids(plan.members)
         stored = _usable(plan.members, run_spec, saves, rungs).stored
+        check_lost_weights(plan, stored, run_spec, saves)
         is_final = stored.diverged | (stored.step >= plan.members.steps)
         needed = preview.disk_needed(plan, options, run_spec.outlook, is_final)
         preview.check_disk(needed, Path(run_spec.shown), options, freed)

@@ -52,7 +52,7 @@ def compare_parts(
         if old[part].get("source") != new[part].get("source") or not (versions or is_reshaped):
             return _CHANGE
         if versions:
-            return Finding(Kind.SIGN, f"the {part} was traced differently under {versions}")
+            return Finding(Kind.GAP, f"the {part} was traced differently under {versions}")
         return RESHAPED
 
     found: dict[str, list[Finding]] = {}

@@ -1,4 +1,4 @@
-"""The one rule for members that were stored under a rule which has since been corrected.
+"""Members that were stored under a rule since corrected, where only their weights can show it.
 
 Their kept weights are scored again, once, and a score that comes out otherwise replaces the stored
 one. Their earlier evaluations and their training cannot be repeated, so from then on the run's
@@ -18,9 +18,11 @@ from gridtrain.engine.compiled import CompiledGroup
 from gridtrain.engine.group import hparams_of
 from gridtrain.engine.layouts import Layout
 from gridtrain.engine.placement import memory
+from gridtrain.errors import InputError
 from gridtrain.grid.table import MemberTable, rows_by
 from gridtrain.jax_config import x64_if
 from gridtrain.plan.plan import Plan
+from gridtrain.runner.curves import has_lost_weights
 from gridtrain.runner.jobs import RunSpec
 from gridtrain.runner.resume import fingerprints
 from gridtrain.search.ranking import Ranking
@@ -28,7 +30,7 @@ from gridtrain.store.checkpoint import BEST, BEST_STEP
 from gridtrain.store.directory import read_program
 from gridtrain.store.history import History
 from gridtrain.store.info import RunInfo, read_info, write_info
-from gridtrain.store.migrate import CORRECTIONS, corrected_version, missing_best_weights
+from gridtrain.store.migrate import CORRECTIONS, corrected_version, missing_best_weights, mistake
 from gridtrain.store.saves import Saves
 from gridtrain.store.view import Progress
 from gridtrain.task.blame import blaming
@@ -74,6 +76,26 @@ def correct(
         for version in info["corrected"]
     ]
     info["caveats"] = list(dict.fromkeys([*info["caveats"], *caveats]))
+
+
+def check_lost_weights(plan: Plan, stored: Progress, run_spec: RunSpec, saves: Saves) -> None:
+    """Refuses whole runs that an earlier version stored as finished with NaN weights."""
+    curves = plan.groups[0].learner.evaluation.curves
+    programs = {program for records in saves.current() for program in records.program}
+    wrong = {
+        each: mistake(read_program(run_spec.run, each), ["lost weights"])
+        for each in (programs if curves else ())
+    }
+    if not any(wrong.values()):
+        return
+    ids = stored.table.id[saves.has_state(stored.table.id) & ~stored.diverged]
+    ids = [id_ for id_ in ids if wrong[saves.program(id_)]]
+    for id_, state in zip(ids, saves.states(ids), strict=True):
+        outputs = {name: array[None] for name, array in state.items()}
+        if has_lost_weights(outputs, np.zeros(1, int), curves)[0]:
+            raise InputError(
+                f"{run_spec.shown} was trained by {wrong[saves.program(id_)]}. {_AGAIN}"
+            )
 
 
 def _remember(versions: set[str], run_spec: RunSpec, info: RunInfo) -> None:

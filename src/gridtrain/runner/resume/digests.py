@@ -47,6 +47,27 @@ def digest_parts(
     return parts
 
 
+def is_built_in(info: TaskInfo) -> bool:
+    """Whether all of a task's code is gridtrain's own, or one of Optax's functions as it is."""
+    parts = info.parts(()).values()
+    code = [each for part in parts for each in (*part.written_as, *part.on_host) if each]
+    return all(map(_is_of_library, code))
+
+
+def _is_of_library(code: Any) -> bool:
+    # A closure or an instance may hold anything, whatever its module is.
+    is_named = inspect.isclass(code) or (inspect.isfunction(code) and "<" not in code.__qualname__)
+    return is_named and code.__module__.partition(".")[0] in ("gridtrain", "optax")
+
+
+def without_traces(parts: Mapping[str, Mapping[str, Any]]) -> dict[str, dict[str, Any]]:
+    """The parts' digests, but for those of their code."""
+    return {
+        name: {kind: value for kind, value in part.items() if kind != "trace"}
+        for name, part in parts.items()
+    }
+
+
 def _evaluation_jaxpr(learner: Learner) -> Any:
     """Of the largest batch, in an evaluation whose batches do not depend on the memory."""
     batch = max((each.batch for each in learner.evaluation.batches(0)), key=count_bytes)

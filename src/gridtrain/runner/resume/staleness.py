@@ -14,6 +14,7 @@ from gridtrain.grid.table import MemberTable, alike_in
 from gridtrain.plan.group import Group, is_number, spanning
 from gridtrain.plan.plan import Bind, Plan
 from gridtrain.runner.resume.changes import RESHAPED, Finding, Kind, changed_encoding, compare_parts
+from gridtrain.runner.resume.digests import is_built_in, without_traces
 from gridtrain.runner.resume.fingerprints import (
     Fingerprint,
     parts_of,
@@ -23,6 +24,7 @@ from gridtrain.runner.resume.fingerprints import (
     versions,
 )
 from gridtrain.store.directory import read_program
+from gridtrain.store.migrate import mistake
 from gridtrain.task.blame import blaming
 from gridtrain.task.sharing.variants import Variants
 
@@ -75,6 +77,7 @@ def check(
         for kind, text in () if trust.unchanged else findings:
             if kind is Kind.GAP and id_ in trust.resumed:
                 notices.add(f"{text}. The interrupted command resumes, so it must be as it was.")
+                break
             else:
                 doubts.append(text)
         is_settled = trust.unchanged if findings else bool(_other_versions(old.get("checked", old)))
@@ -164,11 +167,20 @@ class _Today:
         """The changes that can be proved, or else whatever leaves a doubt."""
         old, known = self._old, self._known
         found = [Finding(Kind.CHANGE, text) for text in _changed_defaults(old, self._group)]
-        found += compare_parts(known["parts"], self._parts, _other_versions(known))
+        if wrong := mistake(old, self._group.info.rules):
+            found.append(Finding(Kind.CHANGE, f"by {wrong}"))
+        versions = _other_versions(known)
+        # With no code of the user's, only the versions can have changed a trace.
+        is_explained = bool(versions) and not old["objects"] and is_built_in(self._group.info)
+        parts = without_traces(self._parts) if is_explained else self._parts
+        found += compare_parts(known["parts"], parts, versions)
         if any(each.kind is Kind.CHANGE for each in found):
             return found
         changes = [*changed_encoding(old["manifest"].get("encoder"), self._encoder)]
-        found += [Finding(Kind.CHANGE, text) for text in changes] or self._compare_variants(found)
+        if changes:
+            found += [Finding(Kind.CHANGE, text) for text in changes]
+        elif not is_explained:
+            found += self._compare_variants(found)
         if self._took_wrong_tracers and not any(each.kind is Kind.CHANGE for each in found):
             keys = ", ".join(sorted(old["traced"].keys() - {*self._group.spec.traced}))
             text = f"with a tracer for {keys}, which the code does not treat as it does a number"
@@ -185,9 +197,7 @@ class _Today:
                 continue
             code, before = f"code for {name.replace(';', ' ').strip()}", _other_versions(stored)
             if before:
-                found.append(
-                    Finding(Kind.SIGN, f"the {code} was traced differently under {before}")
-                )
+                found.append(Finding(Kind.GAP, f"the {code} was traced differently under {before}"))
             elif RESHAPED not in of_parts:
                 return [Finding(Kind.CHANGE, f"with other {code}")]
         calls_back = any("host" in part and "trace" in part for part in self._parts.values())

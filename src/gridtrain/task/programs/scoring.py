@@ -60,17 +60,18 @@ class Scoring:
         evaluate = self._function
         if evaluate is None:
             return {}
-        key = key_stream(member, 2) if key is None else key
 
         def unpack() -> Any:
             return self._state.unpack(member.state, member.settings)
+
+        state = unpack()
+        key = key_stream(member, 2) if key is None else key
 
         def run(state: Any) -> Any:
             return evaluate.run(
                 member.settings.as_dict(), key, state, batch=batch, data=member.data
             )
 
-        state = unpack()
         if "flax.nnx" in sys.modules and not self._state.is_plain:
             from gridtrain.task.programs.nnx_state import prepare
 

@@ -187,7 +187,9 @@ class OutputScorer(Scorer):
             )
             if positive.index == 0:
                 self.rules.add("positive class")
-            if not positive.is_in_every_split:
+        if columns or "r2" in self._scores:
+            targets = jax.tree.leaves([pair[1] for pair in self._data.pairs.values()])
+            if any((each == each[:1]).all(0).any() for each in targets):
                 self.rules.add("undefined scores")
 
     def _is_classifier(self) -> bool:

@@ -14,7 +14,6 @@ class Positive(NamedTuple):
     index: int  # type: ignore[assignment]
     label: Any
     """As the data writes it."""
-    is_in_every_split: bool
 
 
 def choose(data: Prepared, stated: Any) -> Positive:
@@ -22,8 +21,6 @@ def choose(data: Prepared, stated: Any) -> Positive:
     encoder = data.dataset.encoder
     labels = encoder.labels if encoder and encoder.labels else (0, 1)
     spellings = [_spelled(label) for label in labels[:2]]
-    targets = [split[1] for split in data.pairs.values()]
-    counts = np.array([[(each == index).sum() for index in (0, 1)] for each in targets])
     if stated is not None and _spelled(stated) not in spellings:
         raise InputError(
             f"data.positive={stated}: the data has no such class. Choose {labels[0]} or "
@@ -33,8 +30,9 @@ def choose(data: Prepared, stated: Any) -> Positive:
     if wanted in spellings:
         index = spellings.index(wanted)
     else:  # over all the splits, so that every fold chooses the same
-        index = int(counts[:, 1].sum() <= counts[:, 0].sum())
-    return Positive(index, labels[index], bool(counts[:, index].all()))
+        targets = np.concatenate([np.ravel(split[1]) for split in data.pairs.values()])
+        index = int((targets == 1).sum() <= (targets == 0).sum())
+    return Positive(index, labels[index])
 
 
 def _spelled(label: Any) -> str:
