@@ -87,6 +87,7 @@ def view(members, metrics=("val_loss",), options=None, *, axes=None, confirmatio
         "cwd": None,
         "run_id": None,
         "whole_runs": False,
+        "unproved_curves": [],
         "has_lineage": False,
         "incomparable": {},
         **{key: [] for key in ("caveats", "corrected", "tiles", "unwritten", "spared")},

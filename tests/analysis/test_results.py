@@ -167,7 +167,7 @@ class Wrapped(nn.Module):
 def test_open_imports_nothing_that_the_folder_names(tmp_path, monkeypatch):
     (tmp_path / "named_in_run.py").write_text(SOURCE)
     monkeypatch.syspath_prepend(tmp_path)
-    grid = {"model.activation": {"_target_": "flax.linen.tanh", "_partial_": True}}
+    grid = {"model.activation": {"_target_": "flax.linen.gelu", "_partial_": True}}
     results = gt.run(task(model="named_in_run.Wrapped"), grid, out="run", report=False, **KEYS)
     expected = results.load(results.best).predict(VAL[0])
     wrapped = sys.modules.pop("named_in_run").Wrapped
@@ -180,7 +180,7 @@ def test_open_imports_nothing_that_the_folder_names(tmp_path, monkeypatch):
         predict()
     with pytest.raises(gt.InputError, match=r"model.activation was built by _target_"):
         predict(model=wrapped)  # it would run, with the wrong activation
-    assert_close(predict(model=functools.partial(wrapped, activation=nn.tanh)), expected)
+    assert_close(predict(model=functools.partial(wrapped, activation=nn.gelu)), expected)
     assert "named_in_run" not in sys.modules
 
 

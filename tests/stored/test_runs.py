@@ -115,6 +115,7 @@ def assert_same_command(old_info, sweep):
     assert info.keys() >= old_info.keys()
     if info["command"]:
         info["command"] = [word for word in info["command"] if word != "unchanged=True"]
+    info["options"]["rank_at"] = info["options"]["rank_at"] or "last"
     assert_kept(info, {key: old_info[key] for key in OF_THE_COMMAND}, 0, "run.json")
     is_corrected = old_info["versions"]["gridtrain"] == "0.1.0" and is_task(sweep)
     assert info["corrected"] == (["0.1.0"] if is_corrected else [])

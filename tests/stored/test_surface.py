@@ -111,7 +111,8 @@ def test_every_run_key_is_taken_and_its_default_is_unchanged():
     keys = released("run_keys")
     spelled = gt.run(WALK, GRID, steps=6, **keys | {"out": "spelled"})
     plain = gt.run(WALK, GRID, steps=6, out=keys["out"])
-    assert_kept(answers.plain(plain.view.info["options"]), keys, 0)
+    # No rank_at still means the last evaluation, but a whole run's curve is no longer guessed at.
+    assert_kept(answers.plain(plain.view.info["options"]), keys | {"rank_at": None}, 0)
     assert spelled.members.equals(plain.members)
 
 

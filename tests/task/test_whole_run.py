@@ -58,7 +58,7 @@ def test_it_is_stored_ranked_extended_and_loaded():
 
 
 def count(scale, steps):
-    return {"score": scale * jnp.arange(1, steps + 1)}
+    return {"reward": scale * jnp.arange(1, steps + 1)}
 
 
 def test_steps_are_the_functions_own_and_eval_every_thins_the_history():
@@ -66,11 +66,11 @@ def test_steps_are_the_functions_own_and_eval_every_thins_the_history():
         grid = {"scale": 2.0, "steps": steps}
         return gt.run(count, grid, eval_every=2, out="run", report=False, keep="none", quiet=True)
 
-    assert run(3).members.score.tolist() == [6]
+    assert run(3).members.reward.tolist() == [6]
     for trained in (5, 0):
         results = run([3, 5])
         assert results.view.info["member_steps"] == trained
-        assert results.history[["step", "score"]].to_numpy().tolist() == [
+        assert results.history[["step", "reward"]].to_numpy().tolist() == [
             *([2, 4], [3, 6]),
             *([2, 4], [4, 8], [5, 10]),
         ]
@@ -78,7 +78,7 @@ def test_steps_are_the_functions_own_and_eval_every_thins_the_history():
 
 def test_each_finished_member_is_written_once(monkeypatch):
     def function(scale):
-        return {"score": scale, "weights": scale * jnp.ones((2, 3))}
+        return {"reward": scale, "weights": scale * jnp.ones((2, 3))}
 
     writes = seams.spy(monkeypatch, seams.WRITE_STATE)
     keys = {"layout": "loop", "devices": 1, "checkpoint_every": 0, "quiet": True}
@@ -100,18 +100,18 @@ def test_an_interrupted_sweep_keeps_the_members_that_finished():
 
     class Listener(gt.Callback):
         def on_evaluation(self, member, step, metrics):
-            if metrics["score"] == 2:
+            if metrics["reward"] == 2:
                 heard.set()
 
     def function(scale):
-        return {"score": jax.pure_callback(called, jnp.float32(0), scale)}
+        return {"reward": jax.pure_callback(called, jnp.float32(0), scale)}
 
     grid, keys = {"scale": [1.0, 2.0, 3.0, 4.0, 5.0]}, {"layout": "loop", "devices": 1}
     with pytest.raises(KeyboardInterrupt):
         gt.run(function, grid, out="run", callbacks=[Listener()], quiet=True, **keys)
     assert 2 <= (gt.open("run").members.status == "done").sum() == len(calls) < 5
     results = gt.run(function, grid, out="run", quiet=True, **keys)
-    assert results.members.score.tolist() == calls == grid["scale"]
+    assert results.members.reward.tolist() == calls == grid["scale"]
 
 
 @pytest.mark.parametrize(

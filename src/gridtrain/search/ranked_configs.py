@@ -55,6 +55,16 @@ class RankedConfig:
         return self._all.value_of_member[self._rows].tolist()
 
     @property
+    def scores(self) -> list[float]:
+        """Its members' part of `RankedConfigs.score_of_member`."""
+        return self._all.score_of_member[self._rows].tolist()
+
+    @property
+    def aggregate(self) -> str:
+        """How its members' values become its score: `mean`, `median` or `iqm`."""
+        return self._all.ranking.aggregate
+
+    @property
     def progress(self) -> Progress:
         """Its members as columns."""
         return self._all.progress.take(self._rows)

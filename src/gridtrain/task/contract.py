@@ -72,6 +72,8 @@ class Evaluation:
     """As `batches`, for those that each evaluation reads anew from a loader."""
     from_means: Callable[[np.ndarray], np.ndarray] = lambda means: means
     """Maps the sums, divided by their counts, from [members, sums] to [members, metrics]."""
+    totals: tuple[str, ...] = ()
+    """The columns whose sums are reported as they are, and so have no count."""
     host_sums: Callable[[HParams, Sequence[Any]], np.ndarray] | None = None
     """Computes more of one member's sums in NumPy, from the outputs that `evaluate` gathered."""
     gathered_bytes: int = 0

@@ -162,6 +162,7 @@ class Evaluator:
             batches=resident,
             streamed=streamed if data.streams else None,
             from_means=self._from_means,
+            totals=tuple(column for column, each in self._tallies.items() if each.is_total),
             host_sums=self._host_sums if self._on_host else None,
             gathered_bytes=gathered_bytes,
             cut=lambda most_bytes: repr(sizes(most_bytes)),

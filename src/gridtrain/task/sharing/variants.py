@@ -170,7 +170,8 @@ class Variants:
         with x64_if(program.x64):
             evaluation = program.evaluation(self.transform)
         weights = program.starting.digest(self._seeds) if program.starting else None
-        return program.step_metrics, evaluation.metrics, *evaluation.curves.items(), weights
+        metrics = program.step_metrics, evaluation.metrics, evaluation.totals
+        return *metrics, *evaluation.curves.items(), weights
 
     def takes_tracers(self, values: Values, members: Sequence[Values]) -> bool:
         """Whether a variant's traces are those that these members' plain values give.
