@@ -501,11 +501,11 @@ def test_scores_and_labels_follow_the_aggregate_the_replicates_and_the_area(show
     def curve(s):
         return np.random.default_rng([s["k"], s["task"], s["seed"]]).lognormal(s["k"], size=3)
 
-    axes = {"k": [1, 3], "task": range(4), "seed": range(2)}
+    axes = {"k": [1, 3], "task": range(4), "seed": range(6)}
     run = scored(axes, curve, {"aggregate": "iqm", "replicates": ["task"], "rank_at": "mean"})
     page, summary = show(run), summary_columns(run)
     assert "interquartile mean of mean_val_loss" in page.text("#ranked-by")
-    assert page.text("#counts") == "2 configs × 8 runs = 16 members"
+    assert page.text("#counts") == "2 configs × 24 runs = 48 members"
     assert "over runs, with a 95% bootstrap interval" in page.note("profiles")
     (line,) = lines_of(page.traces("profile-0"))
     assert line["y"] == pytest.approx(summary["mean_val_loss_iqm"])

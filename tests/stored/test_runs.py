@@ -3,6 +3,7 @@
 If one is refused for `another model` or the like, see "Changing gridtrain" in docs/format.md.
 """
 
+import copy
 import json
 import re
 import shutil
@@ -43,12 +44,19 @@ def each_stored_run():
 
 def answers_of(release, name):
     old = json.loads(files(release)[f"{name}.json"])
-    if is_ranked_at_best(name):
-        for tables in (
-            stage["tables"] for stage in (old, old.get("repeated"), old.get("continued")) if stage
-        ):
+    for stage in filter(None, (old, old.get("repeated"), old.get("continued"))):
+        tables = stage["tables"]
+        if is_ranked_at_best(name):
             move_to_best_steps(name, tables["members"], tables["summary"], tables["history"])
+        drop_bounds_of_two_seeds(tables.get("comparison"))
     return old
+
+
+def drop_bounds_of_two_seeds(comparison):
+    """Up to 0.2.0, two seeds bounded a loss and its best rate more closely than they can."""
+    if comparison and min(comparison["columns"]["seeds"]) == 2:
+        for column in ("high", "optimum_low", "optimum_high"):
+            comparison["columns"].pop(column, None)
 
 
 def is_ranked_at_best(name):
@@ -81,18 +89,25 @@ def result_files():
     return answers.plain(found)
 
 
-def assert_findings_of_0_1_kept(new, old):
-    """All but what that release got wrong: its ties, an interval outside the metric's range or too
-    short for a skewed loss, and a constant's share of the variation."""
-    old = dict(old)
-    assert (new["tied"] is None) == (old.pop("tied") is None)
+def assert_findings_kept(release, new, old):
+    """All but what the release got wrong: an interval that was too short, too few ties, and a
+    steady fall that it called level. 0.1.0 also had other ties, an interval outside the metric's
+    range, and a share of the variation for a constant."""
+    old = copy.deepcopy(old)
     if old["interval"]:
         (low, high), (new_low, new_high) = old.pop("interval"), new["interval"]
-        assert new_low in (0, pytest.approx(low))
-        assert new_high == 1 or new_high >= high - ROUNDING * max(1, abs(high))
-    if old["variation"]:
-        shares = {axis: share for axis, share in old["variation"]["axes"].items() if share > 1e-12}
-        old["variation"] = old["variation"] | {"axes": shares}
+        assert new_low == 0 or new_low <= low + ROUNDING * max(1, abs(low))
+        assert new_high in (1, np.inf) or new_high >= high - ROUNDING * max(1, abs(high))
+    for now, then in zip(new["trends"], old["trends"], strict=True):
+        if (then["kind"], now["kind"]) == ("level", "improving"):
+            del then["kind"], then["step"], then["then"]
+    if release == "0.1.0":
+        assert (new["tied"] is None) == (old.pop("tied") is None)
+        if old["variation"]:
+            shares = old["variation"]["axes"].items()
+            old["variation"]["axes"] = {axis: share for axis, share in shares if share > 1e-12}
+    elif old["tied"] is not None and new["tied"] is not None:
+        assert {*old.pop("tied")} <= {*new["tied"]}
     assert_kept(new, old, ROUNDING, "findings")
 
 
@@ -100,10 +115,7 @@ def open_whole(release, sweep, old):
     """Checks the tables, the verdict and run.json of the folder `run`, and returns its results."""
     results = gt.open("run", task=sweep.task)
     assert_kept(answers.tables(results), old["tables"], ROUNDING, "tables")
-    if release == "0.1.0":
-        assert_findings_of_0_1_kept(answers.findings(results), old["findings"])
-    else:
-        assert_kept(answers.findings(results), old["findings"], ROUNDING, "findings")
+    assert_findings_kept(release, answers.findings(results), old["findings"])
     assert str(results.verdict).startswith("Best")
     for key, value in run_json().items():
         assert_kept(answers.plain(results.view.info[key]), value, 0, f"run.json/{key}")
@@ -115,7 +127,9 @@ def assert_same_command(old_info, sweep):
     assert info.keys() >= old_info.keys()
     if info["command"]:
         info["command"] = [word for word in info["command"] if word != "unchanged=True"]
-    info["options"]["rank_at"] = info["options"]["rank_at"] or "last"
+    for keys in (info["options"], info["config"]):
+        if keys.get("rank_at", "") is None:  # the default, which still means the last evaluation
+            keys["rank_at"] = "last"
     assert_kept(info, {key: old_info[key] for key in OF_THE_COMMAND}, 0, "run.json")
     is_corrected = old_info["versions"]["gridtrain"] == "0.1.0" and is_task(sweep)
     assert info["corrected"] == (["0.1.0"] if is_corrected else [])
@@ -145,6 +159,7 @@ def test_a_stored_run(release, name):
     if is_ranked_at_best(name):
         tables = (old_files[f"{table}.csv"] for table in ("results", "summary", "history"))
         move_to_best_steps(name, *tables)
+    drop_bounds_of_two_seeds(old_files.get("comparison.csv"))
 
     # It opens and predicts, and that writes nothing.
     results = open_whole(release, sweep, old)

@@ -64,7 +64,7 @@ def true_scores(logits, y):
         "f1": sk.f1_score(y, chosen, average="binary" if is_binary else "macro"),
         "perplexity": np.exp(each.mean()),
         "weighted": np.average(each, weights=COSTS[y]),
-        "total": each.mean(),
+        "total": each.sum(),
         "kappa": sk.cohen_kappa_score(y, chosen),
         "log": each.mean(),
         "worst": each.max(),

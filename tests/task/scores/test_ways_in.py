@@ -66,18 +66,19 @@ def test_what_follows_its_batches_gets_those_asked_for_and_a_caveat(way_in, scor
 
 
 @pytest.mark.parametrize("way_in", [as_objective, as_program])
-def test_a_sum_is_divided_by_its_rows_whatever_is_behind_it(way_in):
+def test_a_sum_is_over_all_rows_whatever_is_behind_it(way_in):
     def sums(outputs, labels):
         smooth = jax.lax.conv(outputs[:, None], jnp.ones((1, 1, 2)), (1,), "SAME")[:, 0]
         return cross_entropy(smooth, labels).sum(), {"by_class": abs(outputs).sum(0)}
 
     row = run(way_in(sums), lr=0.0, batch_size=2).members.iloc[0]
     loss, terms = sums(logits(EVEN[0]), EVEN[1])
-    assert_close([row.val_loss, row.val_by_class], [loss / 20, terms["by_class"].mean() / 20])
+    rows = 20 if way_in is as_objective else 1  # a Task's loss is for each row
+    assert_close([row.val_loss, row.val_by_class], [loss / rows, terms["by_class"].mean() / rows])
 
 
 @pytest.mark.parametrize("padding", [0, -1])
-def test_padding_that_only_an_objective_knows_of_gets_a_caveat(padding):
+def test_padding_that_only_an_objective_knows_of_is_asked_for(padding):
     def objective(model, batch):
         outputs, labels = model(batch[0]), batch[1]
         hits = gt.weighted(outputs.argmax(-1) == labels, labels > 0)
@@ -89,8 +90,10 @@ def test_padding_that_only_an_objective_knows_of_gets_a_caveat(padding):
     )
     model, metrics = nn.Dense(3, kernel_init=fixed), ["accuracy", "perplexity"]
     own = task(model=model, objective=objective, metrics=metrics, train=train, val=val)
-    results = run(own, lr=0.0, batch_size=2)
+    if padding == 0:
+        with pytest.raises(gt.InputError, match="accuracy, perplexity cannot tell"):
+            run(own, lr=0.0, batch_size=2)
+    results = run(own, lr=0.0, batch_size=2, **({} if padding else {"ignore_label": 0}))
     hits, row = (val[0] @ fixed(None, (4, 3))).argmax(-1) == val[1], results.members.iloc[0]
     real = hits[val[1] > 0].mean()
-    assert_close([row.val_hits, row.val_accuracy], [real, real if padding else hits.mean()])
-    assert ("accuracy, perplexity: every position" in str(results.verdict)) == (padding == 0)
+    assert_close([row.val_hits, row.val_accuracy], [real, real])
