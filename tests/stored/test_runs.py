@@ -55,7 +55,7 @@ def answers_of(release, name):
 def drop_bounds_of_two_seeds(comparison):
     """Up to 0.2.0, two seeds bounded a loss and its best rate more closely than they can."""
     if comparison and min(comparison["columns"]["seeds"]) == 2:
-        for column in ("high", "optimum_low", "optimum_high"):
+        for column in ("high", "gap_low", "gap_high", "optimum_low", "optimum_high"):
             comparison["columns"].pop(column, None)
 
 
