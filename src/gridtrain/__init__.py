@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from gridtrain.analysis.results import Results, open
+    from gridtrain.cli.app.main import main
     from gridtrain.errors import InputError, RunError
     from gridtrain.grid.axes import interval, linspace, logspace
     from gridtrain.grid.grid import Grid
@@ -30,6 +31,7 @@ __all__ = [
     "interval",
     "linspace",
     "logspace",
+    "main",
     "map",
     "on_host",
     "open",
@@ -39,6 +41,7 @@ __all__ = [
 
 _MODULES = {
     "analysis.results": ("Results", "open"),
+    "cli.app.main": ("main",),
     "errors": ("InputError", "RunError"),
     "grid.axes": ("interval", "linspace", "logspace"),
     "grid.grid": ("Grid",),

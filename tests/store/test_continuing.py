@@ -51,7 +51,7 @@ def test_a_new_gridtrain_orphans_nothing(capsys):
     stored["versions"]["gridtrain"] = "0.0.1"
     stored["parts"]["step function"]["trace"] = "as that gridtrain wrapped it"
     path.write_text(json.dumps(stored))
-    with pytest.raises(gt.InputError, match="traced differently under .* add unchanged=true"):
+    with pytest.raises(gt.InputError, match=r"traced differently under .* add unchanged=true"):
         descend(steps=20)
     assert_exact(descend(steps=20, unchanged=True))
     assert trained("run") == 20

@@ -8,19 +8,30 @@ from typing import Any
 
 import numpy as np
 
-from gridtrain.analysis.axes import distinct
+from gridtrain.analysis.axes import config_axes, distinct
+from gridtrain.analysis.commands import changed_command, typed_key
+from gridtrain.grid.config_keys import CONFIG
 from gridtrain.grid.expansion import varies
 from gridtrain.grid.keys import AXIS_LISTS, MEMBER_KEYS, PARTS, REPLICATES, RUN_KEYS
 from gridtrain.grid.table import MemberTable
-from gridtrain.search.ranked_configs import RankedConfigs
+from gridtrain.search.ranked_configs import RankedConfig, RankedConfigs
 from gridtrain.search.roles import numbered
 from gridtrain.store.files import replace_file
 from gridtrain.store.view import RunView
-from gridtrain.text import printable, uninterpolated
+from gridtrain.text import override_value, printable, uninterpolated
 
 _FAMILIES = (*PARTS, "metrics", "freeze")  # any other key is the user's own, and needs a plus
 _DECIDING = tuple(name for name, key in RUN_KEYS.items() if key.decides and name not in AXIS_LISTS)
 """The run's keys that say where a member stops, which weights it keeps, and how it is scored."""
+_WITHOUT_A_SEARCH = {
+    "search": "grid",
+    "samples": "null",
+    "sampler": "null",
+    "round": "null",
+    "compare": "null",
+    "confirm": "0",
+}
+"""The overrides that turn a sweep's command into that of one config."""
 
 
 def write_best_yaml(view: RunView, configs: RankedConfigs, path: Path) -> None:
@@ -30,6 +41,10 @@ def write_best_yaml(view: RunView, configs: RankedConfigs, path: Path) -> None:
         path.unlink(missing_ok=True)
         return
     best = configs[0]
+    if CONFIG in view.info.get("stored_names", {}):
+        with replace_file(path) as file:
+            file.write("\n".join(_of_own_config(view, best)) + "\n")
+        return
     from_shell = view.info["command"] is not None
     how = (
         "Run it with: gridtrain sweep=<this folder>/best.yaml"
@@ -60,6 +75,27 @@ def write_best_yaml(view: RunView, configs: RankedConfigs, path: Path) -> None:
     lines += [f"{key}: {_yaml(options[key])}" for key in keys]
     with replace_file(path) as file:
         file.write("\n".join(lines) + "\n")
+
+
+def _of_own_config(view: RunView, best: RankedConfig) -> Iterator[str]:
+    """The best value of each axis, by its path in the user's config."""
+    info = view.info
+    values = {axis: best.settings[axis] for axis in config_axes(view) if axis in best.settings}
+    if info["script"]:
+        changes = {
+            typed_key(info, k, is_setting=True): override_value(v) for k, v in values.items()
+        }
+        changes |= {
+            typed_key(info, key): value
+            for key, value in _WITHOUT_A_SEARCH.items()
+            if info["options"][key] != RUN_KEYS[key].default
+        }
+        dropped = [typed_key(info, key) for key in ("out", "overwrite")]
+        how = f"Run it with: {printable(changed_command(info, changes, dropped))}"
+    else:
+        how = "Give these settings to gt.Grid, with the same task, config and keywords."
+    yield f"# The best config of this run. {how}"
+    yield from (f"{key}: {_yaml(value)}" for key, value in values.items())
 
 
 def _replicates(

@@ -34,10 +34,10 @@ def reranked(view: RunView, changes: Mapping[str, Any], caller: str) -> RunView:
             raise InputError(f"{caller} takes no key {key!r}. {suggest(key, KEYS)}")
     stored = view.info["options"]
     keys = {key: stored.get(key) for key in KEYS}
-    before = Options.from_keys(keys).to_keys()
+    before = Options.from_keys(keys, view.axes).to_keys()
     if changes.get("rank_by", keys["rank_by"]) != keys["rank_by"]:
         keys["rank_direction"] = None  # it was set for the other column
-    after = Options.from_keys(keys | changes).to_keys()
+    after = Options.from_keys(keys | changes, view.axes).to_keys()
     for key in ("compare", "replicates"):
         if view.lineage and after[key]:
             raise InputError(
@@ -48,7 +48,7 @@ def reranked(view: RunView, changes: Mapping[str, Any], caller: str) -> RunView:
     info = view.info | {"options": stored | overrides, "overrides": overrides}  # for commands
     view = dataclasses.replace(view, info=info)
     ranking = Ranking.of_view(view)  # refuses now what the run cannot answer
-    ranking.check_is_curve(Options.from_keys(after), view.info["unproved_curves"])
+    ranking.check_is_curve(Options.from_keys(after, view.axes), view.info["unproved_curves"])
     if view.lineage and ranking.at_best:
         raise InputError(
             "rank_at=best does not combine with search=pbt, whose members replace each other's "

@@ -20,8 +20,10 @@ from gridtrain.analysis.verdict import Verdict, verdict
 from gridtrain.errors import InputError
 from gridtrain.grid import rules
 from gridtrain.grid.closures import full_name, told_apart
+from gridtrain.grid.config_keys import CONFIG, SEED
 from gridtrain.grid.grid import Grid, as_grid
 from gridtrain.grid.ids import is_json, to_hashable, to_json
+from gridtrain.grid.keys import ORDER
 from gridtrain.grid.table import Column, MemberTable
 from gridtrain.search.ranked_configs import RankedConfig, RankedConfigs, rank_configs
 from gridtrain.search.ranking import Ranking
@@ -92,6 +94,7 @@ class Results:
         self.path, self.view = path, view
         self._task, self._objects, self._trusted = task, objects or {}, trusted
         self._keep_alive = keep_alive
+        self._stored = view.info.get("stored_names", {})
 
     @functools.cached_property
     def members(self) -> pd.DataFrame:
@@ -274,7 +277,7 @@ class Results:
 
     def _values(self, member: MemberView) -> dict[str, Any]:
         return {
-            key: self._objects.get((key, str(value)), to_hashable(value))
+            key: self._objects.get((self._stored.get(key, key), str(value)), to_hashable(value))
             for key, value in member.settings.items()
         }
 
@@ -312,27 +315,40 @@ class Results:
                 raise _not_kept(member.id, step, ranking)
             chosen = {n.removeprefix(prefix): a for n, a in arrays.items() if n.startswith(prefix)}
             program = read_program(self.path, saves.program(member.id))
-            missing = [
-                k
-                for k in program["objects"]
-                if (k, str(member.settings.get(k))) not in self._objects
-            ]
-            origin = TrainedWith(self._task, program["manifest"], missing, self._trusted, placed)
+            settings = self._values(member)
+            if self.view.lineage:  # it has other values than it started from
+                now = saves.settings(member.id)
+                keys = {key: self._stored.get(key, key) for key in self.view.lineage.keys}
+                settings |= {key: now[stored] for key, stored in keys.items() if stored in now}
+            arguments, missing = self._as_trained(member, settings, program)
+            origin = TrainedWith(
+                self._task, program["manifest"], arguments, missing, self._trusted, placed
+            )
             state: Arrays = {
                 name: array for name, array in chosen.items() if not name.startswith("@")
             }
             if "has_labels" in program["manifest"]:  # a Task's, and not a Program's
                 state = _as_evaluated(state, arrays, member.id)
             state = {**shared.read(self.path, program.get("shared", {}), frozen), **state}
-            settings = self._values(member)
-            lineage = self.view.lineage
-            if lineage:  # it has other values than it started from
-                settings |= {
-                    k: v for k, v in saves.settings(member.id).items() if k in lineage.keys
-                }
             loaded.append(Trained(member.id, settings, step, state, origin))
         self._check_not_overwritten()
         return loaded
+
+    def _as_trained(
+        self, member: MemberView, settings: Mapping[str, Any], program: Mapping[str, Any]
+    ) -> tuple[dict[str, Any], list[str]]:
+        """A member's settings under their stored keys, and the keys whose objects are missing."""
+        names = {self._stored.get(key, key): str(value) for key, value in member.settings.items()}
+        arguments = {self._stored.get(key, key): value for key, value in settings.items()}
+        names[CONFIG] = program["static"].get(CONFIG)
+        missing = [key for key in program["objects"] if (key, names.get(key)) not in self._objects]
+        if CONFIG in program["static"]:
+            arguments[CONFIG] = self._objects.get((CONFIG, names[CONFIG]))
+        if SEED in program["static"] or SEED in program["traced"]:
+            arguments[SEED] = arguments["seed"]
+        if ORDER in program["static"]:
+            arguments[ORDER] = program["static"][ORDER]
+        return arguments, missing
 
     def _check_not_overwritten(self) -> None:
         now = read_info(self.path)
@@ -397,6 +413,9 @@ def open(
     path: str | os.PathLike[str],
     task: AnyTask | None = None,
     grid: Grid | Mapping[str, Any] | None = None,
+    *,
+    config: Any = None,
+    seed_key: str | None = None,
     **keys: Any,
 ) -> Results:
     """Reads a stored run, finished or not. It runs no code that the folder names.
@@ -406,6 +425,8 @@ def open(
         task: The task that was trained. It is needed only to predict with your own model.
         grid: The run's grid. It is needed for that too if an axis held functions or classes,
             which are stored by name.
+        config: The run's own config, if the task takes one. A task that `gt.main` wraps brings it.
+        seed_key: As it was given with that config.
         **keys: Ranking keys to judge the run by, in place of its own: `compare`, `replicates`,
             `aggregate`, `rank_by`, `rank_at`, `rank_direction` and `target`. The folder is left
             as it is.
@@ -424,4 +445,13 @@ def open(
     """
     view = reranked(read_run(path), keys, "gt.open")
     objects = named_objects(as_grid(grid).points(view.info["options"]["samples"])) if grid else {}
+    stored = view.info.get("stored_names", {})
+    objects = {(stored.get(key, key), name): each for (key, name), each in objects.items()}
+    if config is not None:
+        from gridtrain.task.config.source import Config  # imports JAX
+
+        objects |= named_objects([{CONFIG: Config(config, seed_key)}])
+    elif view.info["script"] and hasattr(task, "config_of"):
+        objects |= named_objects([{CONFIG: task.config_of(view.info["command"])}])  # type: ignore[union-attr]
+    task = getattr(task, "__gridtrain_task__", task)
     return Results(Path(path).expanduser().absolute(), view, task=task, objects=objects)

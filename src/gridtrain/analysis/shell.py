@@ -12,9 +12,11 @@ from pathlib import Path
 from gridtrain.text import printable
 
 
-def shell_command(arguments: Sequence[str], folder: str | None = None) -> str:
-    """The line that runs this installation of gridtrain with these arguments, in `folder`."""
-    line = shell_line([*_program(), *arguments])
+def shell_command(
+    arguments: Sequence[str], folder: str | None = None, script: Sequence[str] | None = None
+) -> str:
+    """The line that runs this installation of gridtrain, or the user's `script`, in `folder`."""
+    line = shell_line([*([_python(), *script] if script else _program()), *arguments])
     if folder is None:
         return line
     return f"{'cd /d' if sys.platform == 'win32' else 'cd'} {shell_line([folder])} && {line}"
@@ -30,8 +32,12 @@ def _program() -> list[str]:
     script, scripts = shutil.which("gridtrain"), Path(sysconfig.get_path("scripts"))
     if script and Path(script).resolve().parent == scripts.resolve():
         return ["gridtrain"]
+    return [_python(), "-m", "gridtrain"]
+
+
+def _python() -> str:
     python = os.path.normpath(sys.executable)
-    return ["python" if shutil.which("python") == python else python, "-m", "gridtrain"]
+    return "python" if shutil.which("python") == python else python
 
 
 def _posix_word(word: str) -> str:

@@ -12,6 +12,7 @@ from gridtrain.data import splits
 from gridtrain.data.encoding import Encoder
 from gridtrain.errors import InputError
 from gridtrain.grid.closures import full_name
+from gridtrain.grid.config_keys import CONFIG
 from gridtrain.grid.ids import to_json
 from gridtrain.jax_config import seed_key, x64_if
 from gridtrain.jaxprs.rows import FEW, MANY, resized
@@ -36,6 +37,8 @@ class TrainedWith:
 
     task: AnyTask | None
     manifest: Mapping[str, Any]
+    arguments: Mapping[str, Any]
+    """The member's settings as the code got them, under their stored keys."""
     missing: Sequence[str]
     """The settings that held objects, of which only the names are known."""
     trusted: bool
@@ -67,7 +70,7 @@ class Trained:
         source: TrainedWith,
     ) -> None:
         self.id, self.settings, self.step = id_, settings, step
-        self._arrays, self._source = arrays, source
+        self._arrays, self._source, self._arguments = arrays, source, dict(source.arguments)
         encoder = source.manifest.get("encoder")
         self._encoder = Encoder.from_json(encoder) if encoder else Encoder()
         self._programs: dict[Any, tuple[Callable[[Any], Any], Head | None]] = {}
@@ -78,16 +81,24 @@ class Trained:
         nested = _nested(self._arrays)
         return nested.get("params", nested)
 
+    @property
+    def config(self) -> Any:
+        """The member's copy of your own config, in a run that had one."""
+        if not self._arguments.get(CONFIG):
+            raise _no_config()
+        return self._arguments[CONFIG].fill(self._arguments)
+
     @functools.cached_property
     def state(self) -> Any:
         """A model's batch statistics and the like, a `Program`'s state, or a function's output."""
         task = self._source.task
         if self._source.manifest:
             return _nested(self._arrays).get("state", {})
-        if task is None or isinstance(task, Task) or self._source.missing:
+        names_code = not self._source.trusted and any("_target_" in k for k in self._arguments)
+        if task is None or isinstance(task, Task) or self._source.missing or names_code:
             return _nested(self._arrays)
-        settings = {"steps": self.step} | self.settings
-        return own_code_binding(task, self.settings, {}).restore(settings, self._filled)
+        settings = {"steps": self.step} | self._arguments
+        return own_code_binding(task, self._arguments, {}).restore(settings, self._filled)
 
     @functools.cached_property
     def model(self) -> Any:
@@ -109,7 +120,7 @@ class Trained:
 
     def _with_head(self, inputs: Any) -> tuple[Any, Head | None]:
         """The outputs, and their head if they are logits or probabilities of classes."""
-        is_double = self.settings.get("precision") == "float64"
+        is_double = self._arguments.get("precision") == "float64"
         with x64_if(is_double):
             inputs = splits.to_arrays(self._encoder.transform(inputs), "the input")
             return self._apply(jax.device_get(cast(inputs, float)) if is_double else inputs)
@@ -131,7 +142,7 @@ class Trained:
     @property
     def _is_by_squares(self) -> bool:
         """Whether the outputs were fitted to the labels themselves."""
-        return self.settings.get("loss") in ("mse", "mae")
+        return self._arguments.get("loss") in ("mse", "mae")
 
     def _are_classes(self, outputs: Any) -> bool:
         manifest = self._source.manifest
@@ -171,12 +182,12 @@ class Trained:
             return adapter.apply(settings, variables, inputs, key, train=False)[0]
 
         proved = head_of(apply.trace(variables, example).jaxpr)
-        (head,) = as_stated([proved], self.settings.get("outputs"))
+        (head,) = as_stated([proved], self._arguments.get("outputs"))
         return functools.partial(apply, variables), head
 
     def _adapted(self, example: Any) -> tuple[Model, dict[str, Any], jax.Array]:
         """The model's adapter, with the settings and the key to call it with."""
-        settings = {"steps": self.step} | self.settings
+        settings = {"steps": self.step} | self._arguments
         if settings.get("precision") in ("bfloat16", "float16"):
             settings["precision"] = "float32"  # that of the stored weights
         adapter = adapt(self._factory(), settings, self._source.manifest["sizes"], example)
@@ -193,7 +204,7 @@ class Trained:
         return self._filled(shapes)
 
     def _factory(self) -> BoundFunction:
-        source, named = self._source, self.settings.get("model")
+        source, named = self._source, self._arguments.get("model")
         if not source.manifest:
             raise InputError("only a Task has a model to predict with. Use the member's state.")
         routes, choice = dict(source.manifest["routes"]), named
@@ -210,9 +221,11 @@ class Trained:
                     "with it: gt.open(path, task=gt.Task(model=...)). Its params are here already."
                 )
         unknown = [key for key in source.missing if key in routes.values()]
+        if CONFIG in unknown:
+            raise _no_config()
         if unknown:
             raise InputError(
-                f"{unknown[0]}={self.settings[unknown[0]]} is stored by name only. Open the run "
+                f"{unknown[0]}={self._arguments[unknown[0]]} is stored by name only. Open the run "
                 "with its grid: gt.open(path, task=task, grid=grid)."
             )
         factory = model_factory(choice)
@@ -249,6 +262,13 @@ class Trained:
 
     def __repr__(self) -> str:
         return f"<member {self.id} at step {self.step}>"
+
+
+def _no_config() -> InputError:
+    return InputError(
+        "the config that this member was trained with is not at hand. Open the run with it: "
+        "gt.open(path, task=task, config=cfg)."
+    )
 
 
 def _in_parts(program: Callable[[Any], Any], inputs: Any) -> Any:

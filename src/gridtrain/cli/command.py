@@ -31,8 +31,8 @@ class Command:
     hydra: DictConfig
     """The `hydra` node of the composed config."""
     multirun: bool
-    task: str | None
-    """The import path that `task=` gave."""
+    task: Any
+    """The import path that `task=` gave, or the task that `gt.main` wraps."""
 
 
 def parse(argv: Sequence[str]) -> Command:
@@ -99,7 +99,7 @@ def _labels(
     labels = set()
     for variant, one in zip(variants, resolved, strict=True):
         for key in one.first:
-            if is_known(key):
+            if variant.is_known(key):
                 continue
             setting = variant.branch.settings.get(key)
             is_used = key in read or key in variant.choices

@@ -5,12 +5,13 @@ from collections.abc import Sequence
 from typing import NoReturn
 
 import hydra
+from omegaconf import DictConfig
 
 import gridtrain
 from gridtrain.cli.config.composer import Composer, hydra_errors
 from gridtrain.cli.config.display import as_config, with_hydra
 from gridtrain.cli.config.variants import expand
-from gridtrain.cli.hydra_internals import ConfigPrinter, complete, get_args_parser
+from gridtrain.cli.hydra_internals import AppLoader, ConfigPrinter, complete, get_args_parser
 from gridtrain.errors import InputError
 
 
@@ -41,7 +42,7 @@ def parse_flags(argv: Sequence[str]) -> argparse.Namespace:
             f"unknown flag {unknown[0]}. Keys are set without dashes, as in lr=0.01. "
             "See gridtrain --help."
         )
-    if flags.experimental_rerun:
+    if getattr(flags, "experimental_rerun", None):  # Hydra 1.4 has no such flag
         raise InputError("--experimental-rerun is not supported. Repeat the command with its out=.")
     if flags.resolve and not (flags.cfg or flags.help):
         raise InputError("--resolve goes with --cfg or --help, as in --cfg job --resolve.")
@@ -63,14 +64,26 @@ def print_info(flags: argparse.Namespace) -> None:
 
     variants = expand(composer)
     config = as_config(variants, [variant.values for variant in variants])
-    hydra = ConfigPrinter(composer.loader, with_hydra(config, variants[0].composed.hydra))
-    flags.overrides = composer.overrides(variants[0].choices)
+    whole = with_hydra(config, variants[0].composed.hydra)
+    words = composer.overrides(variants[0].choices)
+    print_config(composer.loader, composer.name, whole, words, flags)
+
+
+def print_config(
+    loader: AppLoader,
+    name: str | None,
+    config: DictConfig,
+    words: list[str],
+    flags: argparse.Namespace,
+) -> None:
+    """Has Hydra print what the flags ask for, with `config` in place of the one it composes."""
+    hydra, flags.overrides = ConfigPrinter(loader, config), words
     with hydra_errors():
         if flags.help:
-            hydra.app_help(composer.name, _parser(), flags)
+            hydra.app_help(name, _parser(), flags)
         elif flags.hydra_help:
-            hydra.hydra_help(composer.name, _parser(), flags)
+            hydra.hydra_help(name, _parser(), flags)
         elif flags.cfg:
-            hydra.show_cfg(composer.name, flags.overrides, flags.cfg, flags.package, flags.resolve)
+            hydra.show_cfg(name, words, flags.cfg, flags.package, flags.resolve)
         else:
-            hydra.show_info(flags.info, composer.name, flags.overrides)
+            hydra.show_info(flags.info, name, words)

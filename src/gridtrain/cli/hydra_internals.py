@@ -1,20 +1,30 @@
 """Every private name of Hydra's that gridtrain uses. Check these first when Hydra is upgraded."""
 
 import copy
+import os
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from datetime import datetime
 from typing import Any
 
+import hydra
+import omegaconf
+from hydra import version
 from hydra._internal.callbacks import Callbacks
 from hydra._internal.config_loader_impl import ConfigLoaderImpl
 from hydra._internal.core_plugins.file_config_source import FileConfigSource
 from hydra._internal.hydra import Hydra
 from hydra._internal.sources_registry import SourcesRegistry
-from hydra._internal.utils import create_config_search_path, get_args_parser
+from hydra._internal.utils import (
+    create_automatic_config_search_path,
+    create_config_search_path,
+    get_args_parser,
+)
 from hydra.core.config_search_path import ConfigSearchPath, SearchPathQuery
 from hydra.core.override_parser.types import Override
+from hydra.core.utils import JobRuntime, setup_globals
 from hydra.plugins.config_source import ConfigSource
-from omegaconf import DictConfig
+from omegaconf import DictConfig, OmegaConf
 
 __all__ = ["Callbacks", "FileConfigSource", "get_args_parser"]
 
@@ -24,8 +34,46 @@ parse_header = ConfigSource._get_header_dict
 unquote = Override._convert_value
 """Turns a parsed override's value into plain Python."""
 
+register_resolver: Callable[..., None] = (
+    OmegaConf.register_new_resolver
+    if omegaconf.__version__.startswith("2.3")
+    else OmegaConf.register_resolver
+)
+"""The spelling that is not deprecated in this version of OmegaConf."""
 
-class ConfigLoader(ConfigLoaderImpl):
+
+def start_hydra(job_name: str) -> None:
+    """Sets the process up as `hydra.main` does."""
+    if hydra.__version__.startswith("1.3"):  # later ones warn of it
+        version.setbase("1.3")
+    setup_globals()
+    # Hydra keeps one time per config, and a sweep has many configs.
+    register_resolver("now", _now(datetime.now()), replace=True)
+    JobRuntime().set("name", job_name)
+
+
+def _now(time: datetime) -> Callable[[str], str]:
+    return lambda pattern: time.strftime(pattern)
+
+
+def app_search_path(file: str, config_path: str | None, config_dir: str | None) -> ConfigSearchPath:
+    """Where `hydra.main` would look, if it were called in this file."""
+    path = create_automatic_config_search_path(file, None, config_path)
+    if config_dir:
+        place = f"file://{os.path.abspath(config_dir)}"
+        path.prepend("command-line", place, SearchPathQuery("schema"))
+    return path
+
+
+class AppLoader(ConfigLoaderImpl):
+    """Hydra's loader, which also tells what its groups are."""
+
+    def open_repository(self, config_name: str | None, overrides: list[str]) -> Any:
+        """The configs and groups in reach, with those that `hydra.searchpath` adds."""
+        return self._parse_overrides_and_create_caching_repo(config_name, overrides)[1]
+
+
+class ConfigLoader(AppLoader):
     """Hydra's loader, which looks in `places`, as (provider, source, path), in their order."""
 
     def __init__(self, places: Iterable[tuple[str, type[ConfigSource], str]]) -> None:
@@ -35,22 +83,18 @@ class ConfigLoader(ConfigLoaderImpl):
             path.prepend(provider, f"{source.scheme()}://{place}", SearchPathQuery("schema"))
         super().__init__(path)
 
-    def open_repository(self, config_name: str, overrides: list[str]) -> Any:
-        """The configs and groups in reach, with those that `hydra.searchpath` adds."""
-        return self._parse_overrides_and_create_caching_repo(config_name, overrides)[1]
-
 
 class _CompletingLoader(ConfigLoaderImpl):
     """Skips the axes among the words typed so far, which Hydra would refuse."""
 
     def _parse_overrides_and_create_caching_repo(
-        self, config_name: str | None, overrides: list[str]
+        self, config_name: str | None, overrides: list[str], *_: Any, **__: Any
     ) -> Any:
         choices = [word for word in overrides if re.fullmatch(r"\+?[\w/@]+=[\w/.]+", word, re.A)]
         return super()._parse_overrides_and_create_caching_repo(config_name, choices)
 
 
-def complete(loader: ConfigLoader, config_name: str, words: list[str]) -> None:
+def complete(loader: AppLoader, config_name: str | None, words: list[str]) -> None:
     """Answers `--shell-completion`."""
     hydra = Hydra("gridtrain", _CompletingLoader(loader.get_search_path()))
     hydra.shell_completion(config_name, words)
@@ -59,8 +103,8 @@ def complete(loader: ConfigLoader, config_name: str, words: list[str]) -> None:
 class ConfigPrinter(Hydra):
     """Hydra's `--help`, `--cfg` and `--info`, which show `config` in place of one job's."""
 
-    def __init__(self, loader: ConfigLoader, config: DictConfig) -> None:
-        super().__init__("gridtrain", loader)
+    def __init__(self, loader: AppLoader, config: DictConfig) -> None:
+        super().__init__(JobRuntime().get("name"), loader)
         self._shown = config
 
     def compose_config(self, *args: Any, **kwargs: Any) -> DictConfig:

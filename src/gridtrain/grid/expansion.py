@@ -15,8 +15,10 @@ from gridtrain.errors import InputError
 from gridtrain.grid import rules
 from gridtrain.grid.axes import MAX_MEMBERS
 from gridtrain.grid.closures import Names, told_apart
+from gridtrain.grid.config_keys import SEED
+from gridtrain.grid.grid import Grid
 from gridtrain.grid.ids import Settings, digest, id_text, is_json, to_json
-from gridtrain.grid.keys import ALIASES, MEMBER_KEYS, PARTS, REPLICATES, UNSTORED
+from gridtrain.grid.keys import MEMBER_KEYS, ORDER, PARTS, REPLICATES, UNSTORED
 from gridtrain.grid.table import ABSENT, Column, MemberTable, factorize, rows_by
 
 _POINTS_AT_ONCE = 16_384
@@ -48,19 +50,16 @@ class Family(NamedTuple, Generic[B]):
 
 
 def expand(
-    points: Iterable[Settings],
-    axes: Collection[str],
-    labels: Collection[str],
-    bind: Callable[[Settings], B],
+    points: Iterable[Settings], grid: Grid, bind: Callable[[Settings], B]
 ) -> tuple[tuple[str, ...], list[Family[B]]]:
     """The members by family, and the axes under gridtrain's own names for them."""
-    given = _as_columns(points)
+    given, axes, labels = _as_columns(points), grid.axes, grid.labels
     named = {key: Column(told_apart(c.values), c.codes) for key, c in given.settings.items()}
     given = dataclasses.replace(given, settings=named)
-    for alias, key in ALIASES.items():
+    for alias, key in grid.aliases.items():
         if alias in given.settings:
             given = _resolve_alias(given, alias, key, is_axis=key in axes)
-    axes = tuple(dict.fromkeys(ALIASES.get(axis, axis) for axis in axes))
+    axes = tuple(dict.fromkeys(grid.aliases.get(axis, axis) for axis in axes))
     folded = _with_folds(given)
     if len(folded) > len(given):
         given, axes = folded, tuple(dict.fromkeys([*axes, "data.fold"]))
@@ -79,7 +78,10 @@ def expand(
 def _as_columns(points: Iterable[Settings]) -> MemberTable:
     """A table without ids, whose values are still the user's own objects."""
     points, parts = iter(points), []
+    orders: dict[tuple[str, ...], int] = {}
+    order_of: list[int] = []
     while batch := list(itertools.islice(points, _POINTS_AT_ONCE)):
+        order_of += [orders.setdefault(tuple(point), len(orders)) for point in batch]
         columns = {}
         for key in dict.fromkeys(itertools.chain.from_iterable(batch)):
             raw = [_MISSING] + [point.get(key, _MISSING) for point in batch]
@@ -88,7 +90,11 @@ def _as_columns(points: Iterable[Settings]) -> MemberTable:
             columns[key] = Column([*distinct.values()][1:], factorize(ids)[1:] - 1)
         parts.append(MemberTable.of(columns, [""] * len(batch), [""] * len(batch), 0))
     table = MemberTable.join(parts)
-    return dataclasses.replace(table, row=np.arange(len(table)))
+    dotted = [tuple(key for key in keys if "." in key) for keys in orders]
+    settings = dict(table.settings)
+    if any(keys != tuple(key for key in settings if key in keys) for keys in dotted):
+        settings[ORDER] = Column([*dotted], np.array(order_of))
+    return dataclasses.replace(table, settings=settings, row=np.arange(len(table)))
 
 
 def _resolve_alias(table: MemberTable, alias: str, key: str, *, is_axis: bool) -> MemberTable:
@@ -135,13 +141,15 @@ def _family(given: MemberTable, labels: Collection[str], binding: B, names: Name
         if binding.takes(key) or key in labels:
             settings[key] = _checked(binding, key, column, names)
         # The command line passes every key, and one that nothing takes must be at its default.
-        elif key not in MEMBER_KEYS or any(v != MEMBER_KEYS[key].default for v in column.values):
+        elif key != ORDER and (
+            key not in MEMBER_KEYS or any(v != MEMBER_KEYS[key].default for v in column.values)
+        ):
             raise binding.refuse(key)
 
     configs, replicates = np.full((2, len(given)), "", object)
     for key in sorted(settings):
         # A label only names what interpolation made of it, so it is no part of an id.
-        if binding.takes(key) and key not in UNSTORED:
+        if binding.takes(key) and key not in (*UNSTORED, SEED):
             texts = [id_text(key, value) for value in settings[key].values]
             default = key in binding.defaults and id_text(key, to_json(binding.defaults[key]))
             texts = ["" if text == default else text for text in texts]
@@ -151,7 +159,7 @@ def _family(given: MemberTable, labels: Collection[str], binding: B, names: Name
     config_ids = {text: digest(text) for text in set(configs)}
     members = dataclasses.replace(
         given,
-        settings=dict(sorted(settings.items(), key=lambda item: len(item[1].values) > 1)),
+        settings=settings,
         id=np.array([digest(f"{a}/{b}") for a, b in zip(configs, replicates, strict=True)], object),
         config=np.array([config_ids[text] for text in configs], object),
     )

@@ -10,7 +10,8 @@ from gridtrain.errors import InputError, suggest
 from gridtrain.grid import rules
 from gridtrain.grid.axes import MAX_MEMBERS, too_many
 from gridtrain.grid.blocks import Block, Match, Point, same
-from gridtrain.grid.keys import REPLICATES, flatten
+from gridtrain.grid.config_keys import ARGUMENTS
+from gridtrain.grid.keys import ALIASES, REPLICATES, flatten
 from gridtrain.grid.sampling import sample
 
 
@@ -29,6 +30,8 @@ class Grid:
 
     labels: frozenset[str] = frozenset()
     """Keys that no factory has to take."""
+    aliases: Mapping[str, str] = ALIASES
+    """Other spellings of gridtrain's keys."""
     _axes: tuple[str, ...] | None = None
     _averaged: tuple[str, ...] = REPLICATES
 
@@ -178,6 +181,37 @@ def with_replicates(grid: Grid, axes: Iterable[str]) -> Grid:
     return grid
 
 
+def without_aliases(grid: Grid) -> Grid:
+    """The grid, in which a key such as `optimizer.lr` stands for itself."""
+    grid = copy.copy(grid)
+    grid.aliases = {}
+    return grid
+
+
+def renamed(grid: Grid, name: Callable[[str], str]) -> Grid:
+    """The grid with other keys. Its exclusions still see the old ones."""
+    old = {name(key): key for key in grid._keys()}
+
+    def new(settings: Mapping[str, Any]) -> Point:
+        return {name(key): value for key, value in settings.items()}
+
+    def excluding(rule: Callable[[Point], Any]) -> Callable[[Point], Any]:
+        return lambda point: rule({old[key]: value for key, value in point.items() if key in old})
+
+    if len(old) < len(grid._keys()):
+        twice = [key for key in grid._keys() if old[name(key)] != key]
+        raise InputError(f"{twice[0]} and {old[name(twice[0])]} set the same thing. Keep one.")
+    return assemble(
+        Block(new(each.settings), (*map(new, each.factors),), (*map(excluding, each.exclusions),))
+        for each in grid._blocks
+    )
+
+
+def deriving(grid: Grid, derive: Callable[[Point], Point]) -> Grid:
+    """The grid, whose points also get the settings that follow from their others."""
+    return grid._with(dataclasses.replace(block, derive=derive) for block in grid._blocks)
+
+
 def as_grid(grid: Grid | Mapping[str, Any] | None) -> Grid:
     """The grid that a user passed, which may be a dict of axes, or None for one member."""
     if not isinstance(grid, Grid | Mapping | None):
@@ -203,12 +237,30 @@ def _settings(mapping: Mapping[str, Any] | None, keywords: Mapping[str, Any]) ->
             f"and not from a {type(mapping).__name__}."
         )
     settings: Point = {}
+    _refuse_configs(mapping)
     for name, value in (*(mapping or {}).items(), *keywords.items()):
+        _refuse_configs(value, name)
         for key, leaf in flatten({name: value}).items():
             if key in settings:
                 raise InputError(f"{key} is given twice. Keep one of the two.")
             settings[key] = leaf
     return settings
+
+
+def _refuse_configs(node: Any, name: str = "") -> None:
+    """Refuses a `DictConfig` whose lists or interpolations would be taken for axes."""
+    if type(node).__name__ != "DictConfig":
+        return
+    for key, written in node.items_ex(resolve=False):
+        is_list = type(node[key]).__name__ == "ListConfig"
+        if is_list and (name in ARGUMENTS or isinstance(written, str)):
+            doubt = "follows another axis" if isinstance(written, str) else "may be one value"
+            raise InputError(
+                f"{key} {doubt}, and in a grid each list is an axis of its own. Pass the config "
+                "apart from the axes, as in gt.run(task, {'optim.lr': [0.1, 0.01]}, config=cfg), "
+                "and give the task an argument named cfg."
+            )
+        _refuse_configs(node[key], name)
 
 
 def _show_block(block: Block) -> str:

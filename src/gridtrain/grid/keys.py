@@ -6,7 +6,7 @@ The command line's config, the keywords of `gt.run` and the checks of values all
 from collections.abc import Mapping
 from typing import Any, Literal, NamedTuple
 
-from gridtrain.errors import InputError
+from gridtrain.errors import InputError, suggest
 from gridtrain.grid import rules
 from gridtrain.grid.axes import to_python
 
@@ -54,11 +54,11 @@ class Key(NamedTuple):
 
 
 def axis_names(key: str, value: Any) -> tuple[str, ...]:
-    """The rule for a list of axes, or for text such as `optimizer,width`. Aliases are resolved."""
+    """The rule for a list of axes, or for text such as `optimizer,width`."""
     names = value.split(",") if isinstance(value, str) else to_python(value)
     if not isinstance(names, list | tuple) or not all(isinstance(n, str) and n for n in names):
         raise rules.refuse(key, value, f"this must name axes, as in {key}=a or {key}=a,b")
-    return tuple(dict.fromkeys(ALIASES.get(name, name) for name in map(str.strip, names)))
+    return tuple(dict.fromkeys(map(str.strip, names)))
 
 
 def _compared(key: str, value: Any) -> tuple[str, ...]:
@@ -196,11 +196,31 @@ RUN_KEYS = {name: key for name, key in KEYS.items() if key.scope == "run"}
 AXIS_LISTS = tuple(k for k in RUN_KEYS if KEYS[k].rule in (axis_names, _compared, _replicates))
 """The keys whose value is a list of axis names."""
 
+ORDER = "@order"
+"""A member's dotted keys in the order given, where a grid's members differ in that order."""
+
 PARTS = ("model", "data", "optimizer", "loss", "weights")
 """Keys that name a factory, or hold one. `<part>.<argument>` sets one of its arguments."""
 
 TASK_KEYS = (*PARTS, "freeze")
 """Keys of a member that take the place of a `Task`'s own attribute, which is their default."""
+
+
+def check_known(key: str) -> None:
+    """Refuses a key that is neither gridtrain's nor an argument of a part."""
+    known = [*KEYS, *TASK_KEYS, "schedule.name"]
+    if key not in known and key.partition(".")[0] not in (*PARTS, "metrics"):
+        close = suggest(key, known)
+        fix = close if "Did you" in close else "The task's own settings go in the grid."
+        raise InputError(f"unknown key {key!r}. {fix}")
+
+
+def member_keys(keys: Mapping[str, Any]) -> dict[str, Any]:
+    """Those of `gt.run`'s keywords that belong in the grid, as a `Grid` takes them."""
+    own = {key: value for key, value in keys.items() if key not in RUN_KEYS and value is not None}
+    if "freeze" in own and not isinstance(own["freeze"], str):
+        own["freeze"] = [tuple(own["freeze"])]  # one value, and not an axis
+    return own
 
 
 def clash(key: str, part: str, function: str) -> InputError:

@@ -2,12 +2,12 @@
 
 import inspect
 import types
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any
 
 from gridtrain.errors import InputError
 from gridtrain.grid.ids import is_json
-from gridtrain.grid.keys import AXIS_LISTS, RUN_KEYS
+from gridtrain.grid.keys import ALIASES, AXIS_LISTS, RUN_KEYS
 
 
 class Options(types.SimpleNamespace):
@@ -18,10 +18,16 @@ class Options(types.SimpleNamespace):
         super().__init__(**defaults | values)
 
     @classmethod
-    def from_keys(cls, keys: Mapping[str, Any]) -> "Options":
-        """Checks the run keys among `keys`, which are dotted. None means the default."""
-        given = {name: keys[name] for name in RUN_KEYS if keys.get(name) is not None}
-        options = cls(**{_attribute(k): RUN_KEYS[k].rule(k, value) for k, value in given.items()})
+    def from_keys(cls, keys: Mapping[str, Any], axes: Collection[str] = ()) -> "Options":
+        """Checks the run keys among `keys`, which are dotted. None means the default.
+
+        The name of an axis that is an alias is resolved, unless it is one of `axes`.
+        """
+        given = {k: RUN_KEYS[k].rule(k, keys[k]) for k in RUN_KEYS if keys.get(k) is not None}
+        for key in given.keys() & AXIS_LISTS:
+            names = (name if name in axes else ALIASES.get(name, name) for name in given[key])
+            given[key] = tuple(dict.fromkeys(names))
+        options = cls(**{_attribute(key): value for key, value in given.items()})
         if (options.target_metric is None) != (options.target_value is None):
             raise InputError(
                 "target.metric and target.value go together, as in "
@@ -68,5 +74,7 @@ def _attribute(key: str) -> str:
 
 
 def _import_path(value: Any) -> str:
+    if hasattr(value, "import_path"):
+        return value.import_path
     kind = value if inspect.isroutine(value) or inspect.isclass(value) else type(value)
     return f"{kind.__module__}.{kind.__qualname__}"

@@ -12,6 +12,7 @@ import numpy as np
 from gridtrain.engine.group import GroupSpec
 from gridtrain.errors import InputError
 from gridtrain.grid.blocks import same
+from gridtrain.grid.config_keys import SEED
 from gridtrain.grid.ids import Settings, is_json
 from gridtrain.grid.keys import LENGTH
 from gridtrain.grid.table import MemberTable, alike_in
@@ -25,6 +26,7 @@ from gridtrain.task.sharing.flows import seed_reaches_scores
 from gridtrain.task.sharing.merging import Merged, witnesses_among
 from gridtrain.task.sharing.variants import Variants
 
+_EXACT_IN_FLOAT32 = 2**24
 _NUDGE = 0.9
 """Times this, a rate is still a rate and a probability is still one."""
 
@@ -62,7 +64,8 @@ class Group:
     def has_identical_seeds(self) -> bool:
         """Whether it has several seeds, and they are sure to give one config the same scores."""
         variant, seeds = self.variants.variant(self.spec.settings), [*self.spec.seeds]
-        return len(seeds) > 1 and not seed_reaches_scores(variant, seeds)
+        may_be = len(seeds) > 1 and SEED not in self.spec.settings
+        return may_be and not seed_reaches_scores(variant, seeds)
 
     def fits(self, members: MemberTable) -> np.ndarray:
         """[members]: which of them this program can train. It traces any new variants."""
@@ -157,4 +160,4 @@ def free_keys(binding: Binding) -> set[str]:
 
 def is_number(value: Any) -> bool:
     """Whether a tracer could stand for the value."""
-    return type(value) in (int, float)
+    return type(value) is float or (type(value) is int and abs(value) <= _EXACT_IN_FLOAT32)

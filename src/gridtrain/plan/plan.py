@@ -10,6 +10,7 @@ import numpy as np
 from gridtrain.engine import devices
 from gridtrain.engine.group import GroupSpec
 from gridtrain.engine.placement import rule
+from gridtrain.grid.config_keys import SEED
 from gridtrain.grid.expansion import Family, expand, varies
 from gridtrain.grid.grid import Grid
 from gridtrain.grid.ids import Settings, describe
@@ -17,6 +18,7 @@ from gridtrain.grid.keys import LENGTH, PLACEMENT, UNSTORED
 from gridtrain.grid.table import MemberTable, factorize, rows_by
 from gridtrain.plan import sharing
 from gridtrain.plan.group import Group
+from gridtrain.plan.host_reads import find_host_reads
 from gridtrain.plan.lengths import set_curve_lengths, with_lengths
 from gridtrain.plan.sharing import Candidates, Share, candidates_in, check_count
 from gridtrain.task.binding.base import Binding
@@ -114,9 +116,25 @@ class Plan:
         self.members = MemberTable.join([self.members, dataclasses.replace(members, row=rows)])
         return rows
 
+    def reseeded(self, members: MemberTable) -> MemberTable:
+        """Members that have been given other seeds, with those in their config too."""
+        if SEED not in members.settings:
+            return members
+        seeds = {SEED: members.column("seed")}
+        members = dataclasses.replace(members, settings={**members.settings, **seeds})
+        families: list[Family[Binding]] = []
+        family_of = np.zeros(len(members), int)
+        for rows in rows_by(members.group):
+            own, binding = members.take(rows), self.groups[members.group[rows[0]]].binding
+            varying = [key for key in own.settings if binding.takes(key) and varies(own, key)]
+            family_of[rows] = len(families)
+            families.append(Family(binding, own, varying))
+            find_host_reads(families[-1])
+        return self._grouped(members, families, family_of)
+
     def add(self, points: Iterable[Settings]) -> np.ndarray:
         """Adds the members that the table lacks, and returns the row of each point."""
-        self.axes, families = expand(points, self._grid.axes, self._grid.labels, self.bind)
+        self.axes, families = expand(points, self._grid, self.bind)
         table = MemberTable.join([family.members for family in families])
         if self.local:
             places = rows_by(*(table.column(key).codes for key in PLACEMENT))
@@ -126,6 +144,8 @@ class Plan:
             self.pinned = [key for key in swept if key in self._drawn or varies(table, key)]
         if self._drawn:  # with the settings that follow from them
             self._drawn.update(key for family in families for key in family.varying)
+        for family in families:
+            find_host_reads(family)
         for binding, members, varying in families:
             for key in varying:
                 binding.check_axis(key, members.arguments_of(0))
@@ -154,7 +174,7 @@ class Plan:
 
         Their ids are those of a plan in which these keys are `pinned` too.
         """
-        _, families = expand(points, self._grid.axes, self._grid.labels, self.bind)
+        _, families = expand(points, self._grid, self.bind)
         table = MemberTable.join([with_lengths(f, [*self.pinned, *pinned]) for f in families])
         return table.take(np.argsort(table.row))
 

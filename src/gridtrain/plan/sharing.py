@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gridtrain.errors import InputError
+from gridtrain.grid.config_keys import SEED
 from gridtrain.grid.expansion import Family, varies
 from gridtrain.grid.ids import Settings, id_text
 from gridtrain.grid.keys import UNSTORED
@@ -186,6 +187,11 @@ def check_count(groups: int) -> None:
         )
 
 
+def _may_be_floats(key: str, values: Sequence[Any]) -> bool:
+    """The config's seed travels as a float too, so that a thousand seeds take one trace."""
+    return all(map(is_number, values)) if key == SEED else float in map(type, values)
+
+
 def candidates_in(
     family: Family, table: MemberTable, rows: np.ndarray, drawn: Collection[str]
 ) -> Iterator[Candidates]:
@@ -197,7 +203,7 @@ def candidates_in(
         key
         for key in keys
         if binding.can_trace(key) and key not in UNSTORED
-        if float in map(type, members.column(key).values)
+        if _may_be_floats(key, members.column(key).values)
     }
 
     def static_value(key: str, value: Any) -> str | None:

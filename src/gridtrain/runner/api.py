@@ -10,13 +10,16 @@ from gridtrain.engine.placement import memory
 from gridtrain.errors import InputError, suggest
 from gridtrain.grid.closures import Names
 from gridtrain.grid.grid import Grid, as_grid, with_replicates
-from gridtrain.grid.keys import KEYS, PARTS, PLACEMENT, RUN_KEYS, TASK_KEYS, flatten
+from gridtrain.grid.keys import PLACEMENT, check_known, flatten, member_keys
 from gridtrain.grid.options import Options
 from gridtrain.logs import quiet_libraries
 from gridtrain.plan.plan import Plan
 from gridtrain.runner.output.callbacks import Callback
+from gridtrain.runner.own_config import over_config
+from gridtrain.runner.run_info import Origin
 from gridtrain.runner.sweep import run_sweep
 from gridtrain.task.binding.of_function import MapBinding, Numbered
+from gridtrain.task.config.source import Config
 from gridtrain.task.task import AnyTask
 
 _MAP_KEYS = ("samples", "max_memory", "compile_cache", *PLACEMENT)
@@ -27,6 +30,8 @@ def run(
     task: AnyTask,
     grid: Grid | Mapping[str, Any] | None = None,
     *,
+    config: Any = None,
+    seed_key: str | None = None,
     callbacks: Iterable[Callback] = (),
     **keys: Any,
 ) -> Results:
@@ -36,6 +41,10 @@ def run(
         task: A `Task`, a `Program`, or a whole run as one `function(key, **settings)` that returns
             a dict of scalars and curves.
         grid: The axes. A dict stands for `Grid(dict)`.
+        config: Your own config: a `DictConfig`, a dict, a dataclass or a `ConfigDict`. The grid's
+            keys are then paths into it, and each function with an argument named `cfg` or `config`
+            gets the member's copy of it.
+        seed_key: The path of the config's seed, if that is not a top-level `seed`.
         callbacks: Told of each evaluation.
         keys: The command line's keys, such as `steps`, `batch_size` and `out`. Write
             `target.metric` as `target={"metric": ...}`. With `dry_run=True` the plan is printed
@@ -56,14 +65,19 @@ def run(
         (4, {'lr': 0.01})
     """
     keys = flatten(keys)
-    known = [*KEYS, *TASK_KEYS, "schedule.name"]
     for key in keys:
-        if key not in known and key.partition(".")[0] not in (*PARTS, "metrics"):
-            close = suggest(key, known)
-            fix = close if "Did you" in close else "The task's own settings go in the grid."
-            raise InputError(f"unknown key {key!r}. {fix}")
-    grid, options = _split(grid, keys)
-    return run_sweep(task, grid, options, callbacks=callbacks)  # type: ignore[return-value]
+        check_known(key)
+    if config is None:
+        if seed_key is not None:
+            raise InputError(f"seed_key={seed_key} names a path in a config. Pass config= too.")
+        grid, options = _split(grid, keys)
+        origin = Origin()
+    else:
+        own = Config(config, seed_key)
+        grid, options = over_config(own, as_grid(grid), keys)
+        origin = Origin(config=own.as_json({}))
+    task = getattr(task, "__gridtrain_task__", task)
+    return run_sweep(task, grid, options, origin=origin, callbacks=callbacks)  # type: ignore[return-value]
 
 
 @quiet_libraries()
@@ -108,9 +122,6 @@ def map(
 
 def _split(grid: Grid | Mapping[str, Any] | None, keys: dict[str, Any]) -> tuple[Grid, Options]:
     """The grid with the member keys added to it, and the run keys."""
-    grid = as_grid(grid)
-    own = {key: value for key, value in keys.items() if key not in RUN_KEYS and value is not None}
-    if "freeze" in own and not isinstance(own["freeze"], str):
-        own["freeze"] = [tuple(own["freeze"])]  # one value, and not an axis
+    grid, own = as_grid(grid), member_keys(keys)
     options = Options.from_keys(keys)
     return with_replicates(grid * Grid(own) if own else grid, options.replicates), options

@@ -103,7 +103,7 @@ class Loop:
             decision.add_unranked is None,
         )
         if decision.add_unranked is not None:
-            rows = plan.append(decision.add_unranked)
+            rows = plan.append(plan.reseeded(decision.add_unranked))
         elif decision.add:
             rows = plan.add(decision.add)
         else:

@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 
+from gridtrain.analysis.axes import config_axes
 from gridtrain.analysis.tables import write_tables
 from gridtrain.errors import RunError
 from gridtrain.grid.table import MemberTable
@@ -22,6 +23,7 @@ from gridtrain.search.winners import of_winners
 from gridtrain.store.files import writing
 from gridtrain.store.history import History
 from gridtrain.store.info import RunInfo, write_info
+from gridtrain.store.naming import as_shown, shown_names
 from gridtrain.store.reader import view_of, write_members
 from gridtrain.store.saves import Saves
 from gridtrain.store.view import MARKS, MemberView, Progress, RunView
@@ -139,8 +141,12 @@ class RunRecorder:
         return self._progress
 
     def view(self) -> RunView:
-        """The run as searches, tables and callbacks see it."""
+        """The run as searches see it."""
         return view_of(self._axes, self.info, self.progress(), self._size, self._saves.lineage)
+
+    def shown(self) -> RunView:
+        """The run as tables and callbacks see it."""
+        return as_shown(self.view())
 
     def take(self, event: Event | None) -> None:
         """Notes an event, and does whatever has come due."""
@@ -164,10 +170,10 @@ class RunRecorder:
             with self._tables.doing():
                 with contextlib.suppress(RunError):  # a reader may hold it, and it can wait
                     self.write_info()
-                write_tables(self.view(), self._run_spec.run, self._replacing)
+                write_tables(self.shown(), self._run_spec.run, self._replacing)
         if self._report.is_due and self._run_spec.options.report:
             with self._report.doing():
-                self._write_report(self.view())
+                self._write_report(self.shown())
         if self._unpruned > PRUNE_BYTES and self._run_spec.options.keep == "best":
             self._unpruned = 0
             self.drop_losers(final=False)
@@ -193,7 +199,7 @@ class RunRecorder:
         for row, step, values, own in zip(
             rows.tolist(), new.steps.tolist(), ordered, new.values.tolist(), strict=True
         ):
-            before = self._told.get(row) or self._progress.member(row)
+            before = self._told.get(row) or self._shown_member(row)
             earlier = before.eval_steps < step
             self._told[row] = dataclasses.replace(
                 before,
@@ -205,6 +211,11 @@ class RunRecorder:
             self._callbacks.on_evaluation(
                 self._told[row], step, dict(zip(new.metrics, own, strict=True))
             )
+
+    def _shown_member(self, row: int) -> MemberView:
+        member, names = self._progress.member(row), shown_names(self._table.settings)
+        settings = {names[key]: value for key, value in member.settings.items() if key in names}
+        return dataclasses.replace(member, settings=settings)
 
     def _note_placement(self, event: Placed) -> None:
         if not self._placed:
@@ -225,7 +236,7 @@ class RunRecorder:
     def show_progress(self) -> None:
         if self._ranking.is_due:
             with self._ranking.doing():
-                self._standing = self._stand(self.view())
+                self._standing = self._stand(self.shown())
         finished, best = self._standing
         self.console.show(finished, self._size, best)
 
@@ -234,8 +245,7 @@ class RunRecorder:
         leader = rank_configs(of_winners(view))[0]
         if math.isnan(leader.score):
             return finished, ""
-        averaged = self._run_spec.ranking.averaged
-        settings = describe(leader.settings, [a for a in view.axes if a not in averaged])
+        settings = describe(leader.settings, config_axes(view))
         return (
             finished,
             f"best {self._run_spec.ranking.column} {number(leader.score)} {settings}".strip(),
@@ -263,7 +273,7 @@ class RunRecorder:
 
     def write(self, *, report: bool = True) -> RunView:
         """Replaces run.json, the list of members, the tables and the report."""
-        view, run, unwritten = self.view(), self._run_spec.run, [*self.info["unwritten"]]
+        view, run, unwritten = self.shown(), self._run_spec.run, [*self.info["unwritten"]]
         self.write_store()
         write_tables(view, run, self._replacing)
         if report:

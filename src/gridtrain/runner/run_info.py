@@ -24,6 +24,8 @@ class Origin:
     config: dict[str, Any] = field(default_factory=dict)
     cwd: str | None = None
     """The folder that the command was run in."""
+    script: list[str] | None = None
+    """Python's arguments for the user's own script, if `gt.main` started the run."""
 
 
 def first_info(plan: Plan, grid: Grid, run_spec: RunSpec, saves: Saves, origin: Origin) -> RunInfo:
@@ -35,6 +37,7 @@ def first_info(plan: Plan, grid: Grid, run_spec: RunSpec, saves: Saves, origin: 
         members=len(plan.members),
         member_steps=0,
         command=origin.command,
+        script=origin.script,
         cwd=origin.cwd,
         out=options.out or None,
         options=options.to_keys(),

@@ -12,7 +12,7 @@ from gridtrain.analysis.results import Results, named_objects
 from gridtrain.engine import cache, devices
 from gridtrain.engine.placement import memory
 from gridtrain.errors import InputError, Interrupted, RunError
-from gridtrain.grid.grid import Grid
+from gridtrain.grid.grid import Grid, without_aliases
 from gridtrain.grid.options import Options
 from gridtrain.plan.idle import check_axes
 from gridtrain.plan.plan import Plan
@@ -80,7 +80,10 @@ def run_sweep(
         task = load_task(task)
     elif task is None:
         task = Task()
-    sweep = _plan(Bindings(task), grid, options, search, local=make_executor is None)
+    bindings = Bindings(task)
+    if bindings.takes_section("optimizer"):
+        grid = without_aliases(grid)
+    sweep = _plan(bindings, grid, options, search, local=make_executor is None)
     plan, options = sweep.plan, sweep.options
     if options.dry_run:
         preview.dry_run(plan, options, sweep.ranking, sweep.outlook)
@@ -215,7 +218,7 @@ class _OpenRun:
             "warning: the run did not stop in time after SIGTERM, so it ends at its last "
             "checkpoint. A loader or other code of yours may be stuck."
         )
-        console.say(how_to_continue(self._spec.options, self._origin.command))
+        console.say(how_to_continue(self._spec.options, self._recorder.info))
 
     def _complete_store(self, is_finished: bool) -> None:
         saves = self._saves

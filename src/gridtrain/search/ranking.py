@@ -17,6 +17,7 @@ from gridtrain.search.direction import sign_by_name, sign_when_stored
 from gridtrain.store.view import Progress, RunView
 
 STEPS_TO_TARGET = "steps_to_target"
+_OF_TEST = re.compile(r"(^|/)test[_/]")
 _NAMED = re.compile(r"(?:train|val)_(accuracy|auc|f1|r2|rmse|perplexity)")
 
 
@@ -99,7 +100,7 @@ class Ranking:
     @classmethod
     def of_view(cls, view: RunView) -> "Ranking":
         """The ranking of a stored run, which has no metrics yet if nothing could be built."""
-        options = Options.from_keys(view.info["options"])
+        options = Options.from_keys(view.info["options"], view.axes)
         if not view.metrics:
             name = options.rank_by or "val_loss"
             return cls(name, name, 1)
@@ -228,18 +229,18 @@ class Ranking:
 
 def _default_metric(metrics: Sequence[str]) -> str:
     for name in ("val_loss", "train_loss", *metrics):
-        if name in metrics and not name.startswith("test_"):
+        if name in metrics and not _OF_TEST.search(name):
             return name
     raise InputError("there is nothing to rank by. Report a metric that is not named test_*.")
 
 
 def check_default_metric(metric: str, unread: Sequence[str]) -> None:
     """Refuses a metric that was chosen by its place, over an array that may be the real result."""
-    results = [name for name in unread if sign_by_name(name) and not name.startswith("test_")]
+    results = [name for name in unread if sign_by_name(name) and not _OF_TEST.search(name)]
     if results and not metric.startswith("val_"):
         raise InputError(
-            f"{results[0]} is not a number or a 1-d curve at the top of the function's output, so "
-            f"the run would be ranked by {metric}. Return it there, averaged over its other axes, "
+            f"{results[0]} is not a number or a 1-d curve in the function's output, so "
+            f"the run would be ranked by {metric}. Return it averaged over its other axes, "
             f"or set rank_by={metric}."
         )
 

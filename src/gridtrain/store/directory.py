@@ -131,6 +131,11 @@ def write_program(run: Path, id_: str, program: dict[str, Any]) -> None:
     write_json(run / "store" / "programs" / f"{id_}.json", program)
 
 
+def program_ids(run: Path) -> list[str]:
+    """The ids of every fingerprint that a command has stored."""
+    return sorted(path.stem for path in (run / "store" / "programs").glob("*.json"))
+
+
 def read_program(run: Path, id_: str) -> dict[str, Any]:
     """What `write_program` stored."""
     path = run / "store" / "programs" / f"{id_}.json"

@@ -28,6 +28,7 @@ class RunInfo(TypedDict):
     members: int
     member_steps: int
     command: list[str] | None
+    script: list[str] | None
     cwd: str | None
     out: str | None
     options: dict[str, Any]
@@ -54,6 +55,8 @@ class RunInfo(TypedDict):
     spared: list[str]
     overrides: NotRequired[dict[str, Any]]
     """The keys that `gt.open` or `gridtrain show` changed in `options`. It is never stored."""
+    stored_names: NotRequired[dict[str, str]]
+    """The settings' keys in the store, where `store.naming` has changed any. It is never stored."""
 
 
 def read_info(run: Path) -> RunInfo | None:

@@ -81,6 +81,7 @@ def info(run: Path, stored: dict[str, Any]) -> dict[str, Any]:
     """A stored run.json, with each key that it lacks at the value that means what happened."""
     options = Options().to_keys() | stored["options"]
     defaults = {
+        "script": None,
         "cwd": None,
         "run_id": None,
         "identical_seeds": [],

@@ -15,6 +15,7 @@ from gridtrain.store.directory import read_raw_info
 from gridtrain.store.files import read_json, replace_file
 from gridtrain.store.info import RunInfo, read_info
 from gridtrain.store.lineage import Lineage, lineage_path, read_lineage
+from gridtrain.store.naming import as_shown
 from gridtrain.store.records import json_with_settings
 from gridtrain.store.saves import Saves
 from gridtrain.store.view import MARKS, Progress, RunView
@@ -30,6 +31,7 @@ def write_members(
     table, marked = progress.table, np.flatnonzero(progress.mark)
     stored = {
         "axes": axes,
+        "keys": [*table.settings],
         "metrics": progress.history.metrics,
         "members": size,
         "marks": dict(
@@ -59,6 +61,7 @@ def read_members(run: Path) -> tuple[MemberTable, dict[str, Any]]:
     try:
         stored = read_json(run / "store" / "grid.json")
         settings = columns_of(**stored.pop("settings"))
+        settings = {key: settings[key] for key in stored.get("keys", settings) if key in settings}
         table = MemberTable.of(settings, stored["id"], stored["config"], np.array(stored["steps"]))
     except (OSError, ValueError, KeyError):
         raise InputError(
@@ -94,4 +97,4 @@ def read_run(path: str | os.PathLike[str]) -> RunView:
         if lineage is None:
             raise InputError(f"{lineage_path(run)} is missing, so the members' values are unknown.")
         lineage = lineage.of(table.id[:size])
-    return view_of(stored["axes"], info, progress, size, lineage)
+    return as_shown(view_of(stored["axes"], info, progress, size, lineage))

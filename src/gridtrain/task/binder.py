@@ -1,7 +1,8 @@
 """The one binder: which setting goes to which argument of the user's functions.
 
 A setting reaches an argument by its name, or as `<part>.<name>`, as in `model.hidden`. Dotted
-names below that fill a nested config, and the config's top level is the function's keywords.
+names below that fill nested dicts. If the user gave a config of their own, an argument named
+`cfg` or `config` gets the member's copy of it.
 """
 
 import functools
@@ -9,13 +10,17 @@ from collections.abc import Callable, Collection, Iterable, Mapping
 from typing import Any
 
 from gridtrain.errors import InputError, suggest
-from gridtrain.grid.keys import MEMBER_KEYS, PARTS, TASK_KEYS
+from gridtrain.grid import config_keys
+from gridtrain.grid.config_keys import CONFIG, PREFIX
+from gridtrain.grid.keys import MEMBER_KEYS, ORDER, PARTS, TASK_KEYS
+from gridtrain.task.config.source import Config
 from gridtrain.task.import_paths import locate
 from gridtrain.task.signatures import NAMED, annotated_types, parameters
 
-_RESERVED = {*TASK_KEYS, *(name for name, key in MEMBER_KEYS.items() if not key.may_clash)}
+_RESERVED = {ORDER, *TASK_KEYS, *(name for name, key in MEMBER_KEYS.items() if not key.may_clash)}
 """gridtrain's keys that a function gets only if it `shares` them. The other keys of gridtrain's
 are routed like any name, so that a binding can see them clash."""
+_OF_A_PROGRAM = ("init", "step", "evaluate")
 
 
 class BoundFunction:
@@ -57,6 +62,12 @@ class BoundFunction:
                 self.parameters.pop(added_by_linen, None)
         self.routes: dict[str, str] = {}
         """By argument, the key of the setting that fills it."""
+        self.is_watched = False
+        """Whether to find out what it reads of the user's config, even if that takes a subclass."""
+        self.read: set[tuple[str, ...]] = set()
+        """The paths that it has read there, if it is watched."""
+        self.user_config: Any = None
+        """The `Config` that those paths are in, once it has been called."""
 
     @property
     def name(self) -> str:
@@ -66,6 +77,12 @@ class BoundFunction:
 
     def route(self, keys: Iterable[str]) -> None:
         """Takes the keys that name its arguments. A dotted key wins over a bare one."""
+        keys = {*keys}
+        has_order = ORDER in keys
+        if CONFIG in keys:
+            of_config = {key for key in keys if key.startswith(PREFIX)}
+            keys -= of_config
+            self.routes |= {key: key for key in sorted(of_config) if self._config_arguments}
         # The routes' order shows in a trace, so it must be the same in every process.
         for key in sorted(keys, key=lambda key: (key.startswith(f"{self.part}."), key)):
             argument = key.removeprefix(f"{self.part}.")
@@ -80,10 +97,33 @@ class BoundFunction:
                 raise InputError(
                     f"{key}: {self.name} has no argument {argument!r}. {suggest(argument, choices)}"
                 )
+        if has_order and any("." in name for name in self._of_keywords):
+            self.routes[ORDER] = ORDER
+
+    @property
+    def _of_keywords(self) -> dict[str, str]:
+        """The routes that are not for the user's config."""
+        others = (ORDER, PREFIX) if CONFIG in self.routes else ORDER
+        return {name: key for name, key in self.routes.items() if not key.startswith(others)}
+
+    @property
+    def _config_arguments(self) -> list[str]:
+        return [name for name in config_keys.ARGUMENTS if name in self.parameters]
 
     def takes(self, key: str) -> bool:
         """Whether this setting fills one of its arguments."""
         return key in self.routes.values()
+
+    def uses(self, key: str) -> bool:
+        """As `takes`, but false for a path of the user's config that it has been seen to leave."""
+        if self.user_config is None or not key.startswith(PREFIX):
+            return self.takes(key)
+        return self.takes(key) and self.user_config.reaches(key, self.read)
+
+    @property
+    def keys_read(self) -> set[str]:
+        """The settings that it `uses`."""
+        return {*filter(self.uses, self.routes.values())}
 
     def requires(self, argument: str) -> bool:
         """Whether the argument exists and has no default."""
@@ -93,6 +133,7 @@ class BoundFunction:
     def check_complete(self) -> None:
         """Refuses a required argument that nothing fills."""
         filled = {argument.partition(".")[0] for argument in self.routes} | set(self.supplied)
+        filled.update(self._config_arguments if CONFIG in self.routes else ())
         for argument in self.parameters:
             if self.requires(argument) and argument not in filled:
                 raise InputError(
@@ -100,6 +141,8 @@ class BoundFunction:
                 )
 
     def _how_to_fill(self, argument: str) -> str:
+        if argument in config_keys.ARGUMENTS:
+            return "Pass your config to gt.run as config=, or start the sweep with @gt.main."
         needs_part = self.part in PARTS or argument in MEMBER_KEYS
         return f"Set {self.part}.{argument}." if needs_part else f"Set {argument}."
 
@@ -127,20 +170,38 @@ class BoundFunction:
         return self.function(*leading, **self.arguments(settings, **supplied))
 
     def arguments(self, settings: Mapping[str, Any], **supplied: Any) -> dict[str, Any]:
-        """Its keyword arguments: its `config`, and what it names of `supplied`."""
+        """Its keyword arguments: its settings, and what it names of `supplied`."""
         named = {name: value for name, value in supplied.items() if name in self.parameters}
-        return named | {name: _instantiated(node) for name, node in self.config(settings).items()}
+        named |= {name: _instantiated(node) for name, node in self._nested(settings).items()}
+        if CONFIG in self.routes:
+            named |= dict.fromkeys(self._config_arguments, self._own_config(settings))
+        return named
 
-    def config(self, settings: Mapping[str, Any]) -> dict[str, Any]:
-        """The values of the settings that it takes, nested by their dots."""
-        config: dict[str, Any] = {}
-        for argument, key in self.routes.items():
+    def _own_config(self, settings: Mapping[str, Any]) -> Any:
+        config = settings[CONFIG]
+        values = {key: settings[key] for key in self.routes if key.startswith(PREFIX)}
+        # A Program's metrics are defined by what it reads, and a DictConfig needs no subclass.
+        is_unseen = self.part in _OF_A_PROGRAM and getattr(config, "is_omegaconf", False)
+        if isinstance(config, Config) and (self.is_watched or is_unseen):
+            self.user_config = config
+            return config.fill(values, self.read.add)
+        return config.fill(values)
+
+    def _nested(self, settings: Mapping[str, Any]) -> dict[str, Any]:
+        """The values of the other settings that it takes, nested by their dots."""
+        routes = self._of_keywords
+        found: dict[str, Any] = {}
+        places = {key: place for place, key in enumerate([*settings, *settings.get(ORDER, ())], 1)}
+        # A section's keys keep the order in which they were written.
+        for argument in sorted(routes, key=lambda name: "." in name and places[routes[name]]):
             *path, last = argument.split(".")
-            node = config
+            node = found
             for name in path:
-                node = node.setdefault(name, _Node())
-            node[last] = settings[key]
-        return config
+                if not isinstance(node.get(name), _Node):  # a group's option only names it
+                    node[name] = _Node()
+                node = node[name]
+            node[last] = settings[routes[argument]]
+        return found
 
 
 class _Node(dict[str, Any]):

@@ -137,8 +137,9 @@ def _facts(view: RunView) -> dict[str, str]:
     info = view.info
     seconds = (info["seconds"]).items()
     command = info["command"]
+    program = ["python", *info["script"]] if info["script"] else ["gridtrain"]
     facts = {
-        "Command": "run from Python" if command is None else shell_line(["gridtrain", *command]),
+        "Command": "run from Python" if command is None else shell_line([*program, *command]),
         "Folder": info["out"] or "",
         "Trained": count(info["member_steps"], "member-step") + " by this command",
         "Groups": f"{info['groups']:,}",

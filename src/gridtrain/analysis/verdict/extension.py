@@ -1,12 +1,11 @@
 """The axes, and the command, that grow a grid past its edges."""
 
 import os
-import re
 from collections.abc import Sequence
 from typing import Any
 
 from gridtrain.analysis.axes import combined, config_axes, distinct, is_number, levels
-from gridtrain.analysis.shell import shell_command
+from gridtrain.analysis.commands import changed_command, not_overwriting, typed_key
 from gridtrain.analysis.verdict.edges import Edge
 from gridtrain.grid.axes import Interval
 from gridtrain.grid.table import ABSENT
@@ -52,27 +51,19 @@ def extending_command(info: RunInfo, extension: Extension) -> str | None:
     """The run's own command with these axes, into the same folder. None for a Python run."""
     if info["command"] is None or not extension:
         return None
-    changes = {key: override_value(value) for key, value in info.get("overrides", {}).items()}
-    changes |= {axis: _override(values) for axis, values in extension.items()}
     # The command may name files and modules that are found only from where it was first run.
     folder = info["cwd"]
     if not (folder and os.path.isdir(folder)) or os.path.samefile(folder, "."):
         folder = None
-    out = info["out"]
+    overwrite, out = typed_key(info, "overwrite"), info["out"]
+    changes = {typed_key(info, k): override_value(v) for k, v in info.get("overrides", {}).items()}
+    for axis, values in extension.items():
+        changes[typed_key(info, axis, is_setting=True)] = _override(values)
     if out is not None:
-        changes["out"] = override_value(os.path.abspath(os.path.expanduser(out)) if folder else out)
-
-    words, given = [], set()
-    for word in info["command"]:
-        match = re.match(r"\+{0,2}(\w[\w.]*)=", word)
-        key = match[1] if match else ""
-        given.add(key)
-        if key != "overwrite":  # it would delete what is to be extended
-            words.append(match[0] + changes[key] if match and key in changes else word)
-    if info["options"]["overwrite"]:
-        changes["overwrite"] = "false"  # where it was set in a sweep file
-    words += [f"{key}={value}" for key, value in changes.items() if key not in given]
-    return shell_command(words, folder)
+        out = os.path.abspath(os.path.expanduser(out)) if folder else out
+        changes[typed_key(info, "out")] = override_value(out)
+    # To overwrite would delete what is to be extended.
+    return changed_command(info, changes | not_overwriting(info), [overwrite], folder)
 
 
 def _override(values: list[Any] | Interval) -> str:

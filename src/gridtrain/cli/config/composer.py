@@ -3,20 +3,18 @@
 import argparse
 import contextlib
 import functools
-from collections.abc import Iterator, Mapping
-from datetime import datetime
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from hydra import version
 from hydra.core.override_parser.types import Quote, QuotedString
-from hydra.core.utils import JobRuntime, setup_globals
 from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
 
 from gridtrain.cli.config.branches import DELETED, NAMED, Setting, is_hydra, without_name
 from gridtrain.cli.config.sources import BUILT_IN, GROUPS, places
-from gridtrain.cli.hydra_internals import ConfigLoader, FileConfigSource
+from gridtrain.cli.config.sweeper import offer_optuna
+from gridtrain.cli.hydra_internals import ConfigLoader, FileConfigSource, start_hydra
 from gridtrain.errors import InputError, suggest
 from gridtrain.grid.keys import flatten
 
@@ -49,12 +47,8 @@ class Composer:
     """The configs that one command line can reach."""
 
     def __init__(self, flags: argparse.Namespace) -> None:
-        version.setbase("1.3")
-        setup_globals()
-        # Hydra keeps one time per config, and a sweep has many configs.
-        OmegaConf.register_new_resolver("now", datetime.now().strftime, replace=True)
-        JobRuntime().set("name", "gridtrain")
-
+        start_hydra("gridtrain")
+        offer_optuna()
         self.name: str = flags.config_name or "config"
         self.words = [word for word in flags.overrides if not is_hydra(word)]
         self.hydra_words = [word for word in flags.overrides if is_hydra(word)]
@@ -110,7 +104,9 @@ class Composer:
                 for key, value in hydra_keys.items():
                     if key not in typed:
                         OmegaConf.update(config, key, value, force_add=True)
-            self._record_words(config.hydra)
+            config.hydra.job.num, config.hydra.job.id = 0, "0"
+            config.hydra.runtime.output_dir = "${oc.select:out}"
+            record_words(config.hydra, self.words)
             self._composed[name] = config
         return self._composed[name]
 
@@ -151,14 +147,11 @@ class Composer:
             found = self.loader.compute_defaults_list(self.name, self.hydra_words, RunMode.MULTIRUN)
         return set(found.overrides.known_choices)
 
-    def _record_words(self, hydra: DictConfig) -> None:
-        """Puts every typed word in `${hydra:...}`, as Hydra itself saw only the group choices."""
-        naming = hydra.job.config.override_dirname
-        kept = (w for w in self.words if w.split("=")[0].lstrip("+~") not in naming.exclude_keys)
-        hydra.job.num, hydra.job.id = 0, "0"
-        hydra.runtime.output_dir = "${oc.select:out}"
-        with hydra_errors():
-            hydra.overrides.task = self.words
-            hydra.job.override_dirname = naming.item_sep.join(sorted(kept)).replace(
-                "=", naming.kv_sep
-            )
+
+def record_words(hydra: DictConfig, words: Sequence[str]) -> None:
+    """Puts every typed word in `${hydra:...}`, as Hydra itself has not seen their values."""
+    naming = hydra.job.config.override_dirname
+    kept = (word for word in words if word.split("=")[0].lstrip("+~") not in naming.exclude_keys)
+    with hydra_errors():
+        hydra.overrides.task = [*words]
+        hydra.job.override_dirname = naming.item_sep.join(sorted(kept)).replace("=", naming.kv_sep)

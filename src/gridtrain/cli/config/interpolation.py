@@ -11,6 +11,7 @@ from omegaconf import DictConfig, OmegaConf
 from gridtrain.cli.config.branches import NAMED
 from gridtrain.cli.config.composer import hydra_errors
 from gridtrain.cli.config.text_values import TextReader
+from gridtrain.cli.hydra_internals import register_resolver
 from gridtrain.errors import InputError
 from gridtrain.grid.axes import to_python
 from gridtrain.grid.blocks import Point
@@ -81,7 +82,7 @@ class Interpolator:
         hydra: DictConfig,
         reader: TextReader,
     ) -> None:
-        OmegaConf.register_new_resolver("gridtrain.member", _read, replace=True)
+        register_resolver("gridtrain.member", _read, replace=True)
         self._reader = reader
         self._written = {
             key: value

@@ -29,6 +29,14 @@ def is_import_path(value: Any) -> bool:
     return len(names) > 1 and all(name.isidentifier() for name in names)
 
 
+def is_own_code(task: str) -> bool:
+    """Whether the task at this path is a `Program` or a function, and so has no parts."""
+    from gridtrain.task.binding.named_tasks import load_task  # imports JAX
+    from gridtrain.task.task import Task
+
+    return not isinstance(load_task(task), Task)
+
+
 def looks_mistyped(key: str) -> bool:
     """Whether a key that nothing uses is more likely a slip than a note."""
     return key in ALIASES or bool(difflib.get_close_matches(key, _CLOSED, cutoff=0.85))

@@ -1,7 +1,7 @@
 """One variant as the runner wants it: a block of the grid, and the run keys."""
 
 import dataclasses
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -76,12 +76,12 @@ def resolve(variant: Variant) -> ResolvedVariant:
 
     settings = {
         key: block.settings[key] if key in axes else to_python(value)
-        for key, value in _with_factories(resolved).items()
+        for key, value in _with_factories(resolved, variant.sections).items()
         if key not in RUN_KEYS and key not in derived and key != "task"
     }
     # A group that is no part leaves no trace of its choice, which the table should show.
     for group, choice in variant.choices.items():
-        if choice.swept and not is_known(group):
+        if choice.swept and not variant.is_known(group):
             settings[group] = choice.value
     block = dataclasses.replace(
         block,
@@ -108,12 +108,14 @@ def _is_factory(key: str) -> bool:
     return key in PARTS or key.rpartition(".")[0] == "metrics"
 
 
-def _with_factories(values: Mapping[str, Any]) -> dict[str, Any]:
+def _with_factories(values: Mapping[str, Any], sections: Collection[str]) -> dict[str, Any]:
     """Moves each `_target_` to the key of its part, in place of the part's name."""
     settings = {}
     for key, value in values.items():
         owner, _, leaf = key.rpartition(".")
-        if not _is_factory(owner):
+        if key.partition(".")[0] in sections:
+            settings[key] = value
+        elif not _is_factory(owner):
             settings[key] = values.get(f"{key}._target_") or value if _is_factory(key) else value
         elif leaf == "_target_":
             settings[owner] = value or values.get(owner)
@@ -147,7 +149,7 @@ def _is_axis(variant: Variant, key: str, items: list[Any]) -> bool:
     setting = variant.branch.settings.get(key)
     if setting and setting.swept:
         return False
-    if not is_known(key):  # what the config holds is all that is known of it
+    if not variant.is_known(key):  # what the config holds is all that is known of it
         is_list = setting is None or isinstance(variant.defaults.get(key), list)
     else:
         is_list = takes_list(key, variant.values)

@@ -6,16 +6,17 @@ from typing import Any
 
 from hydra.core.override_parser.types import Glob
 
+from gridtrain.cli.config import sweeper
 from gridtrain.cli.config.branches import Branch, Setting, is_hydra, overlay, settings_of
 from gridtrain.cli.config.composer import Composer
-from gridtrain.cli.config.values import WrittenAxis, parse_value, parse_yaml_value
+from gridtrain.cli.config.values import WrittenAxis, parse_yaml_value
 from gridtrain.cli.config.wandb import refuse_wandb
 from gridtrain.cli.config.yaml_file import read_yaml
 from gridtrain.errors import InputError, suggest
 from gridtrain.grid.keys import flatten
 
 SECTIONS = ("zip", "grids", "exclude")
-_PARAMS = "hydra.sweeper.params"
+_SWEEPER = "hydra.sweeper."
 _MAX_BRANCHES = 10_000
 
 
@@ -32,7 +33,8 @@ def read_sweeps(composer: Composer, names: Any) -> list[Branch]:
 
 def branches_of(document: Mapping[Any, Any], file: str) -> list[Branch]:
     """The branches of one grid in a file. A joined grid's keys win over those around it."""
-    settings: dict[str, Setting] = {}
+    document, section = _without_sweeper(document)
+    settings = sweepers_branch(section, file).settings
     for name, content in document.items():
         if name == "zip":
             found = [_zip(axes, file) for axes in _mappings(document, name)]
@@ -101,6 +103,8 @@ def _choices(item: Mapping[Any, Any], file: str) -> Branch:
     for written, option in item.items():
         *keywords, group = str(written).split(" ")
         setting = Setting(option, added="override" not in keywords, file=file)
+        if (group.lstrip("/"), option) == ("hydra/sweeper", "optuna"):
+            continue  # the section's own keys say that
         settings |= settings_of(group.lstrip("/"), setting)
     return Branch(settings)
 
@@ -116,12 +120,36 @@ def _mappings(document: Mapping[Any, Any], section: str) -> list[Mapping[Any, An
 
 
 def _settings(key: str, value: Any, file: str) -> dict[str, Setting]:
-    if key.startswith(f"{_PARAMS}."):
-        key = key.removeprefix(f"{_PARAMS}.")
-        value = parse_value(key.lstrip("+"), value) if isinstance(value, str) else value
-    elif not is_hydra(key):
+    if not is_hydra(key):
         value = parse_yaml_value(key.lstrip("+"), value)
     return settings_of(key, Setting(value, file=file))
+
+
+def sweepers_branch(section: Mapping[str, Any], file: str) -> Branch:
+    """The axes and the keys that a `hydra.sweeper` section stands for."""
+    settings: dict[str, Setting] = {}
+    for key, value in (sweeper.axes_of(section) | sweeper.keys_of(section)).items():
+        settings |= settings_of(key, Setting(value, file=file))
+    return Branch(settings)
+
+
+def _without_sweeper(document: Mapping[Any, Any]) -> tuple[dict[Any, Any], dict[str, Any]]:
+    """The rest of a grid in a file, and its `hydra.sweeper` section, however that is spelled."""
+    rest: dict[Any, Any] = {}
+    section: dict[str, Any] = {}
+    for name, content in document.items():
+        if not f"{name}.".startswith("hydra."):
+            rest[name] = content
+            continue
+        for key, value in flatten({name: content}).items():
+            head, _, tail = key.removeprefix(_SWEEPER).partition(".")
+            if not key.startswith(_SWEEPER):
+                rest[key] = value
+            elif tail:
+                section.setdefault(head, {})[tail] = value
+            else:
+                section[head] = value
+    return rest, section
 
 
 def _zip(axes: Mapping[Any, Any], file: str) -> dict[str, Setting]:

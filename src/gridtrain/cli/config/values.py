@@ -29,8 +29,11 @@ class WrittenAxis:
     """The text that made the values, which is shorter to show than they are."""
 
 
-def parse_value(key: str, text: str) -> Any:
-    """What follows `key=` on a command line: a value or a WrittenAxis."""
+def parse_value(key: str, text: str, *, closed_range: bool = False) -> Any:
+    """What follows `key=` on a command line: a value or a WrittenAxis.
+
+    With `closed_range`, a range has its second argument among its values.
+    """
     text = text.strip()
     if text == "None" and key in MEMBER_KEYS:  # now, so that epochs=None displaces no steps
         return None
@@ -40,6 +43,8 @@ def parse_value(key: str, text: str) -> Any:
         if isinstance(error.__cause__, InputError):
             raise InputError(f"{key}={error.__cause__}") from None
         return _beyond_the_grammar(key, text, error)
+    if closed_range and isinstance(value, types.RangeSweep):
+        _close(value)
     if isinstance(value, types.Sweep | types.Glob):
         is_listed = isinstance(value, types.ChoiceSweep) and value.simple_form
         return WrittenAxis(_sweep_values(key, text, value), None if is_listed else text)
@@ -113,6 +118,11 @@ def _sweep_values(key: str, text: str, sweep: Any) -> Sequence[Any] | axes.Inter
         return axes.interval(sweep.start, sweep.end, "log" in sweep.tags, integer=is_whole)
     except InputError as error:
         raise InputError(f"{key}={text}: {str(error).split('): ')[-1]}") from None
+
+
+def _close(sweep: Any) -> None:
+    is_whole = all(isinstance(each, int) for each in (sweep.start, sweep.stop, sweep.step))
+    sweep.stop += (1 if sweep.step > 0 else -1) if is_whole else sweep.step * 1e-6
 
 
 def _range(start: Any, stop: Any, step: Any) -> Sequence[Any]:

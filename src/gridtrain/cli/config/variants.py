@@ -3,7 +3,7 @@
 import dataclasses
 import itertools
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, cast
 
@@ -27,15 +27,17 @@ from gridtrain.cli.config.known_keys import (
     check_clashes,
     is_import_path,
     is_known,
+    is_own_code,
     named_task,
     unknown_key,
 )
 from gridtrain.cli.config.sources import BLANK, BUILT_IN, GROUPS
 from gridtrain.cli.config.sweep_file import SECTIONS, branches_of, read_sweeps
+from gridtrain.cli.config.sweeper import sweeper_section
 from gridtrain.cli.config.values import WrittenAxis, parse_yaml_value
-from gridtrain.errors import InputError
+from gridtrain.errors import InputError, suggest
 from gridtrain.grid.blocks import Block, rows
-from gridtrain.grid.keys import PARTS, RUN_KEYS, flatten
+from gridtrain.grid.keys import KEYS, PARTS, RUN_KEYS, flatten
 
 MAX_VARIANTS = 10_000
 
@@ -54,6 +56,12 @@ class Variant:
     """The values before the branch was laid over them."""
     task: str | None = None
     """The import path of what to train, in place of the task that the parts make up."""
+    sections: Collection[str] = ()
+    """The sections of the user's own files. For their own training code, `model` can be one."""
+
+    def is_known(self, key: str) -> bool:
+        """Whether it is gridtrain's key, or an argument of one of the parts."""
+        return is_known(key) and key.partition(".")[0] not in self.sections
 
 
 def expand(composer: Composer) -> list[Variant]:
@@ -74,10 +82,7 @@ def expand(composer: Composer) -> list[Variant]:
 def _sweeps_in(composer: Composer, composed: DictConfig, *, with_file: bool) -> list[Branch]:
     """What a config asks for by itself, such as `hydra.sweeper.params`."""
     sections = _to_dict(OmegaConf.masked_copy(composed, list(SECTIONS)))
-    params = OmegaConf.select(composed, "hydra.sweeper.params")
-    if params:
-        sections["hydra.sweeper.params"] = _to_dict(params)
-    branches = branches_of(sections, "the config")
+    branches = branches_of(sections | {"hydra.sweeper": sweeper_section(composed)}, "the config")
     name = composed.hydra.runtime.choices.get("sweep") or _to_dict(composed.get("sweep"))
     if with_file and name:
         return overlay(branches, read_sweeps(composer, name))
@@ -196,6 +201,7 @@ def _variant(composer: Composer, branch: Branch) -> Variant:
     given = {k: one for k, one in branch.settings.items() if k not in choices and not is_hydra(k)}
     laid = {key: setting.value for key, setting in given.items()}
     task = named_task({k: v for k, v in (defaults | laid).items() if v is not DELETED})
+    sections: set[str] = set()
     if task:
         # The task has its own model, data and defaults, and says which keys it takes.
         picked = {
@@ -203,16 +209,45 @@ def _variant(composer: Composer, branch: Branch) -> Variant:
             for part, default in GROUPS.items()
             if (part in choices or defaults.get(part) != default) and defaults.get(part) != BLANK
         }
-        kept = {*RUN_KEYS, *picked, *composer.keys_of_own_files(choices)}
-        defaults = {key: value for key, value in defaults.items() if key in kept}
+        own = composer.keys_of_own_files(choices)
+        defaults = {k: value for k, value in defaults.items() if k in {*RUN_KEYS, *picked, *own}}
+        sections = {key.partition(".")[0] for key in own if "." in key and not _is_gridtrains(key)}
+        if sections & {*PARTS} and not is_own_code(task):
+            sections -= {*PARTS}
     values = dict(defaults)
     for key, setting in given.items():
+        if key.partition(".")[0] in sections:
+            _check_in_section(values, key, setting)
         _clear(values, key, dataclasses.replace(setting, added=True) if task else setting)
     for key, setting in given.items():
         if setting.value is not DELETED:
             _set(values, key, setting.value)
     check_clashes(values)
-    return Variant(values, branch, choices, composed, defaults, task)
+    for part in sections & {*PARTS}:
+        if "name" in (composed.get(part) or ()):
+            values = _with_name(values, part)
+    return Variant(values, branch, choices, composed, defaults, task, sections)
+
+
+def _is_gridtrains(key: str) -> bool:
+    return key.startswith(("hydra.", "metrics.")) or any(
+        known.startswith(key.partition(".")[0] + ".") for known in KEYS if known != "data.positive"
+    )
+
+
+def _check_in_section(values: dict[str, Any], key: str, setting: Setting) -> None:
+    """The task gets a section whole, so only the config can tell that a key in it is mistyped."""
+    is_item = isinstance(values.get(key.rpartition(".")[0]), list)
+    is_there = is_item or any(f"{other}.".startswith(f"{key}.") for other in values)
+    if not (is_there or setting.added or setting.file):
+        hint = suggest(key, values, f"To add it, write +{key}.")
+        raise InputError(f"{key}: your config has no such key. {hint}")
+
+
+def _with_name(values: dict[str, Any], part: str) -> dict[str, Any]:
+    """Gives a section its `name` back. The bare key stays, to label the members."""
+    pairs = (([key, f"{key}.name"] if key == part else [key], each) for key, each in values.items())
+    return {key: value for keys, value in pairs for key in keys}
 
 
 def _clear(values: dict[str, Any], key: str, setting: Setting) -> None:

@@ -1,6 +1,6 @@
 """The last lines of a run: what was done, or how to go on."""
 
-from gridtrain.analysis.shell import shell_command
+from gridtrain.analysis.commands import changed_command, not_overwriting, typed_key
 from gridtrain.grid.options import Options
 from gridtrain.runner.output.progress import Console, duration
 from gridtrain.store.info import RunInfo
@@ -12,7 +12,7 @@ def sign_off(console: Console, info: RunInfo, options: Options, *, is_old_kept: 
     if is_old_kept:
         console.say(f"nothing was trained, so the run in {options.out} was not overwritten.")
     elif not info["finished"]:
-        console.say(how_to_continue(options, info["command"]))
+        console.say(how_to_continue(options, info))
     else:
         console.note(_closing_line(info, options))
         if info["unwritten"]:
@@ -24,17 +24,16 @@ def sign_off(console: Console, info: RunInfo, options: Options, *, is_old_kept: 
             )
 
 
-def how_to_continue(options: Options, command: list[str] | None) -> str:
+def how_to_continue(options: Options, info: RunInfo) -> str:
     """What to tell the user of a run that a signal has ended."""
     if not options.out:
         return "interrupted. With out=false nothing is kept to continue from."
-    if command is None:
+    if info["command"] is None:
         but = " and without overwrite" if options.overwrite else ""
         return f"interrupted, and saved. To continue, call again with out={options.out!r}{but}."
-    words = [w for w in command if w.lstrip("+").partition("=")[0] not in ("out", "overwrite")]
-    if options.overwrite and not any(word.lstrip("+").startswith("overwrite=") for word in command):
-        words.append("overwrite=false")  # it was set in a file
-    line = shell_command([*words, f"out={override_value(options.out)}"])
+    out, overwrite = typed_key(info, "out"), typed_key(info, "overwrite")
+    changes = not_overwriting(info) | {out: override_value(options.out)}
+    line = changed_command(info, changes, [out, overwrite])
     return f"interrupted, and saved. To continue:\n  {line}"
 
 

@@ -22,6 +22,7 @@ from gridtrain.runner.output import preview
 from gridtrain.runner.output.progress import Console
 from gridtrain.runner.resume import course, fingerprints, staleness
 from gridtrain.runner.resume.corrections import check_lost_weights, correct
+from gridtrain.runner.resume.idle_constants import with_earlier_ids
 from gridtrain.store import shared
 from gridtrain.store.directory import write_program
 from gridtrain.store.files import writing
@@ -51,6 +52,7 @@ class Admission:
         self._programs = {each for records in saves.current() for each in records.program}
         resumed = course.interrupted(run_spec.run, plan.members)
         self._trust = staleness.Trust(run_spec.options.unchanged, _programs_of(resumed, saves))
+        self._idle: set[str] = set()
         self._once_axes = _once_axes(run_spec, saves)
 
     def reconcile(self, ahead: Plan, freed: int) -> None:
@@ -118,6 +120,20 @@ class Admission:
         return staleness.check(run, shown, self._programs, plan, first_group, self._trust)
 
     def _with_stored_ids(self, table: MemberTable) -> MemberTable:
+        """The members, under any other ids that the folder has them by."""
+        table = self._from_wider_grids(table)
+        if self._run_spec.outlook.copies:  # a population's ids are fixed by its lineage
+            return table
+        table, idle = with_earlier_ids(table, self._plan, self._saves)
+        if idle - self._idle:
+            self._console.note(
+                f"note: {', '.join(sorted(idle))} had another value, and no computation uses it. "
+                "The stored members are kept."
+            )
+        self._idle |= idle
+        return table
+
+    def _from_wider_grids(self, table: MemberTable) -> MemberTable:
         """The members, under any ids that they were trained further with on a wider grid.
 
         A key such as `steps` is part of an id only while it has several values. So to drop one

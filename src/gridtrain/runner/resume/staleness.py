@@ -95,6 +95,11 @@ def check(
     return Checked(sorted(notices), renewed)
 
 
+def is_same(old: Fingerprint, group: Group, members: MemberTable, plan: Plan) -> bool:
+    """Whether a group is shown to compute what a stored program did, whatever its constants."""
+    return not _Today(old, group, members, plan.bind).findings()
+
+
 def _other_versions(stored: Fingerprint) -> str:
     """The versions that it was traced under, where they are not today's."""
     return ", ".join(f"{k} {v}" for k, v in stored["versions"].items() if versions().get(k) != v)

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from gridtrain.errors import InputError, suggest
+from gridtrain.grid.config_keys import SEED
 from gridtrain.grid.expansion import varies
 from gridtrain.grid.grid import Grid
 from gridtrain.grid.ids import Settings, describe, digest, id_text, to_json
@@ -221,8 +222,8 @@ def _why_not_traced(plan: "Plan", key: str, where: str = "") -> str:
 def _setup(group: "Group", member: Settings, carried: Sequence[str]) -> str:
     """A digest of what a population's members have in common, but for their seed and fold."""
     spec = group.spec
-    free = sorted({*spec.traced, *carried})
+    free = sorted({*spec.traced, *carried} - {SEED})
     settings = spec.settings | {key: member[key] for key in spec.lifted}
-    static = sorted(settings.keys() - {*free, *REPLICATES, *LENGTH})
+    static = sorted(settings.keys() - {*free, *REPLICATES, *LENGTH, SEED})
     texts = (id_text(k, to_json(settings[k])) for k in static if group.binding.takes(k))
     return digest("".join([*texts, *free]))

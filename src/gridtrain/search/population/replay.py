@@ -3,21 +3,37 @@
 import dataclasses
 from collections.abc import Iterator
 from fractions import Fraction
+from typing import TYPE_CHECKING
 
 import numpy as np
 
+from gridtrain.errors import InputError
+from gridtrain.grid.config_keys import SEED
 from gridtrain.grid.ids import digest, extended
 from gridtrain.grid.table import MemberTable
-from gridtrain.search.base import Decision, View
+from gridtrain.search.base import Decision, Outlook, View
 from gridtrain.search.confirm import Confirm, on_fresh_seeds
 from gridtrain.search.ranked_configs import leaders
+from gridtrain.search.ranking import Ranking
 from gridtrain.search.winners import ancestry, best_row, of_winners
 from gridtrain.store.lineage import Changes
 from gridtrain.store.view import RunView
 
+if TYPE_CHECKING:
+    from gridtrain.plan.plan import Plan
+
 
 class Replay(Confirm):
     """For each of the leading setups, replays the schedule of its best winner."""
+
+    def check(self, plan: "Plan", ranking: Ranking) -> Outlook:
+        if any(SEED in each.spec.settings.keys() - each.spec.traced for each in plan.groups):
+            raise InputError(
+                "confirm replays a schedule in the program that found it, and that has the "
+                "config's seed built in. Run two seeds or more, and draw from that seed only with "
+                "jax.random. Or drop confirm."
+            )
+        return super().check(plan, ranking)
 
     def decisions(self, view: View) -> Iterator[Decision]:
         run = view()

@@ -10,7 +10,8 @@ import jax.numpy as jnp
 from gridtrain.data.prepared import Prepared
 from gridtrain.errors import InputError, suggest
 from gridtrain.grid import rules
-from gridtrain.grid.keys import MEMBER_KEYS, RUN_KEYS, UNSTORED, clash
+from gridtrain.grid.config_keys import CONFIG
+from gridtrain.grid.keys import MEMBER_KEYS, ORDER, RUN_KEYS, UNSTORED, clash
 from gridtrain.grid.table import MemberTable
 from gridtrain.jax_config import x64_if
 from gridtrain.task.binder import BoundFunction
@@ -19,7 +20,15 @@ from gridtrain.task.member import MemberSettings
 from gridtrain.task.program import BoundProgram
 from gridtrain.task.reuse import Reuse
 
-_SHAPING = {"seed", "batch_size", "batch_order", "eval_batch_size", "eval_batches", *UNSTORED}
+_SHAPING = {
+    "seed",
+    "batch_size",
+    "batch_order",
+    "eval_batch_size",
+    "eval_batches",
+    ORDER,
+    *UNSTORED,
+}
 """gridtrain acts on these outside the traces, even where a function takes them too."""
 
 
@@ -78,7 +87,12 @@ class Binding(ABC):
 
     def is_read_on_host(self, key: str) -> bool:
         """Whether a function that runs outside any trace takes the setting."""
-        return any(function.takes(key) for function in self.on_host)
+        return any(function.uses(key) for function in self.on_host)
+
+    def run_on_host(self, settings: Mapping[str, Any]) -> None:
+        """Calls the functions in `on_host`, unless they have served these settings."""
+        if self.load_data:
+            self.data(settings)
 
     def check_axis(self, key: str, settings: Mapping[str, Any]) -> None:
         """Refuses an axis that the data, once loaded, leaves without effect."""
@@ -144,12 +158,20 @@ class Binding(ABC):
 
     def refuse(self, key: str) -> InputError:
         """The error for a setting that nothing takes."""
+        if key == CONFIG:
+            return InputError(
+                "none of the task's functions takes the config. Give one an argument named cfg "
+                "or config."
+            )
         arguments = {
             name
             for function in self.functions
             for name in function.parameters.keys() - set(function.supplied)
         }
         close = suggest(key, arguments | {*self.own_keys, *RUN_KEYS} - {key})
-        fix = close if "Did you mean" in close else f"Add an argument named {key} where it is used."
+        name = key.partition(".")[0]
+        fix = close if "Did you" in close else f"Add an argument named {name} where it is used."
+        if "." in key and "Did you" not in close:
+            fix += " To set a path in a config of your own, pass that as config=."
         problem = f"{key} has no effect" if key in MEMBER_KEYS else f"unknown key {key!r}"
         return InputError(f"{problem}: none of the task's functions takes it. {fix}")

@@ -9,6 +9,7 @@ from gridtrain.task.binding.base import Binding
 from gridtrain.task.binding.of_function import WholeRunBinding
 from gridtrain.task.binding.of_program import ProgramBinding
 from gridtrain.task.binding.own_code import OwnCodeBinding
+from gridtrain.task.signatures import parameters
 from gridtrain.task.task import AnyTask, Program, Task
 
 
@@ -28,6 +29,13 @@ class Bindings:
         """A worker gets the loaded arrays, and opens streams for itself."""
         arrays = {key: data for key, data in self._loaded.items() if not data.streams}
         return vars(self) | {"_loaded": arrays}
+
+    def takes_section(self, name: str) -> bool:
+        """Whether the user's own training code has this argument, and no `lr` to go beside it."""
+        task = self._task
+        functions = vars(task).values() if isinstance(task, Program) else [task]
+        names = {p.name for each in filter(callable, functions) for p in parameters(each)}
+        return name in names and "lr" not in names
 
     def __call__(self, settings: Mapping[str, Any]) -> Binding:
         """The binding for members that have the same keys and parts as this one."""

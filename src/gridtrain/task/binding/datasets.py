@@ -13,9 +13,11 @@ from gridtrain.data.arrays import split_arrays
 from gridtrain.data.dataset import Dataset
 from gridtrain.data.prepared import Prepared
 from gridtrain.errors import InputError
+from gridtrain.grid.config_keys import CONFIG, PREFIX
 from gridtrain.grid.ids import to_json
 from gridtrain.task.binder import BoundFunction
 from gridtrain.task.blame import blaming
+from gridtrain.task.config.reading import Reading, summaries
 from gridtrain.task.task import Task
 from gridtrain.task.trees import ByIdentity
 
@@ -60,6 +62,8 @@ class DataBinding:
 
     def __call__(self, settings: Mapping[str, Any]) -> Prepared:
         keys = [key for f in (*self.functions, self.splitter) for key in f.routes.values()]
+        takes_config = CONFIG in keys
+        keys = [key for key in keys if not (takes_config and key.startswith(PREFIX))]
         eval_batches = settings.get("eval_batches")
         identity = (
             self._identity,
@@ -67,11 +71,31 @@ class DataBinding:
             jax.enable_x64.value,
             repr([(key, to_json(settings[key])) for key in sorted(keys)]),
         )
+        if takes_config:
+            return self._by_what_is_read(identity, settings)
         if identity not in self._loaded:
-            with blaming(self._load.name):
-                dataset = self._dataset(settings)
-                self._loaded[identity] = Prepared(dataset, self._whole, eval_batches)
+            self._loaded[identity] = self._prepared(settings)
         return self._loaded[identity]
+
+    def _by_what_is_read(self, identity: tuple[Any, ...], settings: Mapping[str, Any]) -> Prepared:
+        """Data is shared by the configs that agree in all that was read to load it."""
+        summary_of = summaries(settings)
+        readings = (key[-1] for key in self._loaded if key[:-1] == identity)
+        reading = next((each for each in readings if each.serves(summary_of)), None)
+        if reading is None:
+            reading = Reading(settings)
+            self._loaded[*identity, reading] = self._prepared(reading.settings)
+        data = self._loaded[*identity, reading]
+        if not data.is_arrays:
+            reading.share_with(settings)
+        for function in self.functions:
+            function.user_config = settings[CONFIG]
+            function.read.update(reading.found)
+        return data
+
+    def _prepared(self, settings: Mapping[str, Any]) -> Prepared:
+        with blaming(self._load.name):
+            return Prepared(self._dataset(settings), self._whole, settings.get("eval_batches"))
 
     def _dataset(self, settings: Mapping[str, Any]) -> Dataset:
         found = self._load(settings)

@@ -11,6 +11,7 @@ from gridtrain.data import splits
 from gridtrain.data.prepared import Prepared
 from gridtrain.errors import InputError
 from gridtrain.grid import rules
+from gridtrain.grid.config_keys import CONFIG
 from gridtrain.grid.keys import MEMBER_KEYS, PARTS, TASK_KEYS
 from gridtrain.grid.table import MemberTable
 from gridtrain.task import metrics
@@ -18,6 +19,7 @@ from gridtrain.task.binder import BoundFunction, route_all
 from gridtrain.task.binding import catalog
 from gridtrain.task.binding.base import Binding
 from gridtrain.task.binding.datasets import DataBinding
+from gridtrain.task.blame import blaming
 from gridtrain.task.import_paths import locate
 from gridtrain.task.member import MemberSettings
 from gridtrain.task.models.base import OUTPUT_ARGUMENTS, SUPPLIED
@@ -171,6 +173,12 @@ class TaskBinding(Binding):
     def reaches_user_code(self, keys: Iterable[str]) -> bool:
         users = [each for each in self.functions if not catalog.is_built_in(each.function)]
         return any(function.takes(key) for key in keys for function in users)
+
+    def run_on_host(self, settings: Mapping[str, Any]) -> None:
+        super().run_on_host(settings)
+        if self._weights and CONFIG in self._weights.routes:
+            with blaming(self._weights.name):
+                self._weights.load(settings)
 
     def own(self, settings: Mapping[str, Any]) -> dict[str, Any]:
         own = super().own(settings)

@@ -4,7 +4,8 @@ from abc import abstractmethod
 from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
 
-from gridtrain.grid.keys import MEMBER_KEYS
+from gridtrain.grid.config_keys import CONFIG
+from gridtrain.grid.keys import MEMBER_KEYS, ORDER
 from gridtrain.task.binder import BoundFunction, route_all
 from gridtrain.task.binding.base import Binding
 from gridtrain.task.programs.functions import RATES, KeyedFunction
@@ -21,9 +22,11 @@ class OwnCodeBinding(Binding):
     ) -> None:
         self.functions, self.on_host = [*functions, *on_host], on_host
         needed = [key for key in RATES if any(each.requires(key) for each in functions)]
+        if CONFIG in keys:  # a default would pass for the config's own value
+            needed = []
         self.filled = {key: MEMBER_KEYS[key].default for key in ("seed", *needed)}
         route_all(self.functions, {*keys, *self.filled})
-        route_all(functions, set(keys) - self._taken(), reserved=self.own_keys)
+        route_all(functions, set(keys) - self._taken(), reserved={*self.own_keys, ORDER})
         self.check_functions()
 
     def _taken(self) -> set[str]:

@@ -23,12 +23,12 @@ Weights = dict[str, np.ndarray]
 class WeightsFunction(BoundFunction):
     """A task's `weights`. It keeps its last result, so that seeds and groups hold one copy."""
 
-    _last: tuple[list[Any], Any] | None = None
+    _last: tuple[dict[str, Any], Any] | None = None
 
     def load(self, settings: Mapping[str, Any]) -> Any:
-        arguments, last = [settings[key] for key in self.routes.values()], self._last
-        if last is None or not all(map(same, arguments, last[0])):
-            last = self._last = arguments, self(settings)
+        self.is_watched, last = True, self._last
+        if last is None or not all(same(settings[key], last[0][key]) for key in self.keys_read):
+            last = self._last = dict(settings), self(settings)
         return last[1]
 
 

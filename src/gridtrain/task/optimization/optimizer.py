@@ -1,6 +1,7 @@
 """One optimizer for a whole group, built outside the vmap, that takes each member's values."""
 
 import inspect
+import re
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -49,7 +50,7 @@ class Optimizer:
                 "can change during the run. Use schedule=constant with no warmup."
             )
         taken = {*factory.routes.values(), schedules.FLOOR}
-        self._keys = {k.replace(".", "_"): k for k in settings.hparams.values if k in taken}
+        self._keys = {re.sub(r"\W", "_", k): k for k in settings.hparams.values if k in taken}
         # Where the user's factory is to see plain values, the state still holds them.
         self._injected = {} if settings.is_plain and not is_from_optax(function) else self._keys
 

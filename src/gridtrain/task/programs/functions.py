@@ -11,6 +11,7 @@ import jax
 import numpy as np
 
 from gridtrain.errors import InputError
+from gridtrain.grid.config_keys import argument_names
 from gridtrain.grid.keys import MEMBER_KEYS, PARTS
 from gridtrain.jax_config import seed_key
 from gridtrain.task.binder import BoundFunction
@@ -53,7 +54,7 @@ class KeyedFunction(BoundFunction):
                 f"the Program's {part} is a {type(function).__name__}, not a function."
             )
         states = 1 if takes_state else 0
-        after, filled = parameters(function)[states:], {*keys, *RATES, *supplied}
+        after, filled = parameters(function)[states:], {*argument_names(keys), *RATES, *supplied}
         free = [p for p in after if p.name not in filled and p.kind is not p.VAR_KEYWORD]
         required = [p for p in free if p.default is p.empty]
         self._keys = [p.name for p in (free if batched else required) if _KEY.fullmatch(p.name)]

@@ -155,6 +155,12 @@ def looks_like_state_and_metrics(value: Any) -> bool:
     return type(value) is tuple and len(value) == 2 and isinstance(value[1], Mapping | None)
 
 
+def is_state_and_loss(value: Any, structure: Any) -> bool:
+    """Whether it is a state of this structure, and then a number."""
+    is_pair = type(value) is tuple and len(value) == 2
+    return is_pair and is_number(value[1]) and jax.tree.structure(value[0]) == structure
+
+
 def _changed(name: str, old: Any, new: Any) -> str:
     """The message for a step that returns another kind of state."""
 

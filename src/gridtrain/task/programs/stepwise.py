@@ -1,6 +1,7 @@
 """A `gt.Program`, bound to the settings of one group."""
 
 import contextlib
+import re
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 from typing import Any, TypeVar
@@ -22,13 +23,18 @@ from gridtrain.task.program import BoundProgram, trace
 from gridtrain.task.programs import metrics
 from gridtrain.task.programs.functions import KeyedFunction, key_stream
 from gridtrain.task.programs.scoring import Scoring
-from gridtrain.task.programs.state import ProgramState, Widened, looks_like_state_and_metrics
+from gridtrain.task.programs.state import (
+    ProgramState,
+    Widened,
+    is_state_and_loss,
+    looks_like_state_and_metrics,
+)
 from gridtrain.task.reuse import Reuse
 from gridtrain.task.scores.evaluator import accept_any
 from gridtrain.task.scores.values import batch_loss
 
 T = TypeVar("T")
-_NEVER_DEFINING = {"lr", "learning_rate", "batch_size", "steps"}
+_NEVER_DEFINING = re.compile(r"(.*\.)?(lr|learning_rate|batch_size|steps)", re.IGNORECASE)
 """These say how to train, even where a step measures after its update."""
 
 
@@ -93,6 +99,8 @@ class Stepping:
         supplied = {"batch": batch, "step": step, "data": member.data}
         result = self._function.run(member.settings.as_dict(), key, state, **supplied)
         state, reported = result if looks_like_state_and_metrics(result) else (result, None)
+        if is_state_and_loss(result, structure):
+            state, reported = result[0], {"loss": result[1]}
         arrays = self.state.pack(state, jax.tree.unflatten(structure, leaves), member.state)
         values = metrics.read_metrics(reported, "step", "train" if self._has_batches else None)
         self.metrics = tuple(values)
@@ -176,11 +184,11 @@ class Stepwise:
     def _defining_keys(self) -> dict[str, set[str]]:
         """A setting that `init` takes too, such as a width, describes the model and not a score."""
         init, step, evaluate = self._functions.init, self._functions.step, self._functions.evaluate
-        of_model, found = set(init.routes.values()), {}
+        of_model, found = init.keys_read, {}
         if evaluate:
-            taken = set(evaluate.routes.values()) - of_model - {"batch_size"}
+            taken = evaluate.keys_read - of_model - {"batch_size"}
             found = dict.fromkeys(self._scoring.metrics, taken)
-        taken = set(step.routes.values()) - _NEVER_DEFINING
+        taken = {key for key in step.keys_read if not _NEVER_DEFINING.fullmatch(key)}
         static = taken - of_model - set(self._settings.hparams.values)  # no trace shows these
         behind = traced_keys_behind(self._step.jaxpr, self._member)[len(self._state.shapes) :]
         for metric, keys in zip(sorted(self._step.metrics), behind, strict=True):

@@ -1,7 +1,9 @@
 """One function of a key and settings as a program of one step, for `gt.run` and for `gt.map`."""
 
 import dataclasses
-from collections.abc import Callable, Collection, Mapping
+import functools
+import re
+from collections.abc import Callable, Collection, Iterator, Mapping
 from typing import Any
 
 import jax
@@ -17,6 +19,10 @@ from gridtrain.task.member import Member, MemberSettings
 from gridtrain.task.program import BoundProgram, trace
 from gridtrain.task.programs.functions import KeyedFunction
 from gridtrain.task.trees import is_key, is_number, leaves_by_name
+
+_STATE = ("params", "weights", "state")
+"""A dict whose name ends in one of these holds no metrics."""
+_HELD_OUT = re.compile(r"(^|/)val[_/]")
 
 
 def one_step(
@@ -39,23 +45,40 @@ def one_step(
 class WholeRun:
     """The state is the function's output, as named arrays. Making this traces the function.
 
-    The scalars and 1-d arrays at the top of that output are its metrics. The rest is only stored.
+    The scalars and 1-d arrays at the top of that output are its metrics. So are those in nested
+    dicts, where an array must be proved a curve, as it could be a layer's bias. The rest is only
+    stored.
     """
 
     def __init__(self, function: KeyedFunction, settings: MemberSettings) -> None:
         self._function = function
         self._program = one_step(self._call, function.name, settings)
-
-    def _call(self, settings: MemberSettings) -> dict[str, Any]:
-        output = self._function.run(settings.as_dict(), seed_key(settings["seed"]))
-        items = output.items() if isinstance(output, Mapping) else ()
-        self._curves = {str(name): jnp.size(value) for name, value in items if _is_metric(value)}
+        self._curves |= {
+            name: size
+            for name, size in self._nested.items()
+            if size == 1 or self._axes[name] == (Axis.TIME,)
+        }
         if not self._curves:
             raise InputError(
-                f"{self._function.name} must return a dict with a scalar or a 1-d curve at its "
-                "top, as in {'return': returns.mean(axis=1)}. For other outputs, use gt.map."
+                f"{function.name} must return a number, or a dict with a number or a 1-d curve, "
+                "as in {'return': returns.mean(axis=1)}. For other outputs, use gt.map."
             )
-        output = {str(name): value for name, value in items}
+
+    def _call(self, settings: MemberSettings) -> dict[str, Any]:
+        returned = self._function.run(settings.as_dict(), seed_key(settings["seed"]))
+        output = _as_dict(returned)
+        self._curves = {
+            name: jnp.size(value) for name, value in output.items() if _is_metric(value)
+        }
+        if isinstance(returned, tuple):
+            self._curves.pop("state", None)
+        self._nested = {
+            f"{name}/{path}": jnp.size(value)
+            for name, section in output.items()
+            if isinstance(section, Mapping) and not str(name).endswith(_STATE)
+            for path, value in _in_dicts(section)
+            if _is_metric(value)
+        }
         leaves = leaves_by_name(output)
         if not leaves.keys() >= self._curves.keys():
             raise InputError(
@@ -69,7 +92,7 @@ class WholeRun:
     def program(self) -> BoundProgram:
         """The function as a program."""
         evaluation = Evaluation(metrics=tuple(self._curves), curves=self._curves)
-        held_out = [name for name in self._curves if name.startswith("val_")]
+        held_out = [name for name in self._curves if _HELD_OUT.search(name)]
         rank_by = held_out[0] if held_out and "val_loss" not in held_out else None
 
         def describe() -> TaskInfo:
@@ -90,12 +113,14 @@ class WholeRun:
     def _outputs(self, settings: MemberSettings) -> Any:
         return self._program.step(Member({}, settings), None, None)  # type: ignore[arg-type]
 
-    def _unproved_curves(self) -> set[str]:
-        if max(self._curves.values()) == 1:
-            return set()
+    @functools.cached_property
+    def _axes(self) -> dict[str, tuple[Axis, ...]]:
         jaxpr = jax.make_jaxpr(self._outputs)(self._program.member.settings)
-        found = dict(zip(sorted(self._program.member.state), time_axes(jaxpr), strict=True))
-        return {name for name in self._curves if found[name] == (Axis.UNKNOWN,)}
+        return dict(zip(sorted(self._program.member.state), time_axes(jaxpr), strict=True))
+
+    def _unproved_curves(self) -> set[str]:
+        long = [name for name, size in self._curves.items() if size > 1]
+        return {name for name in long if self._axes[name] == (Axis.UNKNOWN,)}
 
     def _fingerprint_parts(self, seeds: Collection[int]) -> dict[str, Part]:
         settings = self._program.member.settings
@@ -108,6 +133,26 @@ class WholeRun:
         """One member's output. `fill` turns shapes into its stored arrays."""
         leaves = self._others | fill(self._program.member.state)
         return jax.tree.unflatten(self._structure, leaves.values())
+
+
+def _as_dict(output: Any) -> dict[str, Any]:
+    """A function may also return one number, or a pair of its state and its metrics."""
+    if is_number(output) and jnp.ndim(output) == 0:
+        return {"result": output}
+    if type(output) is tuple and len(output) == 2:
+        state, metrics = output
+        metrics = {"result": metrics} if is_number(metrics) else _as_dict(metrics)
+        return {} if "state" in metrics else {"state": state} | metrics
+    items = output.items() if isinstance(output, Mapping) else ()
+    return {str(name): value for name, value in items}
+
+
+def _in_dicts(section: Mapping[Any, Any]) -> Iterator[tuple[str, Any]]:
+    for name, value in section.items():
+        if not isinstance(value, Mapping):
+            yield str(name), value
+        elif not str(name).endswith(_STATE):
+            yield from ((f"{name}/{path}", leaf) for path, leaf in _in_dicts(value))
 
 
 def _is_metric(value: Any) -> bool:

@@ -9,6 +9,7 @@ import jax
 import jax.numpy as jnp
 
 from gridtrain.errors import InputError
+from gridtrain.grid.config_keys import ARGUMENTS, CONFIG
 from gridtrain.jax_config import traced_once
 from gridtrain.task import metrics
 from gridtrain.task.binder import BoundFunction
@@ -52,6 +53,7 @@ class ScoreFunction(BoundFunction):
         is_pair = len(leading) == 2 and every[0].default is every[0].empty
         takes_pair = is_pair or any(p.kind is p.VAR_POSITIONAL for p in every)
         own = {*keys} - {"outputs"}  # that key is gridtrain's, and the usual first argument's name
+        own |= {*ARGUMENTS} if CONFIG in keys else set()
         names_setting = any(name in own or f"{part}.{name}" in own for name in leading)
         self._is_factory = inspect.isclass(function) or names_setting or not takes_pair
         super().__init__(
@@ -61,6 +63,7 @@ class ScoreFunction(BoundFunction):
             supplied=() if self.on_host else ("params",),
             shares=("weight_decay", "ignore_label"),
         )
+        self.is_watched = True
         module = getattr(libraries.unwrapped(function), "__module__", None) or ""
         is_optax = module.startswith("optax.")
         self.is_strict = self.is_built_in or is_optax

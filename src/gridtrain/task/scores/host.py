@@ -12,7 +12,10 @@ import jax
 import numpy as np
 
 from gridtrain.errors import InputError
+from gridtrain.grid.config_keys import CONFIG, PREFIX
+from gridtrain.grid.ids import digest
 from gridtrain.task.blame import blaming
+from gridtrain.task.config.reading import summaries
 from gridtrain.task.contract import HParams
 from gridtrain.task.info import Part
 from gridtrain.task.scores import libraries
@@ -89,7 +92,7 @@ def rehearse(
         number(score, settings, _joined([(forms, every)], score.reads))
 
 
-def describe(score: ScoreFunction) -> Part:
+def describe(score: ScoreFunction, settings: Mapping[str, Any]) -> Part:
     """A metric on the host has no trace. It is known by its code and by what that holds."""
     function: Any = score.function
     if score.is_named:
@@ -100,4 +103,15 @@ def describe(score: ScoreFunction) -> Part:
         known = function.get_config() | own | {"name": None}
         totals = sys.modules["keras"].Variable
         function = type(function), *((k, v) for k, v in known.items() if not isinstance(v, totals))
-    return Part(on_host=[function], host_keys=[*score.routes.values()])
+    keys = [key for key in score.routes.values() if key != CONFIG]
+    read = None
+    if CONFIG in score.routes:
+        in_ids = [key for key in keys if key.startswith(PREFIX)]
+        config, summary_of = settings[CONFIG], summaries(settings)
+        paths = [
+            path
+            for path in sorted(score.read)
+            if not any(config.reaches(k, [path]) for k in in_ids)
+        ]
+        read = repr([(path, summary_of(path)) for path in paths])
+    return Part(on_host=[function], host_keys=keys, constants=digest(read) if read else "")

@@ -364,7 +364,7 @@ class OutputScorer(Scorer):
             function = functools.partial(self._values, score)
             arguments = (self._member, *self._shapes("train", FEW))
             found["loss" if column == "loss" else f"metric {column}"] = (
-                host.describe(score)
+                host.describe(score, self._member.settings.static)
                 if score.on_host
                 else Part(function=function, arguments=arguments, written_as=[score.function])
             )

@@ -57,7 +57,7 @@ class LossOnOutputs(Objective):
     def defining_keys(self, column: str) -> Collection[str]:
         loss = self._scores["loss"]
         if column == "loss" or column in loss.terms:
-            return {"loss", *loss.routes.values()}
+            return {"loss", *loss.keys_read}
         return {f"metrics.{column}"}  # which another group may set
 
     def model_calls(self, member: Member, inputs: Any) -> Any:

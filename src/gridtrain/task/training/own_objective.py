@@ -9,6 +9,7 @@ import numpy as np
 
 from gridtrain.data.prepared import Prepared
 from gridtrain.errors import InputError
+from gridtrain.grid.config_keys import ARGUMENTS, CONFIG
 from gridtrain.jax_config import seed_key
 from gridtrain.jaxprs.rows import resized
 from gridtrain.task.binder import BoundFunction
@@ -39,12 +40,14 @@ class ObjectiveFunction(BoundFunction):
         leading = [p for p in parameters(function)[:2] if p.kind < p.KEYWORD_ONLY]
         if not callable(function) or not leading:
             raise InputError(f"objective={function!r}: this must be a function of (model, batch).")
+        filled = {*keys, *ARGUMENTS} if CONFIG in keys else keys
         self.takes_batch = leading[0].kind is leading[0].VAR_POSITIONAL or any(
-            p.name not in (*_SUPPLIED, *keys) and (p.default is p.empty or p.name == "batch")
+            p.name not in (*_SUPPLIED, *filled) and (p.default is p.empty or p.name == "batch")
             for p in leading[1:]
         )
         skip = 2 if self.takes_batch else 1
         super().__init__("objective", function, skip=skip, supplied=_SUPPLIED, shares=shares)
+        self.is_watched = True
 
 
 class OwnObjective(Objective):
@@ -127,7 +130,7 @@ class OwnObjective(Objective):
                 is_loss=True,
             )
         self._traced_keys = self._scorer.traced_keys_behind()
-        self._static_keys = {*self._function.routes.values()} - {*member.settings.hparams.values}
+        self._static_keys = self._function.keys_read - {*member.settings.hparams.values}
         if not self._scores:
             return [self._scorer]
         if not jax.tree.leaves(self._data.pairs["train"][1]):
@@ -143,7 +146,7 @@ class OwnObjective(Objective):
         """A static setting may change any column, and a traced one those that it flows into."""
         if column not in self._traced_keys:
             return ()
-        return self._static_keys | (self._traced_keys[column] & {*self._function.routes.values()})
+        return self._static_keys | (self._traced_keys[column] & self._function.keys_read)
 
     def parts(self, member: Member) -> dict[str, Part]:
         def both_modes(member: Member, batch: Any, step: Any) -> Any:

@@ -158,7 +158,7 @@ class Training:
         stated = {"outputs", "ignore_label"}
         if score and column != "loss":
             stated |= {"data.positive"} if score.reads == "positive" else set()
-            return {score.part, *score.routes.values(), *stated}
+            return {score.part, *score.keys_read, *stated}
         return {*self._trainee.objective.defining_keys(column), *stated}
 
     def _fingerprint_parts(self, seeds: Collection[int]) -> dict[str, Part]:

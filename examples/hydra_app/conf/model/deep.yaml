@@ -1,0 +1,3 @@
+hidden: [32, 32]
+classes: ${data.classes}
+dropout: 0.1

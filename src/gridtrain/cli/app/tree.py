@@ -1,0 +1,181 @@
+"""The user's Hydra tree, composed once for each combination of config-group choices."""
+
+import copy
+import itertools
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from hydra.core.hydra_config import HydraConfig
+from hydra.core.override_parser.types import Quote, QuotedString
+from hydra.core.singleton import Singleton
+from hydra.types import RunMode
+from omegaconf import DictConfig, OmegaConf, flag_override
+
+from gridtrain.cli.config.composer import hydra_errors, record_words
+from gridtrain.cli.hydra_internals import AppLoader
+from gridtrain.errors import InputError
+from gridtrain.grid.config_keys import OURS, PREFIX, path_of
+from gridtrain.grid.keys import KEYS
+from gridtrain.task.config.containers import Path, set_in_omegaconf
+from gridtrain.task.config.source import Config, Values, summary
+from gridtrain.task.config.watching import Note
+
+SECTION = OURS.removesuffix(".")
+"""A config may hold gridtrain's keys under this name. The user's code does not get them."""
+
+
+@dataclass(frozen=True)
+class Tree:
+    """Where the configs are, and what a command line does to them for every member."""
+
+    loader: AppLoader
+    name: str | None
+    words: Sequence[str]
+    """The overrides that are no settings: Hydra's own keys, and deletions."""
+    signs: Mapping[str, str]
+    """For each key that is set, in the order typed, the plus signs before it."""
+    groups: Collection[str]
+    """Those of the keys that choose a config."""
+    typed: Sequence[str]
+    """All of the command's overrides."""
+
+    def overrides(self, values: Mapping[str, Any]) -> list[str]:
+        """Hydra's words for these choices. It checks the other keys, and leaves them missing."""
+        words = [*self.words]
+        for key, signs in self.signs.items():
+            if key not in self.groups:
+                words.append(f"{signs}{key}={'{}' if isinstance(values.get(key), dict) else '???'}")
+            elif key in values:
+                words.append(f"{signs}{key}={_option(values[key])}")
+        return words
+
+    def compose(self, values: Mapping[str, Any], mode: RunMode = RunMode.RUN) -> DictConfig:
+        """The config with its `hydra` node, for the choices among these values."""
+        try:
+            with hydra_errors():
+                config = self.loader.load_configuration(self.name, self.overrides(values), mode)
+        except InputError as error:
+            text = str(error).replace("=???", "=...")
+            ours = [key for key in self.signs if key in KEYS and f"'{key}'" in text]
+            hint = f" For gridtrain's key, write {OURS}{ours[0]}." if ours else ""
+            raise InputError(text + hint) from error
+        record_words(config.hydra, self.typed)
+        return config
+
+
+def _option(value: Any) -> str:
+    if isinstance(value, list | tuple):
+        return f"[{','.join(map(_option, value))}]"
+    return "null" if value is None else QuotedString(str(value), Quote.single).with_quotes()
+
+
+@dataclass(frozen=True)
+class Composed:
+    """One composition."""
+
+    job: DictConfig
+    """What the user's code gets, before a member's values are set."""
+    whole: DictConfig
+    """With Hydra's section and gridtrain's, and with the values of `settings`."""
+    settings: Values
+    """Those of the first member that asked for it."""
+    summaries: dict[Path, str] = field(default_factory=dict)
+
+
+class TreeConfig(Config):
+    """Gives each member what Hydra would have given that job."""
+
+    def __init__(self, tree: Tree, first: Values, seed_key: str | None) -> None:
+        """`first` has the settings of any one member."""
+        self._tree, self._choices = tree, [PREFIX + group for group in tree.groups]
+        self._composed: dict[str, Composed] = {}
+        self._output_dir: str | None = None
+        self.is_sparse = False
+        """Whether only some combinations of the choices may have been composed."""
+        self.first = self._compose(first)
+        super().__init__(self.first.job, seed_key)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A worker needs the user's resolvers and structured configs too."""
+        return super().__getstate__() | {"singletons": Singleton.get_state()}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        Singleton.set_state(state.pop("singletons"))
+        vars(self).update(state)
+
+    def set_output_dir(self, folder: str) -> None:
+        """Says what `${hydra:runtime.output_dir}` is."""
+        self._output_dir = folder
+        for each in self._composed.values():
+            each.whole.hydra.runtime.output_dir = folder
+
+    def _compose(self, settings: Values) -> Composed:
+        name = repr([settings.get(key) for key in self._choices])
+        if name in self._composed:
+            return self._composed[name]
+        values = {k: settings[PREFIX + k] for k in self._tree.signs if PREFIX + k in settings}
+        whole = self._tree.compose(values)
+        job = copy.deepcopy(whole)
+        with flag_override(job, ["struct", "readonly"], False):
+            for key in {"hydra", SECTION} & {*job}:
+                del job[key]
+        with hydra_errors():
+            for key in values.keys() - self._tree.groups:
+                set_in_omegaconf(whole, tuple(key.split(".")), values[key])
+        if self._output_dir:
+            whole.hydra.runtime.output_dir = self._output_dir
+        if self._composed:
+            check_same_run(self.first.whole, whole)
+        self._composed[name] = Composed(job, whole, dict(settings))
+        return self._composed[name]
+
+    def base(self, settings: Values) -> Any:
+        return self._compose(settings).job
+
+    def values(self, settings: Values) -> dict[Path, Any]:
+        return super().values({key: settings[key] for key in settings if key not in self._choices})
+
+    def fill(self, settings: Values, note: Note | None = None) -> Any:
+        """It also has `${hydra:...}` and `HydraConfig.get()` answer for this member."""
+        HydraConfig.instance().cfg = self._compose(settings).whole  # type: ignore[assignment]
+        return super().fill(settings, note)
+
+    def has(self, path: str) -> bool:
+        return path in self._tree.signs or super().has(path)  # Hydra checks those itself
+
+    def _check_value(self, settings: Values, path: Path, value: Any) -> None:
+        self._try_value(settings, path, value)
+
+    def reaches(self, key: str, paths: Collection[Path]) -> bool:
+        if path_of(key) not in self._tree.groups:
+            return super().reaches(key, paths)
+        # A choice can set any path, so its compositions are compared.
+        found = [
+            (e.settings, [self._at(e, path) for path in paths]) for e in self._composed.values()
+        ]
+        for (one, at_one), (other, at_other) in itertools.combinations(found, 2):
+            differing = [k for k in self._choices if one.get(k) != other.get(k)]
+            # Under a sampler, no two compositions need differ in this choice alone.
+            if at_one != at_other and key in differing and (len(differing) == 1 or self.is_sparse):
+                return True
+        return False
+
+    def _at(self, composed: Composed, path: Path) -> str:
+        if path not in composed.summaries:
+            entered = HydraConfig.instance().cfg
+            composed.summaries[path] = summary(self.fill(composed.settings), path)
+            HydraConfig.instance().cfg = entered
+        return composed.summaries[path]
+
+
+def check_same_run(one: DictConfig, other: DictConfig) -> None:
+    """Refuses two compositions that ask for different sweeps."""
+    for path in (SECTION, "hydra.sweeper"):
+        nodes = [OmegaConf.select(each, path) for each in (one, other)]
+        first, second = (node and OmegaConf.to_container(node) for node in nodes)
+        if (first or None) != (second or None):
+            raise InputError(
+                f"the section {path} applies to the whole run, and an option that is swept changes "
+                "it. Set it in the primary config or on the command line, or run each in turn."
+            )

@@ -1,0 +1,57 @@
+"""What one call of a function on the host has read of a config, and so who else it serves."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+from gridtrain.errors import InputError
+from gridtrain.grid.config_keys import CONFIG
+from gridtrain.task.config.containers import Path
+from gridtrain.task.config.source import Config, Values, summary
+from gridtrain.task.config.watching import KEYS, Note
+
+
+def summaries(settings: Values) -> Callable[[Path], str]:
+    """`summary` for one member's config, which is built once."""
+    config = functools.cache(lambda: settings[CONFIG].fill(settings))
+    return functools.cache(lambda path: summary(config(), path))
+
+
+class Reading:
+    """Stands in for the `Config` among the settings of that call."""
+
+    def __init__(self, settings: Values) -> None:
+        self._config: Config = settings[CONFIG]
+        self._settings = dict(settings)
+        self._own = self._config.fill(settings)
+        self.found: dict[Path, str] = {}
+        """The `summary` of each path that has been read."""
+        self._served: dict[str, Values] = {}
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        """The settings to make the call with."""
+        return self._settings | {CONFIG: self}
+
+    def fill(self, settings: Values, note: Note | None = None) -> Any:
+        """As `Config.fill`."""
+        return self._config.fill(settings, self._note)
+
+    def _note(self, path: Path) -> None:
+        if path in self.found:
+            return
+        self.found[path] = own = summary(self._own, path)
+        if any(summaries(other)(path) != own for other in self._served.values()):
+            name = ".".join(part for part in path if part != KEYS)
+            raise InputError(
+                f"a loader read {name} from the config only after it had been shared by members "
+                "that differ in it. Read it in the data function, before its first batch."
+            )
+
+    def serves(self, summary_of: Callable[[Path], str]) -> bool:
+        """Whether a call for the member with these `summaries` would have read the same."""
+        return all(summary_of(path) == own for path, own in [*self.found.items()])
+
+    def share_with(self, settings: Values) -> None:
+        """Has a later read, as by a loader that keeps the config, held against these settings."""
+        self._served.setdefault(repr(settings), settings)
