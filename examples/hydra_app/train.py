@@ -32,7 +32,7 @@ def spirals(rows, classes, noise, seed):
     return np.float32(radius[:, None] * np.c_[np.cos(angle), np.sin(angle)]), labels
 
 
-@gt.main(config_path="conf", config_name="config")
+@gt.main(config_path="conf", config_name="config", execution_whitelist=["optax.*"])
 def train(cfg):
     x, y = map(jnp.asarray, spirals(**cfg.data, seed=0))
     x_val, y_val = spirals(**cfg.data, seed=1)

@@ -7,6 +7,7 @@ from hydra._internal.config_loader_impl import ConfigLoaderImpl
 
 import gridtrain as gt
 from gridtrain.cli.command import parse
+from gridtrain.cli.hydra_internals import register_resolver
 
 
 def part(point, name):
@@ -130,10 +131,9 @@ def test_interpolation_in_axes_and_samples(table):
 
 
 def test_an_interpolation_is_resolved_once_for_what_it_reads():
-    from omegaconf import OmegaConf
 
     seen = []
-    OmegaConf.register_new_resolver("twice", lambda x: seen.append(x) or 2 * x, replace=True)
+    register_resolver("twice", lambda x: seen.append(x) or 2 * x, replace=True)
     grid = parse(["seed=range(50)", "lr=1,2", "weight_decay=${twice:${lr}}"]).grid
     assert [point["weight_decay"] for point in grid] == [2, 4] * 50
     assert seen == [1, 2]

@@ -1,5 +1,6 @@
 """Every private name of Hydra's that gridtrain uses. Check these first when Hydra is upgraded."""
 
+import contextlib
 import copy
 import os
 import re
@@ -52,6 +53,15 @@ def start_hydra(job_name: str) -> None:
     JobRuntime().set("name", job_name)
 
 
+def allowing(targets: Any) -> contextlib.AbstractContextManager[Any]:
+    """Limits what `instantiate` may build, which Hydra can from 1.4 on. "any" sets no limit."""
+    if targets is None or not hasattr(hydra.utils, "execution_whitelist"):
+        return contextlib.nullcontext()
+    utils: Any = hydra.utils
+    is_any = isinstance(targets, str) and targets == "any"
+    return utils.execution_whitelist(utils.UNSAFE_DISABLE_EXECUTION_CHECKS if is_any else targets)
+
+
 def _now(time: datetime) -> Callable[[str], str]:
     return lambda pattern: time.strftime(pattern)
 
@@ -90,8 +100,15 @@ class _CompletingLoader(ConfigLoaderImpl):
     def _parse_overrides_and_create_caching_repo(
         self, config_name: str | None, overrides: list[str], *_: Any, **__: Any
     ) -> Any:
-        choices = [word for word in overrides if re.fullmatch(r"\+?[\w/@]+=[\w/.]+", word, re.A)]
-        return super()._parse_overrides_and_create_caching_repo(config_name, choices)
+        return super()._parse_overrides_and_create_caching_repo(config_name, _choices(overrides))
+
+    def parse_overrides(self, config_name: str | None, words: list[str], **keywords: Any) -> Any:
+        """Hydra 1.4 comes here first."""
+        return super().parse_overrides(config_name, _choices(words), **keywords)  # type: ignore[misc]
+
+
+def _choices(words: list[str]) -> list[str]:
+    return [word for word in words if re.fullmatch(r"\+?[\w/@]+=[\w/.]+", word, re.A)]
 
 
 def complete(loader: AppLoader, config_name: str | None, words: list[str]) -> None:

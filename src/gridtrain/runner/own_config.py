@@ -13,6 +13,7 @@ from gridtrain.grid.keys import AXIS_LISTS, RUN_KEYS, axis_names, check_known, m
 from gridtrain.grid.options import Options
 from gridtrain.task.blame import blaming
 from gridtrain.task.config import containers
+from gridtrain.task.config.reading import Following
 from gridtrain.task.config.source import Config
 
 
@@ -30,18 +31,18 @@ def over_config(config: Config, grid: Grid, keys: Mapping[str, Any]) -> tuple[Gr
     fixed = member_keys({key: value for key, value in keys.items() if key not in following})
     grid *= Grid({OURS + key: value for key, value in fixed.items()})
     grid = renamed(grid, functools.partial(_stored_name, config))
-    grid *= Grid({CONFIG: config})
+    grid = Grid({CONFIG: config}) * grid
     first = first_point(grid)
     of_run = first.keys() & RUN_KEYS.keys()
     if of_run:
         raise InputError(f"{min(of_run)} applies to the whole run, so it cannot be in the grid.")
 
     derived = {
-        key: config.following(functools.partial(_resolved, key, text))
+        key: Following(config, functools.partial(_resolved, key, text))
         for key, text in following.items()
     }
     seed_path = tuple((config.seed_key or "").split("."))
-    own_seed = config.following(lambda own: containers.lookup(own, seed_path))
+    own_seed = Following(config, lambda own: containers.lookup(own, seed_path))
     first |= _seeds(config, first, own_seed)
     run_keys = {**keys, **{key: derived[key](first) for key in derived if key in RUN_KEYS}}
     for key in AXIS_LISTS:
@@ -63,8 +64,12 @@ def over_config(config: Config, grid: Grid, keys: Mapping[str, Any]) -> tuple[Gr
                 )
         return found
 
-    options = Options.from_keys(run_keys)
-    return with_replicates(deriving(grid, derive), options.replicates), options
+    options, grid = Options.from_keys(run_keys), deriving(grid, derive)
+    derive(first)
+    # Such an axis has an effect, though the user's code may never read it.
+    followers = (own_seed, *derived.values())
+    grid.labels = frozenset(key for key in grid.axes if any(f.follows(key) for f in followers))
+    return with_replicates(grid, options.replicates), options
 
 
 def first_point(grid: Grid) -> Point:

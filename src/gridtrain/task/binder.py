@@ -5,6 +5,7 @@ names below that fill nested dicts. If the user gave a config of their own, an a
 `cfg` or `config` gets the member's copy of it.
 """
 
+import contextlib
 import functools
 from collections.abc import Callable, Collection, Iterable, Mapping
 from typing import Any
@@ -167,7 +168,8 @@ class BoundFunction:
 
     def __call__(self, settings: Mapping[str, Any], *leading: Any, **supplied: Any) -> Any:
         """Calls the function with `leading` by position, and with its `arguments` by name."""
-        return self.function(*leading, **self.arguments(settings, **supplied))
+        with settings[CONFIG].in_scope() if CONFIG in self.routes else contextlib.nullcontext():
+            return self.function(*leading, **self.arguments(settings, **supplied))
 
     def arguments(self, settings: Mapping[str, Any], **supplied: Any) -> dict[str, Any]:
         """Its keyword arguments: its settings, and what it names of `supplied`."""

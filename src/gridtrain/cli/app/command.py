@@ -58,7 +58,7 @@ class Asked:
         return TreeConfig(self.tree, first, seed_key)
 
 
-def read(loader: AppLoader, name: str | None, flags: argparse.Namespace) -> Asked:
+def read(loader: AppLoader, name: str | None, flags: argparse.Namespace, whitelist: Any) -> Asked:
     """Sorts the words, and adds what `hydra.sweeper` and the config's `gridtrain` section say."""
     own = [word for word in flags.overrides if not word.lstrip("+~").startswith(OURS)]
     fixed = [word for word in own if is_hydra(word) or word.startswith("~")]
@@ -71,7 +71,9 @@ def read(loader: AppLoader, name: str | None, flags: argparse.Namespace) -> Aske
             for key, value in values.items()
             if repository.group_exists(key.partition("@")[0]) and not isinstance(value, dict)
         ]
-        return Tree(loader, name, fixed, signs, groups, [w for w in own if not is_hydra(w)])
+        return Tree(
+            loader, name, fixed, signs, groups, [w for w in own if not is_hydra(w)], whitelist
+        )
 
     written = _parsed([word for word in flags.overrides if word not in fixed])
     values, signs = _users(written)
@@ -174,13 +176,14 @@ def to_command(
     for key in keys:
         check_known(key)
     keys = {key: value for key, value in keys.items() if not isinstance(value, WrittenAxis)}
-    config.is_sparse = bool(keys.get("samples"))
     HydraConfig.instance().cfg = whole  # type: ignore[assignment]
     with hydra_errors():
         folder = keys.get("out")
         if folder is None or "${" in str(folder):
             hydras = "${hydra.sweep.dir}" if asked.is_multirun else "${hydra.run.dir}"
-            keys["out"] = folder = OmegaConf.create({"out": folder or hydras}, parent=whole).out
+            folder = OmegaConf.create({"out": folder or hydras}, parent=whole).out
+    if keys.get("out") is None:
+        keys["out"] = uninterpolated(str(folder))
     config.set_output_dir(uninterpolated(os.path.abspath(os.path.expanduser(str(folder or ".")))))
     grid, options = over_config(config, asked.grid(), keys)
     shown = config.as_json(config.first.settings)

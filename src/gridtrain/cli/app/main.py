@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import functools
+import inspect
 import re
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from gridtrain.cli.running import exit_status, status_of, train
 from gridtrain.errors import InputError
@@ -32,6 +33,7 @@ def main(
     config_path: str | None = None,
     config_name: str | None = None,
     version_base: str | None = None,
+    execution_whitelist: Any = None,
     *,
     seed_key: str | None = None,
     **keys: Any,
@@ -42,6 +44,7 @@ def main(
         config_path: The folder of your configs, relative to the file that calls this.
         config_name: The primary config, without `.yaml`.
         version_base: Is accepted as `hydra.main` takes it. Hydra's current behaviour applies.
+        execution_whitelist: From Hydra 1.4 on, the targets that `instantiate` may build.
         seed_key: The path of the config's seed, if that is not a top-level `seed`.
         **keys: Defaults for gridtrain's keys, as `gt.run` takes them. A value may follow the
             config, as in `steps="${train.steps}"`.
@@ -59,31 +62,28 @@ def main(
         >>> train(None, {"optim": {"lr": 0.1}})
         {'loss': 0.1}
     """
-    caller = sys._getframe(1).f_globals
-    return lambda task: App(task, caller, config_path, config_name, seed_key, flatten(keys))
+    file = inspect.stack(0)[1].filename
+    place = _Place(file, config_path, config_name, seed_key, execution_whitelist)
+    return lambda task: App(task, place, flatten(keys))
+
+
+class _Place(NamedTuple):
+    """Where an app's configs are, and how they are read."""
+
+    file: str
+    path: str | None
+    name: str | None
+    seed_key: str | None
+    whitelist: Any
 
 
 class App:
     """A task with its config tree. Called with arguments, it is the task's own function."""
 
-    def __init__(
-        self,
-        task: Any,
-        caller: Mapping[str, Any],
-        config_path: str | None,
-        config_name: str | None,
-        seed_key: str | None,
-        keys: Mapping[str, Any],
-    ) -> None:
+    def __init__(self, task: Any, place: _Place, keys: Mapping[str, Any]) -> None:
         if callable(task):
             functools.update_wrapper(self, task)
-        self.__gridtrain_task__, self._file = task, caller.get("__file__", "./notebook")
-        self._path, self._name, self._seed_key, self._keys = (
-            config_path,
-            config_name,
-            seed_key,
-            keys,
-        )
+        self.__gridtrain_task__, self._place, self._keys = task, place, keys
 
     def __call__(self, *arguments: Any, **keywords: Any) -> Any:
         if arguments or keywords:
@@ -103,16 +103,20 @@ class App:
     def _run(self, argv: list[str]) -> Results | None:
         from gridtrain.cli.app.command import to_command
         from gridtrain.cli.flags import only_prints, parse_flags
+        from gridtrain.cli.hydra_internals import allowing
 
         flags = parse_flags(argv)
         if only_prints(flags):
             self._print(flags)
             return None
-        command = to_command(self._read(flags), self.__gridtrain_task__, self._seed_key, self._keys)
+        command = to_command(
+            self._read(flags), self.__gridtrain_task__, self._place.seed_key, self._keys
+        )
         module = getattr(sys.modules["__main__"].__spec__, "name", None)
         script = ["-m", module.removesuffix(".__main__")] if module else sys.argv[:1]
         try:
-            return train(command, argv, script)
+            with allowing(self._place.whitelist):
+                return train(command, argv, script)
         except InputError as error:
             raise InputError(_with_prefixes(str(error))) from error
 
@@ -120,15 +124,17 @@ class App:
         from gridtrain.cli.config.sweeper import offer_optuna
         from gridtrain.cli.hydra_internals import AppLoader, app_search_path, start_hydra
 
-        start_hydra(Path(self._file).stem)
+        start_hydra(Path(self._place.file).stem)
         offer_optuna()
-        path = flags.config_path or self._path
-        return AppLoader(app_search_path(self._file, path, flags.config_dir))
+        path = flags.config_path or self._place.path
+        return AppLoader(app_search_path(self._place.file, path, flags.config_dir))
 
     def _read(self, flags: argparse.Namespace) -> Asked:
         from gridtrain.cli.app.command import read
 
-        return read(self._loader(flags), flags.config_name or self._name, flags)
+        return read(
+            self._loader(flags), flags.config_name or self._place.name, flags, self._place.whitelist
+        )
 
     def _print(self, flags: argparse.Namespace) -> None:
         """Answers `--help`, `--cfg` and the like for the sweep's first member."""
@@ -136,7 +142,7 @@ class App:
         from gridtrain.cli.flags import print_config
         from gridtrain.cli.hydra_internals import complete
 
-        name = flags.config_name or self._name
+        name = flags.config_name or self._place.name
         if flags.shell_completion:
             complete(self._loader(flags), name, flags.overrides)
             return
@@ -156,7 +162,7 @@ class App:
                 "the run was started with configs from another folder, and gt.open follows no "
                 "path that a run names. Pass the config as config=."
             )
-        return self._read(flags).config(self._seed_key)
+        return self._read(flags).config(self._place.seed_key)
 
 
 def _with_prefixes(message: str) -> str:

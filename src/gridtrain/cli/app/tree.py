@@ -3,6 +3,7 @@
 import copy
 import itertools
 from collections.abc import Collection, Mapping, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -13,7 +14,7 @@ from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf, flag_override
 
 from gridtrain.cli.config.composer import hydra_errors, record_words
-from gridtrain.cli.hydra_internals import AppLoader
+from gridtrain.cli.hydra_internals import AppLoader, allowing
 from gridtrain.errors import InputError
 from gridtrain.grid.config_keys import OURS, PREFIX, path_of
 from gridtrain.grid.keys import KEYS
@@ -39,6 +40,8 @@ class Tree:
     """Those of the keys that choose a config."""
     typed: Sequence[str]
     """All of the command's overrides."""
+    whitelist: Any
+    """What `instantiate` may build."""
 
     def overrides(self, values: Mapping[str, Any]) -> list[str]:
         """Hydra's words for these choices. It checks the other keys, and leaves them missing."""
@@ -91,8 +94,6 @@ class TreeConfig(Config):
         self._tree, self._choices = tree, [PREFIX + group for group in tree.groups]
         self._composed: dict[str, Composed] = {}
         self._output_dir: str | None = None
-        self.is_sparse = False
-        """Whether only some combinations of the choices may have been composed."""
         self.first = self._compose(first)
         super().__init__(self.first.job, seed_key)
 
@@ -141,6 +142,9 @@ class TreeConfig(Config):
         HydraConfig.instance().cfg = self._compose(settings).whole  # type: ignore[assignment]
         return super().fill(settings, note)
 
+    def in_scope(self) -> AbstractContextManager[Any]:
+        return allowing(self._tree.whitelist)
+
     def has(self, path: str) -> bool:
         return path in self._tree.signs or super().has(path)  # Hydra checks those itself
 
@@ -156,8 +160,7 @@ class TreeConfig(Config):
         ]
         for (one, at_one), (other, at_other) in itertools.combinations(found, 2):
             differing = [k for k in self._choices if one.get(k) != other.get(k)]
-            # Under a sampler, no two compositions need differ in this choice alone.
-            if at_one != at_other and key in differing and (len(differing) == 1 or self.is_sparse):
+            if differing == [key] and at_one != at_other:
                 return True
         return False
 

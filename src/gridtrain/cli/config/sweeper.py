@@ -1,6 +1,7 @@
 """`hydra.sweeper`, as Hydra's own sweeper and its Optuna plugin take it, in gridtrain's keys."""
 
 import contextlib
+import functools
 import importlib.util
 import inspect
 import pkgutil
@@ -39,6 +40,7 @@ _FIXES = {
 }
 
 
+@functools.cache
 def offer_optuna() -> None:
     """Lets `hydra/sweeper=optuna` compose without its plugin, which gridtrain would not run."""
     with contextlib.suppress(ModuleNotFoundError):  # no plugin at all is installed

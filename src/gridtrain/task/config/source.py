@@ -1,6 +1,7 @@
 """The user's config, from which each member gets its own."""
 
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Collection, Mapping
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 import jax
@@ -84,6 +85,10 @@ class Config:
         config = containers.filled(self.base(settings), self.values(settings))
         return watched(config, note) if note else config
 
+    def in_scope(self) -> AbstractContextManager[Any]:
+        """Surrounds each call of the user's code, in whichever thread or process that is."""
+        return nullcontext()
+
     def check(self, settings: Values) -> None:
         """Refuses values that the config cannot take."""
         for path, value in self.values(settings).items():
@@ -110,24 +115,6 @@ class Config:
             with blaming(f"{'.'.join(path)}={to_json(value)}: setting this"):
                 containers.set_in_omegaconf(self._scratch[id(base)], path, value)
 
-    def following(self, function: Callable[[Any], Any]) -> Callable[[Values], Any]:
-        """A function of a config as one of settings. It runs again only where it may differ."""
-        paths: set[Path] = set()
-        known: dict[str, Any] = {}
-
-        def name(settings: Values) -> str:
-            return repr([item for item in settings.items() if self.reaches(item[0], paths)])
-
-        def result(settings: Values) -> Any:
-            if self.derives_unseen:
-                return function(self.fill(settings))
-            if not known or name(settings) not in known:
-                value = function(self.fill(settings, paths.add))
-                known[name(settings)] = value
-            return known[name(settings)]
-
-        return result
-
     def as_json(self, settings: Values) -> Any:
         """A member's config for run.json. Interpolations stay, as one may read a secret."""
         return to_json(containers.as_written(self.fill(settings)))
@@ -135,8 +122,12 @@ class Config:
     def reaches(self, key: str, paths: Collection[Path]) -> bool:
         """Whether a setting can change what is at these paths."""
         path = self.seed_key if key == SEED else path_of(key)
-        own = tuple(path.split(".")) if path else None
-        return own is not None and any(own[: len(each)] == each[: len(own)] for each in paths)
+        return path is not None and overlaps(tuple(path.split(".")), paths)
+
+
+def overlaps(path: Path, others: Collection[Path]) -> bool:
+    """Whether a path is one of the others, or lies above or below one."""
+    return any(path[: len(each)] == each[: len(path)] for each in others)
 
 
 def summary(config: Any, path: Path) -> str:

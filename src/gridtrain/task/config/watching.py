@@ -94,7 +94,7 @@ def _watching_class(kind: Any) -> Any:
 
         @_val.setter
         def _val(self, value: Any) -> None:
-            vars(self)["_val"] = value
+            self.__dict__["_val"] = value
 
         def __deepcopy__(self, memo: dict[int, Any]) -> Any:
             node = super().__deepcopy__(memo)

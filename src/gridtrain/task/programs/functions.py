@@ -11,7 +11,7 @@ import jax
 import numpy as np
 
 from gridtrain.errors import InputError
-from gridtrain.grid.config_keys import argument_names
+from gridtrain.grid.config_keys import ARGUMENTS, argument_names
 from gridtrain.grid.keys import MEMBER_KEYS, PARTS
 from gridtrain.jax_config import seed_key
 from gridtrain.task.binder import BoundFunction
@@ -76,6 +76,8 @@ class KeyedFunction(BoundFunction):
         )
 
     def _how_to_fill(self, argument: str) -> str:
+        if argument in ARGUMENTS:
+            return super()._how_to_fill(argument)
         if self._keys:
             return f"Set {argument}."
         return f"Set {argument}. If it is the random key, name it key or rng."

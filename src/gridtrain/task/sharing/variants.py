@@ -11,6 +11,7 @@ import numpy as np
 from gridtrain import jaxprs
 from gridtrain.data.splits import hash_arrays
 from gridtrain.errors import InputError
+from gridtrain.grid.config_keys import CONFIG
 from gridtrain.grid.ids import describe, id_text, to_json
 from gridtrain.jax_config import x64_if
 from gridtrain.jaxprs.digests import structure_digest
@@ -171,7 +172,10 @@ class Variants:
             evaluation = program.evaluation(self.transform)
         weights = program.starting.digest(self._seeds) if program.starting else None
         metrics = program.step_metrics, evaluation.metrics, evaluation.totals
-        return *metrics, *evaluation.curves.items(), weights
+        # A sampler may bring a variant that changes the data, though none before it did.
+        has_own_data = self.binding.load_data and CONFIG in self.settings
+        data = id(self.binding.data(program.member.settings.static)) if has_own_data else None
+        return *metrics, *evaluation.curves.items(), weights, data
 
     def takes_tracers(self, values: Values, members: Sequence[Values]) -> bool:
         """Whether a variant's traces are those that these members' plain values give.

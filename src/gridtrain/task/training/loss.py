@@ -12,9 +12,9 @@ from gridtrain.jaxprs.rows import resized
 from gridtrain.task.info import Part
 from gridtrain.task.member import Member, MemberSettings
 from gridtrain.task.models.base import Applied, Variables
-from gridtrain.task.models.sizes import check_labels
 from gridtrain.task.reuse import Reuse
 from gridtrain.task.scores.evaluator import Scorer
+from gridtrain.task.scores.labels import check_labels
 from gridtrain.task.scores.of_outputs import OutputScorer
 from gridtrain.task.scores.values import Value
 from gridtrain.task.training.objective import Objective
