@@ -21,6 +21,7 @@ from hydra.utils import instantiate
 from omegaconf import OmegaConf
 
 import gridtrain as gt
+from gridtrain.cli.command import parse
 from gridtrain.cli.hydra_internals import register_resolver
 from gridtrain.cli.main import main
 
@@ -206,11 +207,21 @@ def test_an_optuna_sweeper_runs_with_its_direction_trials_and_sampler(run, write
     members, options = results.members, results.view.info["options"]
     assert len(members) == 6 and members["axis.steps"].max() == 3
     assert results.best == members.member[members.loss.idxmax()]
-    assert (options["sampler"], options["round"]) == ("optuna.samplers.RandomSampler", 3)
+    assert (options["sampler"], options["round"]) == ("optuna.samplers.RandomSampler(seed=1)", 3)
     assert "study_name has no effect" in capsys.readouterr().err
     other = run(score, "-m hydra.sweeper.sampler.seed=2 gridtrain.out=other", "tuned").members
     assert other["optimizer.lr"].tolist() != members["optimizer.lr"].tolist()
     assert len(run(score, "gridtrain.out=single", "tuned").members) == 1
+
+
+@pytest.mark.parametrize("start", ["", "defaults: [{override /hydra/sweeper: optuna}]\n"])
+def test_a_sweeper_section_in_a_sweep_file(write, start):
+    section = "{direction: maximize, n_trials: 2, sampler: {_target_: a.B, seed: 4}"
+    write("tuned.yaml", f"{start}hydra:\n  sweeper: {section}, params: {{lr: 'range(1, 3)'}}}}")
+    command = parse(["sweep=tuned.yaml"])
+    options = command.options
+    assert (options.rank_direction, options.samples, options.sampler) == ("max", 2, "a.B(seed=4)")
+    assert [point["lr"] for point in command.grid] == [1, 2, 3]
 
 
 @pytest.mark.parametrize(
@@ -278,6 +289,7 @@ def test_their_tree_on_gridtrains_own_command_line(write, monkeypatch, capsys, t
 REMOTE = """
 import jax
 import gridtrain as gt
+from gridtrain.cli.command import parse
 from gridtrain.cli.hydra_internals import register_resolver
 
 register_resolver("twice", lambda x: 2 * x)

@@ -168,7 +168,7 @@ def test_a_task_loads_data_only_for_what_it_reads_and_equals_a_plain_loop():
         model=lambda cfg: nn.Dense(1, kernel_init=nn.initializers.constant(cfg.init)),
         optimizer=lambda cfg: instantiate(cfg.optim),
         loss=lambda outputs, targets, cfg: abs(outputs - targets) ** cfg.power,
-        data=lambda cfg: shifted(**instantiate(cfg.data, rows=16)),
+        data=lambda cfg: shifted(**instantiate(cfg.data)),
     )
     grid = {"optim.learning_rate": [0.05, 0.1], "noise": [0.0, 1.0], "epochs": [2, 3]}
     LOADS.clear()
@@ -318,6 +318,13 @@ def test_a_dict_in_a_grid_keeps_each_members_own_order():
 
 
 @pytest.mark.hydra
+def test_an_interpolation_in_a_grid_follows_its_axis():
+    grid = {"lr": "${rates}", "critic": {"lr": "${grid.lr}"}, "name": "lr_${grid.lr}"}
+    grid = gt.Grid(OmegaConf.create({"rates": [1, 2], "grid": grid}).grid) * gt.Grid(seed=0)
+    assert [*grid] == [{"lr": n, "seed": 0, "critic.lr": n, "name": f"lr_{n}"} for n in (1, 2)]
+
+
+@pytest.mark.hydra
 @pytest.mark.parametrize(
     ("task", "grid", "config", "message"),
     [
@@ -340,7 +347,6 @@ def test_a_dict_in_a_grid_keeps_each_members_own_order():
             "lr=x: setting this failed",
         ),
         (descent, {"cfg": OmegaConf.create({"a": {"b": [4, 4]}})}, None, "b may be one value"),
-        (descent, OmegaConf.create({"a": [1, 2], "b": "${a}"}), None, "b follows another axis"),
     ],
 )
 def test_what_is_refused(task, grid, config, message):

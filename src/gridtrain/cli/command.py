@@ -33,6 +33,8 @@ class Command:
     multirun: bool
     task: Any
     """The import path that `task=` gave, or the task that `gt.main` wraps."""
+    whitelist: Any = "any"
+    """What Hydra may instantiate. To name code in a config is what gridtrain's command is for."""
 
 
 def parse(argv: Sequence[str]) -> Command:

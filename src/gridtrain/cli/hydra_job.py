@@ -16,7 +16,7 @@ from omegaconf import OmegaConf, read_write
 from gridtrain.cli.command import Command
 from gridtrain.cli.config.composer import hydra_errors
 from gridtrain.cli.config.display import with_hydra
-from gridtrain.cli.hydra_internals import Callbacks
+from gridtrain.cli.hydra_internals import Callbacks, allowing
 from gridtrain.errors import InputError
 from gridtrain.grid.options import Options
 
@@ -25,6 +25,11 @@ T = TypeVar("T")
 
 def as_hydra_job(command: Command, train: Callable[[Options], T]) -> T:
     """Calls `train` as Hydra calls a task function, but writes no Hydra files or logs."""
+    with allowing(command.whitelist):
+        return _as_job(command, train)
+
+
+def _as_job(command: Command, train: Callable[[Options], T]) -> T:
     options = command.options
     chdir = command.hydra.job.chdir and not options.dry_run
     if chdir and options.out is False:

@@ -34,12 +34,10 @@ def _act(argv: list[str]) -> int:
         print_info(flags)
         return 0
     from gridtrain.cli.command import parse
-    from gridtrain.cli.hydra_internals import allowing
 
     command = None
     if flags.config_dir or flags.config_path:
         from gridtrain.cli.app.named_task import command_for_config
 
         command = command_for_config(flags)
-    with allowing("any"):  # to name code in a config is what this command line is for
-        return status_of(train(command or parse(argv), argv))
+    return status_of(train(command or parse(argv), argv))

@@ -10,6 +10,7 @@ from gridtrain.errors import InputError
 from gridtrain.grid.axes import Interval, as_axis, to_python
 
 Point = dict[str, Any]
+Derive = Callable[[Point], Point]
 Factor = Mapping[str, Sequence[Any]]
 """One axis, or several of one length that are zipped."""
 
@@ -22,7 +23,7 @@ class Block:
     """Every key in the order given, with its constant, its axis or its interval."""
     factors: tuple[Factor, ...] = ()
     exclusions: tuple[Callable[[Point], Any], ...] = ()
-    derive: Callable[[Point], Point] | None = None
+    derive: Derive | None = None
     """Gives the settings that follow from a point's other settings."""
 
     @classmethod
@@ -67,7 +68,7 @@ class Block:
             self.settings | other.settings,
             self.factors + other.factors,
             self.exclusions + other.exclusions,
-            self.derive or other.derive,
+            _both(self.derive, other.derive),
         )
 
     def points(self, fixed: Point | None = None) -> Iterator[Point]:
@@ -82,6 +83,12 @@ class Block:
                 point.update(self.derive(point))
             if not (self.exclusions and any(excludes(point) for excludes in self.exclusions)):
                 yield point
+
+
+def _both(first: Derive | None, second: Derive | None) -> Derive | None:
+    if first and second:
+        return lambda point: first(point) | second(point)
+    return first or second
 
 
 def length(factor: Factor) -> int:

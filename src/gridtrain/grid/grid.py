@@ -10,7 +10,7 @@ from gridtrain.errors import InputError, suggest
 from gridtrain.grid import rules
 from gridtrain.grid.axes import MAX_MEMBERS, too_many
 from gridtrain.grid.blocks import Block, Match, Point, same
-from gridtrain.grid.config_keys import ARGUMENTS
+from gridtrain.grid.dict_configs import block_of, refuse_config
 from gridtrain.grid.keys import ALIASES, REPLICATES, flatten
 from gridtrain.grid.sampling import sample
 
@@ -36,7 +36,7 @@ class Grid:
     _averaged: tuple[str, ...] = REPLICATES
 
     def __init__(self, mapping: Mapping[str, Any] | None = None, /, **axes: Any) -> None:
-        self._blocks: tuple[Block, ...] = (Block.of(_settings(mapping, axes)),)
+        self._blocks: tuple[Block, ...] = (block_of(_settings(mapping, axes), mapping),)
 
     @staticmethod
     def zip(mapping: Mapping[str, Any] | None = None, /, **axes: Any) -> "Grid":
@@ -201,6 +201,8 @@ def renamed(grid: Grid, name: Callable[[str], str]) -> Grid:
     if len(old) < len(grid._keys()):
         twice = [key for key in grid._keys() if old[name(key)] != key]
         raise InputError(f"{twice[0]} and {old[name(twice[0])]} set the same thing. Keep one.")
+    if any(block.derive for block in grid._blocks):
+        raise InputError("an interpolation in the grid follows an axis. Move it into the config.")
     return assemble(
         Block(new(each.settings), (*map(new, each.factors),), (*map(excluding, each.exclusions),))
         for each in grid._blocks
@@ -237,30 +239,13 @@ def _settings(mapping: Mapping[str, Any] | None, keywords: Mapping[str, Any]) ->
             f"and not from a {type(mapping).__name__}."
         )
     settings: Point = {}
-    _refuse_configs(mapping)
     for name, value in (*(mapping or {}).items(), *keywords.items()):
-        _refuse_configs(value, name)
+        refuse_config(name, value)
         for key, leaf in flatten({name: value}).items():
             if key in settings:
                 raise InputError(f"{key} is given twice. Keep one of the two.")
             settings[key] = leaf
     return settings
-
-
-def _refuse_configs(node: Any, name: str = "") -> None:
-    """Refuses a `DictConfig` whose lists or interpolations would be taken for axes."""
-    if type(node).__name__ != "DictConfig":
-        return
-    for key, written in node.items_ex(resolve=False):
-        is_list = type(node[key]).__name__ == "ListConfig"
-        if is_list and (name in ARGUMENTS or isinstance(written, str)):
-            doubt = "follows another axis" if isinstance(written, str) else "may be one value"
-            raise InputError(
-                f"{key} {doubt}, and in a grid each list is an axis of its own. Pass the config "
-                "apart from the axes, as in gt.run(task, {'optim.lr': [0.1, 0.01]}, config=cfg), "
-                "and give the task an argument named cfg."
-            )
-        _refuse_configs(node[key], name)
 
 
 def _show_block(block: Block) -> str:

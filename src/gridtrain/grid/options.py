@@ -74,7 +74,5 @@ def _attribute(key: str) -> str:
 
 
 def _import_path(value: Any) -> str:
-    if hasattr(value, "import_path"):
-        return value.import_path
     kind = value if inspect.isroutine(value) or inspect.isclass(value) else type(value)
     return f"{kind.__module__}.{kind.__qualname__}"

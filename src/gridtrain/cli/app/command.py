@@ -187,4 +187,4 @@ def to_command(
     config.set_output_dir(uninterpolated(os.path.abspath(os.path.expanduser(str(folder or ".")))))
     grid, options = over_config(config, asked.grid(), keys)
     shown = config.as_json(config.first.settings)
-    return Command(grid, options, shown, whole.hydra, asked.is_multirun, task)
+    return Command(grid, options, shown, whole.hydra, asked.is_multirun, task, asked.tree.whitelist)

@@ -103,7 +103,6 @@ class App:
     def _run(self, argv: list[str]) -> Results | None:
         from gridtrain.cli.app.command import to_command
         from gridtrain.cli.flags import only_prints, parse_flags
-        from gridtrain.cli.hydra_internals import allowing
 
         flags = parse_flags(argv)
         if only_prints(flags):
@@ -115,8 +114,7 @@ class App:
         module = getattr(sys.modules["__main__"].__spec__, "name", None)
         script = ["-m", module.removesuffix(".__main__")] if module else sys.argv[:1]
         try:
-            with allowing(self._place.whitelist):
-                return train(command, argv, script)
+            return train(command, argv, script)
         except InputError as error:
             raise InputError(_with_prefixes(str(error))) from error
 

@@ -3,8 +3,6 @@
 import contextlib
 import functools
 import importlib.util
-import inspect
-import pkgutil
 import sys
 from collections.abc import Mapping
 from typing import Any
@@ -115,18 +113,8 @@ def _optunas(section: Mapping[str, Any]) -> dict[str, Any]:
         raise InputError(f"hydra.sweeper.sampler={sampler}: this needs a _target_.")
     if sampler["_target_"].endswith("GridSampler"):  # Sobol points cover a grid without repeats
         return keys
-    return keys | {"sampler": _Sampler(sampler), "round": section.get("n_jobs")}
-
-
-class _Sampler:
-    """Makes the sampler that a section describes. Its name is what a run stores."""
-
-    def __init__(self, section: Mapping[str, Any]) -> None:
-        self._arguments = {key: value for key, value in section.items() if value is not None}
-        self.import_path = self._arguments.pop("_target_")
-
-    def __call__(self) -> Any:
-        kind = pkgutil.resolve_name(self.import_path)
-        # With a fixed seed, an interrupted search proposes what it would have.
-        seed = {"seed": 0} if "seed" in inspect.signature(kind).parameters else {}
-        return kind(**seed | self._arguments)
+    given = {key: value for key, value in sampler.items() if value is not None}
+    call = given.pop("_target_")
+    if given:
+        call += f"({', '.join(f'{key}={value!r}' for key, value in given.items())})"
+    return keys | {"sampler": call, "round": section.get("n_jobs")}

@@ -1,5 +1,6 @@
 """`sampler=`: from a name, an import path or an object to one of Optuna's samplers."""
 
+import ast
 import contextlib
 import copy
 import importlib.util
@@ -42,6 +43,15 @@ def quiet_optuna() -> Iterator[None]:
         optuna.logging.set_verbosity(before)
 
 
+def _resolved(text: str) -> tuple[Any, dict[Any, Any]]:
+    """What an import path names, and any literal keywords after it, as in `a.B(seed=1)`."""
+    path, parenthesis, rest = text.partition("(")
+    call: Any = ast.parse(f"call({rest if parenthesis else ')'}", mode="eval").body
+    if call.args:
+        raise ValueError("its arguments must have names")
+    return pkgutil.resolve_name(path), {k.arg: ast.literal_eval(k.value) for k in call.keywords}
+
+
 class Sampler:
     """A checked value of the key `sampler`."""
 
@@ -61,9 +71,10 @@ class Sampler:
         from optuna.samplers import BaseSampler
 
         try:
-            found = pkgutil.resolve_name(given) if isinstance(given, str) else given
+            found, arguments = _resolved(given) if isinstance(given, str) else (given, {})
             if callable(found) and not isinstance(found, BaseSampler):
-                found = found(seed=0) if "seed" in inspect.signature(found).parameters else found()
+                seed = {"seed": 0} if "seed" in inspect.signature(found).parameters else {}
+                found = found(**seed | arguments)
         except Exception as error:
             raise InputError(
                 f"sampler={self.name}: this could not be made: {type(error).__name__}: {error}. "
