@@ -300,6 +300,22 @@ def test_the_shapes_that_whole_runs_return():
     ).best_config == {"lr": 3}
 
 
+def test_set_up_code_may_look_at_its_arrays():
+    def make_train(cfg):
+        radii = jnp.linspace(1, cfg["size"], 3)
+        assert jnp.all(radii > 0)
+        return lambda key: {"loss": cfg["lr"] * jax.random.normal(key, (int(radii[-1]),)).sum()}
+
+    def train(key, cfg):
+        return make_train(cfg)(key)
+
+    config, key = {"lr": 1.0, "size": 4}, jax.random.key(0)
+    results = gt.run(train, {"lr": [1.0, 2.0]}, config=config, **QUIET)
+    assert_close(results.members.loss.to_numpy(), train(key, config)["loss"] * np.array([1, 2]))
+    with pytest.raises(gt.InputError, match="an argument named key"):
+        gt.run(lambda cfg: train(key, cfg), config=config)
+
+
 def test_a_dict_in_a_grid_keeps_each_members_own_order():
     def train(pipeline):
         x = 4.0

@@ -88,6 +88,11 @@ class Ranking:
         sign = {"min": 1, "max": -1}.get(options.rank_direction, named)
         if column == STEPS_TO_TARGET and sign == 1 and named:
             sign = named  # here `min` speaks of the steps, which are always better fewer
+        if sign is None and not options.rank_by and len(metrics) > 1:
+            raise InputError(
+                f"the run reports {', '.join(metrics)}. Choose one with rank_by=, and add "
+                "rank_direction=min or rank_direction=max unless its name settles that."
+            )
         if sign is None:
             raise InputError(
                 f"rank_by={column}: the name {metric!r} does not say whether lower or higher is "

@@ -103,7 +103,7 @@ class MapBinding(WholeRunBinding):
             key = jax.random.fold_in(self._root, jnp.uint32(settings[_PLACE]))
             return self.function.run(settings, key)
 
-        return one_step(call, self.function.name, settings)
+        return one_step(call, self.function, settings)
 
 
 class Numbered(Grid):

@@ -75,6 +75,11 @@ class KeyedFunction(BoundFunction):
             shares=(*MEMBER_KEYS, *PARTS),
         )
 
+    @property
+    def takes_key(self) -> bool:
+        """Whether it gets a random key."""
+        return bool(self._keys)
+
     def _how_to_fill(self, argument: str) -> str:
         if argument in ARGUMENTS:
             return super()._how_to_fill(argument)

@@ -12,7 +12,7 @@ import jax.numpy as jnp
 from gridtrain.errors import InputError
 from gridtrain.jax_config import seed_key
 from gridtrain.jaxprs.time_axes import Axis, time_axes
-from gridtrain.task.blame import blaming
+from gridtrain.task.blame import blaming, summary
 from gridtrain.task.contract import Evaluation
 from gridtrain.task.info import Part, TaskInfo
 from gridtrain.task.member import Member, MemberSettings
@@ -22,16 +22,44 @@ from gridtrain.task.trees import is_key, is_number, leaves_by_name
 
 _STATE = ("params", "weights", "state")
 """A dict whose name ends in one of these holds no metrics."""
+_NEEDS_A_VALUE = (
+    jax.errors.ConcretizationTypeError,
+    jax.errors.TracerArrayConversionError,
+    jax.errors.TracerIntegerConversionError,
+)
+_TAKE_A_KEY = "If this is set-up code, give the function an argument named key, and train from it."
 _HELD_OUT = re.compile(r"(^|/)val[_/]")
 
 
 def one_step(
-    function: Callable[[MemberSettings], Any], name: str, settings: MemberSettings
+    function: Callable[[MemberSettings], Any],
+    code: KeyedFunction,
+    settings: MemberSettings,
 ) -> BoundProgram:
-    """A program whose state starts as zeros, and is the function's output after one step."""
-    jitted = jax.jit(lambda settings: jax.tree.map(jnp.asarray, function(settings)), inline=True)
-    with blaming(name):
-        trace(jitted, settings)
+    """A program whose state starts as zeros, and is the output of `function` after one step.
+
+    That calls the user's `code`. Its set-up may look at arrays, as in `assert jnp.all(radii > 0)`,
+    which works in a script and not in a trace. Whatever does not depend on the key or on a traced
+    setting is then computed at once, as in the script.
+    """
+
+    def staged(settings: MemberSettings) -> Any:
+        return jax.tree.map(jnp.asarray, function(settings))
+
+    def folded(settings: MemberSettings) -> Any:
+        with jax.ensure_compile_time_eval():
+            outputs = function(settings)
+        return jax.tree.map(jnp.asarray, outputs)
+
+    jitted = jax.jit(staged, inline=True)
+    with blaming(code.name):
+        try:
+            trace(jitted, settings)
+        except _NEEDS_A_VALUE as error:
+            if not code.takes_key:  # all of its training would run here, one member at a time
+                raise InputError(f"{code.name} failed. {summary(error)}\n{_TAKE_A_KEY}") from error
+            jitted = jax.jit(folded, inline=True)
+            trace(jitted, settings)
     outputs = jitted.eval_shape(settings)
     shapes = jax.tree.map(lambda leaf: jax.ShapeDtypeStruct(leaf.shape, leaf.dtype), outputs)
     return BoundProgram(
@@ -52,7 +80,7 @@ class WholeRun:
 
     def __init__(self, function: KeyedFunction, settings: MemberSettings) -> None:
         self._function = function
-        self._program = one_step(self._call, function.name, settings)
+        self._program = one_step(self._call, function, settings)
         self._curves |= {
             name: size
             for name, size in self._nested.items()
