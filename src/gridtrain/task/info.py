@@ -50,7 +50,7 @@ class TaskInfo:
     unproved_curves: Collection[str] = ()
     """The arrays of a whole run that may each be a curve or a sample."""
     unread: Sequence[str] = ()
-    """The arrays of a whole run that are stored, and are no metrics."""
+    """The arrays of a whole run that are stored, and are neither metrics nor its state."""
     defining_keys: Mapping[str, Collection[str]] = field(default_factory=dict)
     """By metric, the settings that change how it is computed, such as a weight in the loss."""
     rows_together: Mapping[Any, int] = field(default_factory=dict)

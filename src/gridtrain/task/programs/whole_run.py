@@ -130,7 +130,7 @@ class WholeRun:
                 parts=self._fingerprint_parts,
                 rank_by=rank_by,
                 unproved_curves=self._unproved_curves(),
-                unread=unread,
+                unread=[name for name in unread if not name.split("/")[0].endswith(_STATE)],
                 notes=(f"stored with each member, and not as metrics: {tops}",) if unread else (),
             )
 

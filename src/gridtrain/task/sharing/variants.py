@@ -190,7 +190,9 @@ class Variants:
         for member in members:
             try:
                 plain = self._build({**values, **member}, self.reuse, is_plain=True)
-                if not _are_equivalent(with_tracers.program, traces, plain.traces, member):
+                # Not its own calls, as a tracer's few bytes can change the size of a batch.
+                same_calls = {call: plain.trace(call) for call in traces}
+                if not _are_equivalent(with_tracers.program, traces, same_calls, member):
                     return False
             except InputError:  # the member fails again when it is traced with its own values
                 return False
@@ -226,8 +228,6 @@ def _fixed(trace: Trace) -> Hashable:
 def _are_equivalent(
     program: BoundProgram, traced: dict[Call, Trace], plain: dict[Call, Trace], member: Values
 ) -> bool:
-    if [*traced] != [*plain]:
-        return False
     keys, states = sorted(program.member.settings.hparams.values), program.member.state
     for call, trace in traced.items():
         first = 1 + (0 if call.function == "init" else len(jax.tree.leaves(states)))  # 1: the seed
