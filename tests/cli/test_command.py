@@ -105,6 +105,7 @@ def test_deleting_and_editing():
     assert (point["model.hidden"], point["steps"]) == ((7,), 10_000)
 
 
+@pytest.mark.hydra
 def test_interpolation_follows_each_member(table, monkeypatch):
     monkeypatch.setenv("ACT", "tanh")
     line = (

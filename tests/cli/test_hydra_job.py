@@ -24,6 +24,7 @@ def test_chdir_and_environment(out):
 
 
 @pytest.mark.parametrize(("flags", "kind"), [([], "run"), (["-m"], "multirun")])
+@pytest.mark.hydra
 def test_callbacks_hear_of_a_failure(flags, kind, write, monkeypatch):
     write(
         "listener.py",

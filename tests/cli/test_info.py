@@ -71,6 +71,7 @@ def test_version(capsys):
     assert capsys.readouterr().out.startswith("gridtrain ")
 
 
+@pytest.mark.hydra
 def test_completion_after_an_axis(printed, monkeypatch):
     monkeypatch.setenv("COMP_LINE", "gridtrain lr=logspace(1,2,2) model=cnn model.k")
     assert printed("-sc query=bash").split() == ["model.kernel="]
