@@ -86,6 +86,7 @@ def view(members, metrics=("val_loss",), options=None, *, axes=None, confirmatio
         "finished": True,
         "cwd": None,
         "run_id": None,
+        "script": None,
         "whole_runs": False,
         "unproved_curves": [],
         "has_lineage": False,

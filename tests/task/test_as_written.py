@@ -113,6 +113,19 @@ class EquinoxTuned(eqx.Module):
         return x @ self.head, state
 
 
+def test_a_keras_model_with_its_own_step_is_not_given_the_default_loss():
+    keras = pytest.importorskip("keras")
+
+    class Own(keras.Sequential):
+        def train_step(self, state, data):
+            raise AssertionError
+
+    x = np.ones((4, 2), np.float32)
+    task = gt.Task(model=lambda: Own([keras.layers.Dense(2)]), train=(x, x))
+    with pytest.raises(gt.InputError, match="train_step"):
+        gt.run(task, steps=1)
+
+
 def keras_tuned():
     import keras
 

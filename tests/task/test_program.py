@@ -308,7 +308,7 @@ def test_mistakes_with_data(step, evaluate, data, message):
 @pytest.mark.parametrize(
     ("step", "evaluate", "axes", "message"),
     [
-        (lambda s: (s, 0.0), lambda s: {"loss": s}, {}, "must return a state like the one"),
+        (lambda s: (s, s, s), lambda s: {"loss": s}, {}, "must return a state like the one"),
         (lambda s: s[None], lambda s: {"loss": s}, {}, r"float32\[\] and became float32\[1\]"),
         (lambda s: s, lambda s: s, {}, "must return a dict of scalars"),
         (lambda s: s, None, {}, "reports nothing"),

@@ -129,9 +129,11 @@ def test_what_needs_a_program(keys, message):
         gt.run(lambda lr: {"loss": lr}, **keys)
 
 
-@pytest.mark.parametrize("output", [1.0, (1.0, 2.0), {"loss": np.ones((2, 2))}, {"a": {"b": 1.0}}])
+@pytest.mark.parametrize(
+    "output", [np.ones(2), (1, 2, 3), {"loss": np.ones((2, 2))}, {"a": {"b": np.ones(2)}}]
+)
 def test_an_output_without_a_metric(output):
-    with pytest.raises(gt.InputError, match="must return a dict with a scalar or a 1-d curve"):
+    with pytest.raises(gt.InputError, match="must return a number, or a dict with a number"):
         dry_run(lambda key: output)
 
 

@@ -77,6 +77,7 @@ class Stepping:
     ) -> None:
         self._function, self.state, self._settings = functions.step, state, settings
         self._has_batches = has_batches
+        self._loss_name = "train_loss" if functions.evaluate else "loss"
         self.metrics: tuple[str, ...] = ()
         with blaming(functions.step.name):
             while True:
@@ -100,7 +101,7 @@ class Stepping:
         result = self._function.run(member.settings.as_dict(), key, state, **supplied)
         state, reported = result if looks_like_state_and_metrics(result) else (result, None)
         if is_state_and_loss(result, structure):
-            state, reported = result[0], {"loss": result[1]}
+            state, reported = result[0], {self._loss_name: result[1]}
         arrays = self.state.pack(state, jax.tree.unflatten(structure, leaves), member.state)
         values = metrics.read_metrics(reported, "step", "train" if self._has_batches else None)
         self.metrics = tuple(values)
