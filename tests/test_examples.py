@@ -32,6 +32,7 @@ def test_no_example_is_left_out():
         *CLASSIFIERS,
         *OBJECTIVES,
         *PUBLISHED,
+        "clinic.py",  # tests/analysis/test_export.py runs it
         "csv_table.sh",
         "actor_critic.py",
         "simulators.py",

@@ -8,6 +8,9 @@ val_path: null
 test_path: null
 categorical: []
 drop: []
+keep: []  # inputs that only look like ids or row numbers
+group: null  # a column whose values never cross a split
+time: null  # a column that orders the splits
 separator: null  # comma, semicolon, tab, pipe or space; null finds it
 decimal: null  # point or comma; null finds it
 encoding: null

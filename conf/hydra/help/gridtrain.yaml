@@ -7,6 +7,7 @@ template: |
   usage: gridtrain [KEY=VALUE[,VALUE...] ...]   train, or carry on in the same out=
          gridtrain show DIR                     print a run's table and verdict
          gridtrain report DIR                   write its report.html again
+         gridtrain export DIR FOLDER            write its model, to use without gridtrain
 
   == Examples ==
   gridtrain lr=1e-3,1e-2 weight_decay=0,0.1 seed=0,1,2

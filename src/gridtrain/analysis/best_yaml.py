@@ -69,7 +69,9 @@ def write_best_yaml(view: RunView, configs: RankedConfigs, path: Path) -> None:
     if differing:
         lines += _replicates(view, table, differing, from_shell=from_shell)
     options = view.info["options"]
-    keys = [key for key in _DECIDING if options[key] != RUN_KEYS[key].default]
+    if configs.ranking.at_best or options["patience"]:  # which must not fall back on train_loss
+        options = options | {"rank_by": options["rank_by"] or configs.ranking.metric}
+    keys = [key for key in (*_DECIDING, "refit") if options[key] != RUN_KEYS[key].default]
     if keys and not from_shell:
         lines.append("# Give these to gt.run.")
     lines += [f"{key}: {_yaml(options[key])}" for key in keys]

@@ -5,13 +5,12 @@ from typing import Any
 
 import jax
 import numpy as np
-from scipy.special import log_expit, log_softmax, logsumexp
 
+from gridtrain.analysis.predictor import Predictor
 from gridtrain.analysis.trained import Trained
-from gridtrain.task.models.heads import Head, is_single
 
 
-class Ensemble:
+class Ensemble(Predictor):
     """Several trained members that predict as one model. `Results.ensemble` makes one.
 
     Attributes:
@@ -47,40 +46,9 @@ class Ensemble:
         outputs = [member.predict(inputs) for member in self.members]
         return jax.tree.map(lambda *each: np.stack(each), *outputs)
 
-    def predict(self, inputs: Any) -> Any:
-        """Averages the members' outputs.
-
-        Args:
-            inputs: As for `predict_each`.
-
-        Returns:
-            The mean, of shape [rows, ...]. If the members return logits, their probabilities are
-            averaged, and the result is the logits of that average.
-        """
-        return self._combined(inputs)[0]
-
-    def classify(self, inputs: Any) -> np.ndarray:
-        """Picks the class with the highest averaged output.
-
-        Args:
-            inputs: As for `predict_each`.
-
-        Returns:
-            Each row's label, as it was written in the data.
-        """
-        return self.members[0]._labels(*self._combined(inputs))
-
-    def _combined(self, inputs: Any) -> tuple[Any, Head | None]:
-        """The ensemble's outputs, and whether they are logits or probabilities, if either."""
-        outputs, heads = zip(*(m._with_head(inputs) for m in self.members), strict=True)
-        if set(heads) in ({Head.SOFTMAX}, {Head.SIGMOID}) or None in heads:
-            head = None if None in heads else heads[0]
-            return jax.tree.map(lambda *each: np.mean(each, axis=0), *outputs), head
-        logits = np.stack([head.logits(each) for head, each in zip(heads, outputs, strict=True)])
-        if is_single(outputs[0]):
-            return logsumexp(log_expit(logits), 0) - logsumexp(log_expit(-logits), 0), Head.LOGITS
-        mean = logsumexp(log_softmax(logits, -1), 0) - np.log(np.float32(len(logits)))
-        return mean, Head.LOGITS
+    @property
+    def _members(self) -> Sequence[Trained]:
+        return self.members
 
     def __repr__(self) -> str:
         return f"<ensemble of {len(self.members)} members>"

@@ -97,6 +97,8 @@ class Evidence:
         """[configs]: the validation rows for each training row, where units are splits."""
         if not self._splits:
             return 0.0
+        if self._configs.ranking.overlap is not None:
+            return self._configs.ranking.overlap
         # A data function that makes its own folds has at least as many as were run.
         run = len(self._table.column("data.fold").values) if "data.fold" in self._splits else 0
         folds = self._configs.column("data.folds").map(_number, np.nan, float)

@@ -192,6 +192,14 @@ class Results:
         """
         return self._load([self._find(member)], at)[0]
 
+    @property
+    def refit(self) -> Trained:
+        """Under `refit=true`, the best config as it was trained on the validation rows too."""
+        if self.view.refit is None or self.view.refit.status[0] != "done":
+            status = "has no" if self.view.refit is None else f"has a {self.view.refit.status[0]}"
+            raise InputError(f"this run {status} refit. Run it with refit=true and the same out.")
+        return self._load([self.view.refit.member(0)], "last")[0]
+
     def ensemble(self, member: Any = None, *, top: int | None = None, **settings: Any) -> Ensemble:
         """Loads several members as one model. By default, they are the best config's seeds.
 

@@ -8,6 +8,8 @@ from typing import Any
 import jax
 import numpy as np
 
+from gridtrain.analysis.outputs import OutputKind
+from gridtrain.analysis.predictor import Predictor
 from gridtrain.data import splits
 from gridtrain.data.encoding import Encoder
 from gridtrain.errors import InputError
@@ -21,12 +23,11 @@ from gridtrain.task.binder import BoundFunction
 from gridtrain.task.binding.bindings import own_code_binding
 from gridtrain.task.binding.of_task import model_factory
 from gridtrain.task.blame import blaming
-from gridtrain.task.metrics import is_single
 from gridtrain.task.models.base import Model
 from gridtrain.task.models.frameworks import adapt
 from gridtrain.task.models.heads import Head, as_stated, head_of
 from gridtrain.task.task import AnyTask, Task
-from gridtrain.task.trees import cast, is_key, path_name
+from gridtrain.task.trees import cast, is_key, named_leaves, path_name
 
 _ROWS_AT_ONCE = 1024
 
@@ -52,7 +53,7 @@ class TrainedWith:
         return self.placed[id(array)][1]
 
 
-class Trained:
+class Trained(Predictor):
     """One member at one step.
 
     Attributes:
@@ -72,7 +73,14 @@ class Trained:
         self.id, self.settings, self.step = id_, settings, step
         self._arrays, self._source, self._arguments = arrays, source, dict(source.arguments)
         encoder = source.manifest.get("encoder")
-        self._encoder = Encoder.from_json(encoder) if encoder else Encoder()
+        self.encoder = Encoder.from_json(encoder) if encoder else Encoder()
+        self.manifest, self.is_double = (
+            source.manifest,
+            self._arguments.get("precision") == "float64",
+        )
+        self.output_kind = OutputKind(
+            self.manifest, self.encoder.labels, self._arguments.get("loss")
+        )
         self._programs: dict[Any, tuple[Callable[[Any], Any], Head | None]] = {}
 
     @property
@@ -87,6 +95,12 @@ class Trained:
         if not self._arguments.get(CONFIG):
             raise _no_config()
         return self._arguments[CONFIG].fill(self._arguments)
+
+    @property
+    def plain_config(self) -> Any:
+        """`config` as dicts and lists, or None if there is none at hand."""
+        own = self._arguments.get(CONFIG)
+        return own.as_json(self._arguments) if own else None
 
     @functools.cached_property
     def state(self) -> Any:
@@ -103,75 +117,53 @@ class Trained:
     @functools.cached_property
     def model(self) -> Any:
         """The model in evaluation mode, as an objective gets it, for methods such as `decode`."""
-        adapter, settings, key = self._adapted(None)
-        if adapter.needs_inputs:
-            variables = {"params": self.params, "state": self.state}
-        else:
-            variables = self._variables(adapter, settings, key, None)
+        adapter, variables = self._with_variables(None)
+        settings, key = self._settings_and_key()
         return adapter.run(settings, jax.device_put(variables), lambda m, _: m, key, False)[0]
 
-    def predict(self, inputs: Any) -> Any:
-        """The model's outputs in evaluation mode. Raw inputs are prepared as in training."""
-        return self._with_head(inputs)[0]
+    @property
+    def _members(self) -> Sequence["Trained"]:
+        return [self]
 
-    def classify(self, inputs: Any) -> np.ndarray:
-        """The predicted labels, as they were written in the data."""
-        return self._labels(*self._with_head(inputs))
+    def outputs_and_head(self, inputs: Any) -> tuple[Any, Head | None]:
+        """What `predict` returns, and its head if it holds logits or probabilities of classes."""
+        with x64_if(self.is_double):
+            inputs = self.prepared(inputs)
+            key, rows = splits.signature(inputs, 1), splits.count_rows(inputs)
+            with blaming("predict"):
+                if key not in self._programs:
+                    example = splits.take_rows(inputs, slice(_ROWS_AT_ONCE))
+                    self._programs[key] = self.program(example)
+                program, head = self._programs[key]
+                joined = _in_parts(program, inputs) if rows > _ROWS_AT_ONCE else program(inputs)
+        joined = jax.tree.map(np.array, joined)
+        return self.encoder.in_own_units(joined), self.output_kind.head(joined, head)
 
-    def _with_head(self, inputs: Any) -> tuple[Any, Head | None]:
-        """The outputs, and their head if they are logits or probabilities of classes."""
-        is_double = self._arguments.get("precision") == "float64"
-        with x64_if(is_double):
-            inputs = splits.to_arrays(self._encoder.transform(inputs), "the input")
-            return self._apply(jax.device_get(cast(inputs, float)) if is_double else inputs)
-
-    def _apply(self, inputs: Any) -> tuple[Any, Head | None]:
+    def prepared(self, inputs: Any) -> Any:
+        """Raw inputs as the arrays that the model takes."""
+        inputs = splits.to_arrays(self.encoder.transform(inputs), "the input")
+        inputs = jax.device_get(cast(inputs, float)) if self.is_double else inputs
         splits.check_finite((inputs, ()), "the input")
         if not all(leaf.ndim and len(leaf) for leaf in jax.tree.leaves(inputs)):
             raise InputError("the input has no rows. Pass an array with a row for each example.")
-        key, rows = splits.signature(inputs, 1), splits.count_rows(inputs)
-        with blaming("predict"):
-            if key not in self._programs:
-                self._programs[key] = self._program(splits.take_rows(inputs, slice(_ROWS_AT_ONCE)))
-            program, head = self._programs[key]
-            joined = _in_parts(program, inputs) if rows > _ROWS_AT_ONCE else program(inputs)
-        joined = jax.tree.map(np.array, joined)
-        is_known = self._are_classes(joined) and not (head is Head.LOGITS and self._is_by_squares)
-        return self._encoder.in_own_units(joined), head if is_known else None
+        return inputs
 
-    @property
-    def _is_by_squares(self) -> bool:
-        """Whether the outputs were fitted to the labels themselves."""
-        return self._arguments.get("loss") in ("mse", "mae")
+    def own_weights(self, example: Any) -> dict[str, np.ndarray]:
+        """The model's arrays, named as its library has them, or all of a `Program`'s state."""
+        if not self.manifest:
+            return dict(self._arrays)
+        adapter, variables = self._with_variables(example)
+        arrays = {name: x for name, x in named_leaves(variables).items() if not is_key(x)}
+        return {own: np.asarray(arrays[name]) for name, own in adapter.own_names(arrays).items()}
 
-    def _are_classes(self, outputs: Any) -> bool:
-        manifest = self._source.manifest
-        if not (manifest["has_labels"] and isinstance(outputs, np.ndarray) and outputs.ndim):
-            return False
-        return not is_single(outputs) or manifest["sizes"]["outputs"] == 2
+    def _with_variables(self, example: Any) -> tuple[Model, Any]:
+        adapter, settings, key = self._adapted(example)
+        if adapter.needs_inputs and example is None:
+            return adapter, {"params": self.params, "state": self.state}
+        return adapter, self._variables(adapter, settings, key, example)
 
-    def _labels(self, outputs: Any, head: Head | None) -> np.ndarray:
-        if not self._are_classes(outputs):
-            raise InputError(
-                "classify needs a model with one output for each class, or a single one for two "
-                "classes. Use predict."
-            )
-        if is_single(outputs):
-            if head is None and not self._is_by_squares:
-                raise InputError(
-                    "classify must know whether the model's output is a logit or a probability, "
-                    "and its last operations prove neither. Use predict, or train with "
-                    "outputs=logits or outputs=probabilities."
-                )
-            is_one = outputs > 0.5 if head is None else np.asarray(head.logits(outputs)) > 0
-            classes = is_one.reshape(outputs.shape[:-1] or -1).astype(int)
-        else:
-            classes = outputs.argmax(-1)
-        if self._encoder.labels is not None:
-            return np.array(self._encoder.labels)[classes]
-        return classes
-
-    def _program(self, example: Any) -> tuple[Callable[[Any], Any], Head | None]:
+    def program(self, example: Any) -> tuple[Callable[[Any], Any], Head | None]:
+        """The model as a jitted function of prepared inputs like these, and what it ends in."""
         adapter, settings, key = self._adapted(example)
         variables = jax.tree.map(
             self._source.place, self._variables(adapter, settings, key, example)
@@ -187,11 +179,14 @@ class Trained:
 
     def _adapted(self, example: Any) -> tuple[Model, dict[str, Any], jax.Array]:
         """The model's adapter, with the settings and the key to call it with."""
+        factory, (settings, key) = self._factory(), self._settings_and_key()
+        return adapt(factory, settings, self.manifest["sizes"], example), settings, key
+
+    def _settings_and_key(self) -> tuple[dict[str, Any], jax.Array]:
         settings = {"steps": self.step} | self._arguments
         if settings.get("precision") in ("bfloat16", "float16"):
             settings["precision"] = "float32"  # that of the stored weights
-        adapter = adapt(self._factory(), settings, self._source.manifest["sizes"], example)
-        return adapter, settings, jax.random.fold_in(seed_key(settings["seed"]), 0)
+        return settings, jax.random.fold_in(seed_key(settings["seed"]), 0)
 
     def _variables(self, adapter: Model, settings: Any, key: jax.Array, example: Any) -> Any:
         shapes = jax.eval_shape(functools.partial(adapter.init, settings), key, example)
@@ -218,7 +213,8 @@ class Trained:
             if choice is None or is_other or (isinstance(choice, str) and choice in MODELS):
                 raise InputError(
                     f"to predict with your own model{f' ({named})' if named else ''}, open the run "
-                    "with it: gt.open(path, task=gt.Task(model=...)). Its params are here already."
+                    "with it: gt.open(path, task=gt.Task(model=...)), or add model= or task= to "
+                    "gridtrain export. Its params are here already."
                 )
         unknown = [key for key in source.missing if key in routes.values()]
         if CONFIG in unknown:

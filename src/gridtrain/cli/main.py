@@ -26,6 +26,11 @@ def _act(argv: list[str]) -> int:
 
         revisit(argv[0], argv[1:])
         return 0
+    if argv and argv[0] == "export":
+        from gridtrain.cli.export import export
+
+        export(argv[1:])
+        return 0
 
     from gridtrain.cli.flags import only_prints, parse_flags, print_info
 

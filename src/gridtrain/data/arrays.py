@@ -10,7 +10,7 @@ import numpy as np
 from gridtrain.data.dataset import Dataset
 from gridtrain.data.frames import columns_of, in_order
 from gridtrain.data.phrases import counted, listed
-from gridtrain.data.splitting import Rows, Splitting
+from gridtrain.data.splitting import USUAL, Related, Rows, Scheme, Splitting
 from gridtrain.data.targets import Targets, class_indices, infer_targets, task_rule
 from gridtrain.errors import InputError
 
@@ -33,13 +33,14 @@ def split_arrays(
     val: Pair | None = None,
     test: Pair | None = None,
     task: str = "auto",
+    scheme: Scheme = USUAL,
 ) -> Dataset:
     """Split inputs and targets, each an array or a dict or tuple of arrays. Nothing is scaled.
 
     Integer targets are class indices, and floats are amounts, unless `task` says otherwise.
     `val` and `test` are `(x, y)` pairs to use instead of rows of `x` and `y`.
     """
-    splitting = Splitting(train_fraction, label_noise, seed, test_fraction, folds, fold)
+    splitting = Splitting(train_fraction, label_noise, seed, test_fraction, folds, fold, scheme)
     task = task_rule("data.task", task)
     frames, columns = columns_of(x), columns_of((x, y))
     val, test = in_order(val, columns, "val"), in_order(test, columns, "test")
@@ -51,7 +52,10 @@ def split_arrays(
 
         encoder = Encoder(targets.labels, frames=frames)
     x = _map(lambda leaf: leaf.astype(np.float32) if leaf.dtype == np.float64 else leaf, x)
-    rows = splitting.rows(counts[0], targets.strata, val_count=counts[1], test_count=counts[2])
+    related = Related(inputs=_leaves(x)[0], targets=_leaves(y)[0])
+    rows = splitting.rows(
+        counts[0], targets.strata, val_count=counts[1], test_count=counts[2], related=related
+    )
     notes = split_notes(rows, targets, splitting, counts[1])
     return gather(x, targets, rows, splitting, "the data", notes, encoder)
 
@@ -148,7 +152,8 @@ def gather(
     inputs, labels = take(rows.train)
     train = inputs, splitting.with_noise(labels, targets.classes)
     val, test = (take(part) if len(part) else None for part in (rows.val, rows.test))
-    return Dataset(train, val, test, targets.classes, encoder, source, (*targets.notes, *notes))
+    notes = (*targets.notes, *notes)
+    return Dataset(train, val, test, targets.classes, encoder, source, notes, rows.overlap)
 
 
 def split_notes(rows: Rows, targets: Targets, splitting: Splitting, given_val: int) -> list[str]:
@@ -156,12 +161,16 @@ def split_notes(rows: Rows, targets: Targets, splitting: Splitting, given_val: i
     sizes = f"{counted(len(rows.train), 'row')} to train on, {len(rows.val):,} to validate"
     if len(rows.test):
         sizes += f", {len(rows.test):,} to test"
-    notes = [f"{splitting.folds}-fold cross-validation." if splitting.folds else f"{sizes}."]
+    notes = [
+        f"{f'{splitting.folds}-fold cross-validation' if splitting.folds else sizes}{rows.how}."
+    ]
     if splitting.folds and given_val:
         notes.append("The folds divide the training rows; the validation set is the test set.")
     strata = targets.strata
     if strata is not None:
-        unseen = np.setdiff1d(strata[np.concatenate(rows[1:])], strata[rows.train]).tolist()
+        unseen = np.setdiff1d(
+            strata[np.concatenate([rows.val, rows.test])], strata[rows.train]
+        ).tolist()
         if unseen:
             names = [targets.labels[code] for code in unseen] if targets.labels else unseen
             notes.append(f"No training row has the class {listed(names)}.")

@@ -28,3 +28,7 @@ class Dataset:
     """What to call this data in a message, such as a file name."""
     notes: tuple[str, ...] = ()
     """What was inferred or changed while loading, to be told to the user."""
+    overlap: float | None = None
+    """The validation rows for each training row, where the number of folds does not tell that."""
+    official_test: str | None = None
+    """The name of the data's official test set, if that is what `val` holds."""

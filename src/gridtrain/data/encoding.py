@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
@@ -47,13 +48,14 @@ class Encoder:
         """A model's outputs, with any scaling of the targets undone."""
         if not self.target_means:
             return outputs
-        if not isinstance(outputs, np.ndarray) or outputs[0].size != len(self.target_means):
+        shape = getattr(outputs, "shape", ())
+        if not shape or math.prod(shape[1:]) != len(self.target_means):
             raise InputError(
                 "this model was trained with data.scale_target=true, and lacks one output for "
                 "each target, so they cannot be scaled back. Scale the targets yourself instead."
             )
-        rows = outputs.reshape(len(outputs), -1) * self.target_deviations + self.target_means
-        return rows.reshape(outputs.shape).astype(np.float32)
+        deviations, means = np.reshape([self.target_deviations, self.target_means], (2, *shape[1:]))
+        return (outputs * deviations + means).astype(np.float32)
 
     def transform(self, raw: Any) -> np.ndarray:
         """The model's inputs, a row for each row of `raw`.

@@ -185,6 +185,10 @@ class Prepared:
             )
         return max(1, steps)
 
+    def has_arrays(self, *names: str) -> bool:
+        """Whether all these splits are arrays, and not loaders or functions of a key."""
+        return all(self._forms[name] == "arrays" for name in names)
+
     def is_streamed(self, name: str) -> bool:
         """Whether each evaluation reads this split anew. It never reads `train`."""
         return name != "train" and self._forms[name] == "stream"

@@ -1,17 +1,13 @@
-"""Which rows train, validate and test, and which training labels are redrawn.
-
-Every draw comes from `np.random.RandomState`, whose stream NumPy has frozen, so a seed gives the
-same split on every version.
-"""
+"""Which rows train, validate and test, and which training labels are redrawn."""
 
 from __future__ import annotations
 
-import math
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from gridtrain.data.dividers import AtRandom, ByGroup, BySplitter, ByTime, Divider, portion
 from gridtrain.errors import InputError
 from gridtrain.grid import rules
 
@@ -25,6 +21,32 @@ class Rows(NamedTuple):
     train: np.ndarray
     val: np.ndarray
     test: np.ndarray
+    how: str = ""
+    """See `Divider.how`."""
+    overlap: float | None = None
+    """See `Dataset.overlap`."""
+
+
+class Scheme(NamedTuple):
+    """What the task and the run ask of a split, beside the `data.*` keys."""
+
+    cv: Any = None
+    groups: Any = None
+    refit: bool = False
+    """Whether the validation rows are trained on too."""
+
+
+class Related(NamedTuple):
+    """What tells the rows that must stay together or in order. An array has a value for each."""
+
+    groups: np.ndarray | None = None
+    times: np.ndarray | None = None
+    inputs: Any = None
+    """The inputs and targets as the user gave them, for their own splitter."""
+    targets: Any = None
+
+
+USUAL, UNRELATED = Scheme(), Related()
 
 
 @dataclass
@@ -37,6 +59,7 @@ class Splitting:
     test_fraction: float = 0.0
     folds: int | None = None
     fold: int = 0
+    scheme: Scheme = USUAL
 
     def __post_init__(self) -> None:
         self.train_fraction = _share("data.train_fraction", self.train_fraction, positive=True)
@@ -46,6 +69,8 @@ class Splitting:
         self.fold = rules.whole(0)("data.fold", self.fold)
         if self.test_fraction == 1:
             raise rules.refuse("data.test_fraction", 1, "this leaves no rows to train on")
+        if self.scheme.cv is not None:
+            self._check_against_cv()
         if self.folds is None:
             if self.fold:
                 raise rules.refuse("data.fold", self.fold, "set data.folds too, such as 5")
@@ -67,6 +92,7 @@ class Splitting:
         *,
         val_count: int = 0,
         test_count: int = 0,
+        related: Related = UNRELATED,
     ) -> Rows:
         """Split `count` rows, keeping the proportions of the classes in `strata`.
 
@@ -74,25 +100,61 @@ class Splitting:
         numbered on from `count`, in that order.
         """
         self._check_against_given(val_count, test_count)
+        divider = self._divider(count, strata, related)
         val = np.arange(count, count + val_count)
         test = np.arange(count + val_count, count + val_count + test_count)
-        if val_count and not (self.folds or self.test_fraction):
-            return Rows(np.arange(count), val, test)
+        is_covered = related.groups is not None or related.times is not None
+        for held_out, name in ((val, "the validation data"), (test, "the test data")):
+            if len(held_out) and is_covered:
+                divider.check_apart(np.arange(held_out[0]), held_out, name)
 
-        rest = np.random.RandomState(self.seed).permutation(count)
+        has_folds = bool(self.folds) or self.scheme.cv is not None
+        if val_count and has_folds:
+            val, test = test, val
+        rest = np.arange(count) if len(val) and not self.test_fraction else divider.order(count)
         if self.test_fraction:
             # Taken first, so the test rows stay the same across folds and training fractions.
-            rest, test = _cut(rest, strata, 1 - self.test_fraction)
+            rest, test = divider.cut(rest, 1 - self.test_fraction)
             _require_rows(rest, "data.test_fraction", self.test_fraction, count)
+        if self.scheme.refit:
+            return Rows(np.concatenate([rest, val]), val[:0], test, divider.how)
         if self.folds:
-            if len(rest) < self.folds:
-                raise rules.refuse("data.folds", self.folds, f"there are only {len(rest)} rows")
-            held_out = _deal(rest, strata, self.folds) == self.fold
-            return Rows(rest[~held_out], rest[held_out], val if val_count else test)
-        if not val_count:
-            rest, val = _cut(rest, strata, self.train_fraction)
+            rest, val = divider.fold(rest, self.folds, self.fold)
+        elif not len(val):
+            rest, val = divider.cut(rest, self.train_fraction)
             _require_rows(rest, "data.train_fraction", self.train_fraction, count)
-        return Rows(rest, val, test)
+        overlap = None if divider.has_equal_folds else len(val) / len(rest)
+        return Rows(rest, val, test, divider.how, overlap)
+
+    def _divider(self, count: int, strata: np.ndarray | None, related: Related) -> Divider:
+        groups, cv = related.groups, self.scheme.cv
+        if self.scheme.groups is not None and groups is None:
+            groups = self.given_groups(count)
+        if cv is not None:
+            if related.times is not None:
+                raise InputError("data.time and the task's cv both divide the rows. Keep one.")
+            inputs = np.zeros((count, 1)) if related.inputs is None else related.inputs
+            targets = strata if related.targets is None else related.targets
+            own = [None if each is None else each[:count] for each in (inputs, targets, groups)]
+            return BySplitter(cv, (own[0], own[1], own[2]), self.seed)
+        by_group = None if groups is None else ByGroup(groups, strata, self.seed)
+        if related.times is not None:
+            return ByTime(related.times, by_group)
+        return by_group or AtRandom(strata, self.seed)
+
+    def given_groups(self, count: int) -> np.ndarray:
+        """The task's `groups`, checked against this many rows."""
+        groups = np.asarray(self.scheme.groups)
+        if groups.shape != (count,):
+            raise InputError(
+                f"groups has the shape {groups.shape}, and needs one value for each of the "
+                f"{count:,} training rows. For a table, it can also be the name of a column."
+            )
+        texts = groups.astype(str)
+        missing = np.flatnonzero(np.isin(texts, ("nan", "None", "<NA>", "NaT")))
+        if len(missing):
+            raise InputError(f"groups[{missing[0]}] is {texts[missing[0]]}. Give each row a group.")
+        return groups if groups.dtype.kind in "biuf" else np.array(groups.tolist())
 
     def with_noise(self, labels: np.ndarray, classes: int | None) -> np.ndarray:
         """Redraw a share of the training labels uniformly over all classes, the old one too."""
@@ -106,10 +168,22 @@ class Splitting:
         random = np.random.RandomState([self.seed, 1])
         order = random.permutation(labels.size)
         drawn = random.randint(classes, size=labels.size, dtype=np.int32)
-        redrawn = _portion(self.label_noise, labels.size)
+        redrawn = portion(self.label_noise, labels.size)
         noisy = labels.copy()
         noisy.flat[order[:redrawn]] = drawn[:redrawn]
         return noisy
+
+    def _check_against_cv(self) -> None:
+        if self.test_fraction:
+            raise rules.refuse(
+                "data.test_fraction",
+                self.test_fraction,
+                "only cv knows which rows belong together. Give the task test=(inputs, targets)",
+            )
+        if self.train_fraction != DEFAULT_TRAIN_FRACTION:
+            raise rules.refuse(
+                "data.train_fraction", self.train_fraction, "cv chooses the rows. Leave it out"
+            )
 
     def _check_against_given(self, val_count: int, test_count: int) -> None:
         """Refuse a setting that would change nothing: as an axis, it would train copies."""
@@ -123,10 +197,11 @@ class Splitting:
                 self.train_fraction,
                 "this data has its own validation set, so all its training rows are used",
             )
-        if val_count and self.folds and (test_count or self.test_fraction):
+        has_folds = self.folds or self.scheme.cv is not None
+        if val_count and has_folds and (test_count or self.test_fraction):
             raise InputError(
-                f"data.folds={self.folds}: with folds, the data's own validation set becomes the "
-                "test set, and there is a test set already. Leave out one of the three."
+                f"data.folds={self.folds or 1}: with folds, the data's own validation set becomes "
+                "the test set, and there is a test set already. Leave out one of the three."
             )
 
 
@@ -137,33 +212,6 @@ def _share(key: str, value: float, *, positive: bool = False) -> float:
     return share
 
 
-def _portion(share: float, count: int) -> int:
-    return math.floor(share * count + 1e-6)  # 0.29 * 100 is 28.999999999999996
-
-
 def _require_rows(train: np.ndarray, key: str, value: float, count: int) -> None:
     if not len(train):
         raise rules.refuse(key, value, f"this leaves none of the {count:,} rows to train on")
-
-
-def _cut(rows: np.ndarray, strata: np.ndarray | None, share: float) -> list[np.ndarray]:
-    """The first `share` of shuffled rows, and the others."""
-    if strata is not None:
-        # Spread each class evenly over 0..1, so that any prefix has the classes in proportion.
-        labels = strata[rows]
-        sizes = np.bincount(labels)
-        rank = np.empty(len(rows))
-        rank[np.argsort(labels, kind="stable")] = np.arange(len(rows))
-        rank -= (np.cumsum(sizes) - sizes)[labels]
-        # One row of each class goes first, so that even the rarest is trained on.
-        position = np.where(rank == 0, 0, (rank + 0.5) / sizes[labels])
-        rows = rows[np.argsort(position, kind="stable")]
-    return np.split(rows, [_portion(share, len(rows))])
-
-
-def _deal(rows: np.ndarray, strata: np.ndarray | None, folds: int) -> np.ndarray:
-    """The fold of each shuffled row, dealt in turn, one class after another."""
-    order = np.arange(len(rows)) if strata is None else np.argsort(strata[rows], kind="stable")
-    fold = np.empty(len(rows), int)
-    fold[order] = np.arange(len(rows)) % folds
-    return fold

@@ -181,6 +181,16 @@ def with_replicates(grid: Grid, axes: Iterable[str]) -> Grid:
     return grid
 
 
+def with_default(grid: Grid, key: str, value: Any) -> Grid:
+    """The grid, with this value wherever it has none for the key."""
+    return grid._with(
+        dataclasses.replace(block, settings=block.settings | {key: value})
+        if block.settings.get(key) is None
+        else block
+        for block in grid._blocks
+    )
+
+
 def without_aliases(grid: Grid) -> Grid:
     """The grid, in which a key such as `optimizer.lr` stands for itself."""
     grid = copy.copy(grid)

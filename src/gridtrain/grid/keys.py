@@ -169,6 +169,7 @@ KEYS = {
     "target.value": Key("run", None, rules.number(), decides="ranking"),
     "target.stop": Key("run", False, rules.flag, decides="stopping"),
     "confirm": Key("run", 0, rules.whole(0, 10_000)),
+    "refit": Key("run", False, rules.flag, may_clash=True),
     "search": Key("run", "grid", rules.one_of(*SEARCHES)),
     "halving.factor": Key("run", 4, rules.whole(2)),
     "halving.first_step": Key("run", None, rules.whole(1)),
@@ -198,6 +199,9 @@ AXIS_LISTS = tuple(k for k in RUN_KEYS if KEYS[k].rule in (axis_names, _compared
 
 ORDER = "@order"
 """A member's dotted keys in the order given, where a grid's members differ in that order."""
+
+REFIT = "@refit"
+"""Set for the member that `refit=true` adds, which trains on the validation rows too."""
 
 PARTS = ("model", "data", "optimizer", "loss", "weights")
 """Keys that name a factory, or hold one. `<part>.<argument>` sets one of its arguments."""

@@ -100,6 +100,12 @@ class Plan:
         return found
 
     @property
+    def overlap(self) -> float | None:
+        """The mean of the groups' `TaskInfo.overlap`, if they have one."""
+        known = [group.info.overlap for group in self.groups if group.info.overlap is not None]
+        return float(np.mean(known)) if known else None
+
+    @property
     def configs_with_identical_seeds(self) -> list[str]:
         """The ids of the configs whose seeds are sure to get the same scores."""
         keys = [group.spec.key for group in self.groups if group.has_identical_seeds]
@@ -132,6 +138,14 @@ class Plan:
             find_host_reads(families[-1])
         return self._grouped(members, families, family_of)
 
+    def prepare(self, points: Iterable[Settings]) -> MemberTable:
+        """Members to `append` that are no part of the grid, with their ids and groups."""
+        _, families = expand(points, self._grid, self.bind)
+        for family in families:
+            find_host_reads(family)
+        table = MemberTable.join([with_lengths(family, self.pinned) for family in families])
+        return self._grouped(table, families, _family_of(families))
+
     def add(self, points: Iterable[Settings]) -> np.ndarray:
         """Adds the members that the table lacks, and returns the row of each point."""
         self.axes, families = expand(points, self._grid, self.bind)
@@ -151,13 +165,12 @@ class Plan:
                 binding.check_axis(key, members.arguments_of(0))
             self.notes = [*dict.fromkeys([*self.notes, *binding.notes(members)])]
         table = MemberTable.join([with_lengths(family, self.pinned) for family in families])
-        family_of = np.repeat(np.arange(len(families)), [len(each.members) for each in families])
 
         in_grid_order = np.argsort(table.row)
         rows = factorize([*self.members.id, *table.id[in_grid_order]])[len(self.members) :]
         distinct, firsts = np.unique(rows, return_index=True)
         new = in_grid_order[firsts[distinct >= len(self.members)]]
-        self.append(self._grouped(table.take(new), families, family_of[new]))
+        self.append(self._grouped(table.take(new), families, _family_of(families)[new]))
         check_alike(group.info.rows_together for group in self.groups)
         self._explain_static_axes()
         return rows
@@ -263,3 +276,8 @@ class Plan:
         """Whether it only feeds interpolations, and members of one group differ in it."""
         is_label = not any(group.binding.takes(axis) for group in self.groups)
         return is_label and any(varies(members, axis) for _, members in self.by_group())
+
+
+def _family_of(families: list[Family]) -> np.ndarray:
+    """[members]: the index of each one's family, in the table that joins their members."""
+    return np.repeat(np.arange(len(families)), [len(each.members) for each in families])

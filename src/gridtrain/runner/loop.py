@@ -37,6 +37,7 @@ class Loop:
         self._plan, self._run_spec, self._saves = plan, run_spec, saves
         self._executor, self._recorder, self._admission = executor, recorder, admission
         self._budget = memory.budget(run_spec.options.max_memory) if plan.local else None
+        self._admitted_groups = len(plan.groups)
         self._in_stage = np.zeros(0, int)
         """The rows whose many legs to their end are being shown as one stage."""
         self._stored_further = 0
@@ -97,18 +98,15 @@ class Loop:
     def _add(self, decision: Decision) -> np.ndarray:
         """Appends the decision's new members to the table, and returns their rows."""
         plan, recorder = self._plan, self._recorder
-        known, groups, is_ranked = (
-            len(plan.members),
-            len(plan.groups),
-            decision.add_unranked is None,
-        )
+        known, is_ranked = len(plan.members), decision.add_unranked is None
         if decision.add_unranked is not None:
-            rows = plan.append(plan.reseeded(decision.add_unranked))
+            rows = plan.append(decision.add_unranked)
         elif decision.add:
             rows = plan.add(decision.add)
         else:
             return decision.train
-        self._admission.admit(plan.members.row[known:], plan.groups[groups:], is_ranked=is_ranked)
+        groups, self._admitted_groups = plan.groups[self._admitted_groups :], len(plan.groups)
+        self._admission.admit(plan.members.row[known:], groups, is_ranked=is_ranked)
         recorder.extend(plan.members, is_ranked=is_ranked)
         return rows
 

@@ -7,12 +7,14 @@ from typing import Any
 
 from gridtrain.grid.grid import Grid
 from gridtrain.grid.ids import Settings
+from gridtrain.jax_config import x64_if
 from gridtrain.plan.plan import Plan
 from gridtrain.runner.jobs import RunSpec
 from gridtrain.runner.resume import fingerprints, keep
 from gridtrain.store.directory import FORMAT_VERSION
-from gridtrain.store.info import RunInfo, read_info
+from gridtrain.store.info import Constant, RunInfo, read_info
 from gridtrain.store.saves import Saves
+from gridtrain.task.blame import blaming
 
 
 @dataclass(frozen=True)
@@ -52,6 +54,8 @@ def first_info(plan: Plan, grid: Grid, run_spec: RunSpec, saves: Saves, origin: 
         incomparable={},
         caveats=[],
         identical_seeds=[],
+        overlap=None,
+        constant=[],
         corrected=previous["corrected"] if previous else [],
         layouts=[],
         tiles=[],
@@ -74,7 +78,21 @@ def note_groups(info: RunInfo, plan: Plan) -> None:
     info["traced"] = [a for a in plan.axes if any(a in g.spec.mapped for g in plan.groups)]
     info["incomparable"] = {metric: axes for metric, axes in defining.items() if axes}
     info["identical_seeds"] = plan.configs_with_identical_seeds
+    info["overlap"] = plan.overlap
     info["caveats"] = list(dict.fromkeys([*info["caveats"], *plan.caveats]))
+
+
+def note_constants(info: RunInfo, plan: Plan) -> None:
+    """Scores a constant predictor on each group's test rows, once for the groups that agree."""
+    found: dict[Any, Constant | None] = {None: None}
+    for group in plan.groups:
+        predictor = group.info.constant
+        if predictor and predictor.identity not in found:
+            with x64_if(group.learner.x64), blaming("scoring a constant predictor"):
+                scores = predictor.scores()
+            found[predictor.identity] = Constant(predicts=predictor.predicts, scores=scores)
+    predictors = (group.info.constant for group in plan.groups)
+    info["constant"] = [found[each and each.identity] for each in predictors]
 
 
 def _config(plan: Plan) -> Settings:

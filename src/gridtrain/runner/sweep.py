@@ -12,7 +12,7 @@ from gridtrain.analysis.results import Results, named_objects
 from gridtrain.engine import cache, devices
 from gridtrain.engine.placement import memory
 from gridtrain.errors import InputError, Interrupted, RunError
-from gridtrain.grid.grid import Grid, without_aliases
+from gridtrain.grid.grid import Grid, with_default, without_aliases
 from gridtrain.grid.options import Options
 from gridtrain.plan.idle import check_axes
 from gridtrain.plan.plan import Plan
@@ -28,7 +28,7 @@ from gridtrain.runner.output.progress import Console
 from gridtrain.runner.output.trackers import make_trackers
 from gridtrain.runner.recorder import RunRecorder
 from gridtrain.runner.resume.admission import Admission
-from gridtrain.runner.run_info import Origin, first_info, note_groups
+from gridtrain.runner.run_info import Origin, first_info, note_constants, note_groups
 from gridtrain.search.base import Outlook, Search
 from gridtrain.search.choices import ChosenSearch
 from gridtrain.search.ranking import Ranking, check_default_metric
@@ -69,7 +69,6 @@ def run_sweep(
     if options.out:
         directory.is_run(Path(options.out))
     make_trackers(options.trackers, ".")
-    search = ChosenSearch(options, grid)
     if options.dry_run:
         make_executor = None
     elif options.executor == "ray":
@@ -83,6 +82,9 @@ def run_sweep(
     bindings = Bindings(task)
     if bindings.takes_section("optimizer"):
         grid = without_aliases(grid)
+    if bindings.folds is not None:
+        grid = with_default(grid, "data.folds", bindings.folds)
+    search = ChosenSearch(options, grid)
     sweep = _plan(bindings, grid, options, search, local=make_executor is None)
     plan, options = sweep.plan, sweep.options
     if options.dry_run:
@@ -196,6 +198,8 @@ class _OpenRun:
             info["seconds"]["train"] = time.perf_counter() - began - info["seconds"]["compile"]
             info["finished"] = not caught.number
             self._complete_store(info["finished"])
+            if info["finished"]:
+                note_constants(info, sweep.plan)
         note_groups(info, sweep.plan)
         info["seconds"]["save"] = self._saves.seconds
         info["seconds"]["total"] = time.perf_counter() - started

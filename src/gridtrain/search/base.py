@@ -56,7 +56,7 @@ class Decision:
     add: Sequence[Settings] = ()
     """More points for the grid. They share the programs of any group that they fit."""
     add_unranked: MemberTable | None = None
-    """More members, which take no part in the ranking. No more points can follow them."""
+    """More members, with their groups, which take no part in the ranking. No points can follow."""
     copy: Changes | None = None
     """Members that first take another's state, with new values."""
     restart: np.ndarray = field(default_factory=_no_rows)

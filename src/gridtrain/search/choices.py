@@ -16,6 +16,7 @@ from gridtrain.search.population.replay import Replay
 from gridtrain.search.population.resuming import refuse_populations
 from gridtrain.search.population.search import Evolution
 from gridtrain.search.ranking import Ranking
+from gridtrain.search.refit import Refit
 from gridtrain.search.regain import RegainBest
 from gridtrain.search.roles import check_assigned, check_sampled
 from gridtrain.search.sampling.search import Proposing
@@ -59,6 +60,8 @@ class ChosenSearch(Search):
             self._later.append(RegainBest(options, grid, outlook.rungs))
         if options.confirm:
             self._later.append((Replay if outlook.copies else Confirm)(options, grid))
+        if options.refit:
+            self._later.append(Refit(options, grid))
         for search in self._later:
             search.check(plan, ranking)
         return dataclasses.replace(outlook, unranked=options.confirm)

@@ -30,7 +30,7 @@ class Confirm(Search):
 
     def check(self, plan: "Plan", ranking: Ranking) -> Outlook:
         """Refuses before training what could not be confirmed after it."""
-        seeds, members = self.options.confirm, plan.members
+        self._plan, seeds, members = plan, self.options.confirm, plan.members
         folds = len(members.column("data.fold").values)
         if seeds * folds > _MOST_PER_CONFIG:
             raise InputError(
@@ -53,7 +53,7 @@ class Confirm(Search):
         rows = np.flatnonzero(np.isin(self.ranking.configs(table).astype(str), chosen))
         members = on_fresh_seeds(table, rows, self.options.confirm)
         self._announce(members)
-        yield Decision(add_unranked=members)
+        yield Decision(add_unranked=self._plan.reseeded(members))
 
     def _announce(self, members: MemberTable) -> None:
         configs = count(len(set(self.ranking.configs(members))), "config")

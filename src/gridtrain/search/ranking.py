@@ -54,6 +54,9 @@ class Ranking:
     whole_runs: bool = False
     """Whether a member is one call of a function, which has weights only at its end."""
 
+    overlap: float | None = None
+    """The validation rows for each training row, where the number of folds does not tell that."""
+
     @classmethod
     def of(
         cls,
@@ -114,7 +117,7 @@ class Ranking:
         ranking = cls.of(options, view.metrics, view.axes, sign_of)
         if {"compare", "replicates"} & {*view.info.get("overrides", ())}:  # given after the run
             ranking.check(view.grid.table, view.info["intervals"])
-        return replace(ranking, whole_runs=view.info["whole_runs"])
+        return replace(ranking, whole_runs=view.info["whole_runs"], overlap=view.info["overlap"])
 
     def check(self, members: MemberTable, intervals: Collection[str] = ()) -> None:
         """Refuses a `compare` or `replicates` that these members cannot answer."""
@@ -264,6 +267,8 @@ def _check_metric(key: str, metric: str, metrics: Sequence[str]) -> None:
         plain, named = metric.removeprefix("mean_"), _NAMED.fullmatch(metric)
         if key == "rank_by" and plain in choices:
             fix = f"For the mean of a curve, write rank_by={plain} rank_at=mean."
+        elif metric.startswith("val_") and not any(m.startswith("val_") for m in metrics):
+            fix = "It has no validation rows. To train on those too, keep them and add refit=true."
         elif named:
             fix += f" Or add it: metrics.{named[1]}={named[1]} on the command line, or "
             fix += f"metrics={ {named[1]: named[1]} } in a Task."

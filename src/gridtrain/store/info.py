@@ -20,6 +20,13 @@ class Seconds(TypedDict):
     total: float
 
 
+class Constant(TypedDict):
+    """How a predictor that ignores its inputs does on a group's test rows."""
+
+    predicts: str
+    scores: dict[str, float]
+
+
 class RunInfo(TypedDict):
     """The content of run.json. docs/format.md describes each key."""
 
@@ -43,6 +50,8 @@ class RunInfo(TypedDict):
     incomparable: dict[str, list[str]]
     caveats: list[str]
     identical_seeds: list[str]
+    overlap: float | None
+    constant: list[Constant | None]
     corrected: list[str]
     layouts: list[str]
     tiles: list[dict[str, Any]]

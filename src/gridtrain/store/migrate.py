@@ -85,6 +85,8 @@ def info(run: Path, stored: dict[str, Any]) -> dict[str, Any]:
         "cwd": None,
         "run_id": None,
         "identical_seeds": [],
+        "overlap": None,
+        "constant": [],
         "whole_runs": False,
         "unproved_curves": [],
         "has_lineage": options["search"] == "pbt",

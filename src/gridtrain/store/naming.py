@@ -9,10 +9,10 @@ from collections.abc import Collection, Mapping
 from typing import Any
 
 from gridtrain.grid.config_keys import CONFIG, OURS, SEED, path_of
-from gridtrain.grid.keys import AXIS_LISTS, ORDER, REPLICATES
+from gridtrain.grid.keys import AXIS_LISTS, ORDER, REFIT, REPLICATES
 from gridtrain.store.view import Progress, RunView
 
-_HIDDEN = (CONFIG, SEED, ORDER)
+_HIDDEN = (CONFIG, SEED, ORDER, REFIT)
 
 
 def shown_names(keys: Collection[str]) -> dict[str, str]:
@@ -54,4 +54,5 @@ def as_shown(view: RunView) -> RunView:
         rules = {**lineage.rules, "pbt.perturb": listed(lineage.rules["pbt.perturb"])}
         lineage = dataclasses.replace(lineage, rules=rules, keys=tuple(listed(lineage.keys)))
     axes = tuple(listed(view.axes))
-    return RunView(axes, info, members(view.grid), members(view.confirming), lineage)
+    refit = view.refit and members(view.refit)
+    return RunView(axes, info, members(view.grid), members(view.confirming), lineage, refit)

@@ -10,7 +10,8 @@ from typing import Any
 import numpy as np
 
 from gridtrain.errors import InputError
-from gridtrain.grid.table import MemberTable, columns_of
+from gridtrain.grid.keys import REFIT
+from gridtrain.grid.table import ABSENT, MemberTable, columns_of
 from gridtrain.store.directory import read_raw_info
 from gridtrain.store.files import read_json, replace_file
 from gridtrain.store.info import RunInfo, read_info
@@ -38,7 +39,7 @@ def write_members(
             zip(table.id[marked], np.array(MARKS, object)[progress.mark[marked]], strict=True)
         ),
         "cuts": dict(zip(table.id[is_cut], progress.step[is_cut].tolist(), strict=True)),
-        **{name: getattr(table, name).tolist() for name in ("id", "config", "steps")},
+        **{name: getattr(table, name).tolist() for name in ("id", "config", "steps", "group")},
     }
     with replace_file(run / "store" / "grid.json") as file:
         file.write(json_with_settings(stored, table) + "\n")
@@ -53,7 +54,11 @@ def view_of(
 ) -> RunView:
     """The view of a run whose first `size` members are its grid."""
     grid = progress if size == len(progress) else progress.take(slice(size))
-    return RunView(tuple(axes), info, grid, progress.take(slice(size, None)), lineage)
+    others = progress.take(slice(size, None))
+    is_refit = others.table.column(REFIT).codes != ABSENT
+    if not is_refit.any():
+        return RunView(tuple(axes), info, grid, others, lineage)
+    return RunView(tuple(axes), info, grid, others.take(~is_refit), lineage, others.take(is_refit))
 
 
 def read_members(run: Path) -> tuple[MemberTable, dict[str, Any]]:
@@ -63,6 +68,7 @@ def read_members(run: Path) -> tuple[MemberTable, dict[str, Any]]:
         settings = columns_of(**stored.pop("settings"))
         settings = {key: settings[key] for key in stored.get("keys", settings) if key in settings}
         table = MemberTable.of(settings, stored["id"], stored["config"], np.array(stored["steps"]))
+        table = dataclasses.replace(table, group=np.array(stored.get("group", table.group)))
     except (OSError, ValueError, KeyError):
         raise InputError(
             f"{run} has no readable list of members. Run its command again to write one."

@@ -130,9 +130,11 @@ class RunView:
     """The content of run.json."""
     grid: Progress
     confirming: Progress
-    """Members that take no part in the ranking, such as the leaders again on fresh seeds."""
+    """The leaders again, on fresh seeds. They take no part in the ranking."""
     lineage: Lineage | None = None
     """If members have taken each other's states. Their settings are then those they began with."""
+    refit: Progress | None = None
+    """The one member that `refit=true` has added."""
 
     @property
     def metrics(self) -> tuple[str, ...]:

@@ -13,12 +13,17 @@ from typing import Any
 from gridtrain.errors import InputError, suggest
 from gridtrain.grid import config_keys
 from gridtrain.grid.config_keys import CONFIG, PREFIX
-from gridtrain.grid.keys import MEMBER_KEYS, ORDER, PARTS, TASK_KEYS
+from gridtrain.grid.keys import MEMBER_KEYS, ORDER, PARTS, REFIT, TASK_KEYS
 from gridtrain.task.config.source import Config
 from gridtrain.task.import_paths import locate
 from gridtrain.task.signatures import NAMED, annotated_types, parameters
 
-_RESERVED = {ORDER, *TASK_KEYS, *(name for name, key in MEMBER_KEYS.items() if not key.may_clash)}
+_RESERVED = {
+    ORDER,
+    REFIT,
+    *TASK_KEYS,
+    *(name for name, key in MEMBER_KEYS.items() if not key.may_clash),
+}
 """gridtrain's keys that a function gets only if it `shares` them. The other keys of gridtrain's
 are routed like any name, so that a binding can see them clash."""
 _OF_A_PROGRAM = ("init", "step", "evaluate")

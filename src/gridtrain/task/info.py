@@ -2,11 +2,14 @@
 
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from gridtrain.data.prepared import Prepared
 from gridtrain.data.splits import form
 from gridtrain.jax_config import seed_key
+
+if TYPE_CHECKING:
+    from gridtrain.task.scores.constant import ConstantPredictor
 
 
 @dataclass(frozen=True)
@@ -55,6 +58,10 @@ class TaskInfo:
     """By metric, the settings that change how it is computed, such as a weight in the loss."""
     rows_together: Mapping[Any, int] = field(default_factory=dict)
     """The size of the evaluation's batches, by data set and split, where a score depends on it."""
+    overlap: float | None = None
+    """See `Dataset.overlap`."""
+    constant: "ConstantPredictor | None" = None
+    """What the test scores are to be held against."""
     rules: Collection[str] = ()
     """The names of the rules in `store.migrate.RULES` that decide these members' numbers."""
     notes: tuple[str, ...] = ()

@@ -1,6 +1,6 @@
 """What a user asks to have trained."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
@@ -25,9 +25,14 @@ class Task:
         train: `(inputs, targets)`, a function from a key to such a pair, or a re-iterable of them.
         val: The same, for validation.
         test: The same. It is reported and never ranked on.
-        data: In place of the three above, a function that returns them.
+        data: In place of the three above, a function that returns them, or a DataFrame.
         weights: Weights to start from, or a function that returns them, which may take `seed`.
         freeze: Patterns of the parameters that do not train, such as `"Dense_0"` or `"*/bias"`.
+            One with a minus is an exception, so `"-head"` alone freezes all but the head.
+        cv: A scikit-learn splitter, or pairs of training and validation indices. Each of its
+            splits is a fold.
+        groups: A value for each training row, or the name of a table's column. The rows of a
+            group never cross a split.
 
     Example:
         >>> import flax.linen as nn
@@ -50,6 +55,12 @@ class Task:
     data: Any = None
     weights: Any = None
     freeze: Sequence[str] | str = ()
+    cv: Any = None
+    groups: Any = None
+
+    def __post_init__(self) -> None:
+        if isinstance(self.cv, Iterator):  # such as `KFold().split(x)`, which can be read once
+            object.__setattr__(self, "cv", list(self.cv))
 
 
 @dataclass(frozen=True, eq=False)

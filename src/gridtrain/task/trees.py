@@ -1,5 +1,6 @@
 """Pytrees: the names that checkpoints store their leaves under, and what a leaf can be."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import jax
@@ -36,6 +37,29 @@ def leaves_by_name(tree: Any) -> dict[str, Any]:
     if len(names) < len(leaves):  # two paths with one spelling
         names = [f"leaf{index}" for index in range(len(leaves))]
     return dict(zip(names, leaves, strict=True))
+
+
+def described(batch: Any) -> Any:
+    """The form of a batch as JSON, or None if it holds more than dicts, tuples and arrays."""
+    if hasattr(batch, "shape"):
+        return {"array": [batch.dtype.name, *batch.shape[1:]]}
+    if type(batch) in (tuple, list):
+        parts = [*map(described, batch)]
+        return {"tuple": parts} if all(parts) else None
+    if isinstance(batch, Mapping) and all(isinstance(key, str) for key in batch):
+        named = {key: described(part) for key, part in batch.items()}
+        return {"dict": named} if all(named.values()) else None
+    return None
+
+
+def zeros_as_described(form: Any, rows: int) -> Any:
+    """A batch of zeros, of the form that `described` has given."""
+    if "array" in form:
+        dtype, *shape = form["array"]
+        return np.zeros((rows, *shape), dtype)
+    if "tuple" in form:
+        return tuple(zeros_as_described(part, rows) for part in form["tuple"])
+    return {key: zeros_as_described(part, rows) for key, part in form["dict"].items()}
 
 
 def cast(tree: Any, dtype: Any) -> Any:

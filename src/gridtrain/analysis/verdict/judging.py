@@ -13,6 +13,7 @@ from gridtrain.analysis.verdict.comparison import Comparison, compare_arms
 from gridtrain.analysis.verdict.comparison.wording import ComparisonWording
 from gridtrain.analysis.verdict.edges import Edge, find_edges, find_losers_edges, split
 from gridtrain.analysis.verdict.extension import Extension, extend_axes, extending_command
+from gridtrain.analysis.verdict.held_out import held_out_lines
 from gridtrain.analysis.verdict.population import population_lines
 from gridtrain.analysis.verdict.rivals import Rivals, compare_with_best
 from gridtrain.analysis.verdict.trend import Trend, find_trend
@@ -118,6 +119,7 @@ def verdict(view: RunView, configs: RankedConfigs | None = None) -> Verdict:
         lines += say.ties(rivals)
     if not (comparison and comparison.fresh):
         lines += say.confirmed(confirming, limits)
+    lines += held_out_lines(view, best, ranking)
     lines += say.edges(edges_of, extension, command)
     lines += say.edges(under_tuned, wider, extending_command(view.info, wider), "Under-tuned")
     lines += say.trends(best, trends)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 import math
 import re
@@ -69,7 +70,12 @@ def load_arrays(paths: dict[str, Path], splitting: Splitting, task: str, tokens:
     rows = splitting.rows(counts[0], targets.strata, val_count=counts[1], test_count=counts[2])
     notes += split_notes(rows, targets, splitting, counts[1])
     needed = is_pixels or targets.labels
-    return gather(x, targets, rows, splitting, source, notes, encoder if needed else None)
+    dataset = gather(x, targets, rows, splitting, source, notes, encoder if needed else None)
+    if paths["train"].is_dir() and "val" not in paths and np.isin(counts[0], rows.val):
+        name = f"the official test set of {source}"
+        note = f"The validation rows are {name}. With data.folds, it stays a test set."
+        return dataclasses.replace(dataset, notes=(*dataset.notes, note), official_test=name)
+    return dataset
 
 
 def _is_one_hot(y: np.ndarray) -> bool:

@@ -1,8 +1,9 @@
-"""Data that is stored as a table: the target, the inputs, and their split."""
+"""Data that is a table, in files or in DataFrames: the target, the inputs, and their split."""
 
 from __future__ import annotations
 
 import functools
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -13,59 +14,33 @@ from gridtrain.data import disk
 from gridtrain.data.arrays import gather, split_notes
 from gridtrain.data.dataset import Dataset
 from gridtrain.data.encoding import Encoder
-from gridtrain.data.phrases import listed, quoted
-from gridtrain.data.splitting import Rows, Splitting
-from gridtrain.data.tables.columns import (
-    Column,
-    NumberColumn,
-    is_id,
-    read_categories,
-    read_column,
-)
-from gridtrain.data.tables.dialect import Dialect
+from gridtrain.data.frames import is_frame
+from gridtrain.data.phrases import listed
+from gridtrain.data.splitting import Related, Splitting
+from gridtrain.data.tables.columns import Column, NumberColumn, read_categories, read_column
 from gridtrain.data.tables.features import encode, fit_features
-from gridtrain.data.tables.numerals import find_marks, parse_number
+from gridtrain.data.tables.numerals import find_marks
 from gridtrain.data.tables.reading import read_table
-from gridtrain.data.tables.table import Table
+from gridtrain.data.tables.roles import USUAL_TARGETS, Roles, TableOptions
+from gridtrain.data.tables.table import Table, from_columns
 from gridtrain.data.tables.target_columns import read_targets
 from gridtrain.data.targets import Targets
 from gridtrain.errors import InputError
-
-_USUAL_TARGETS = ("target", "label", "class", "y")
-
-
-@dataclass(frozen=True)
-class TableOptions:
-    """What the user said about a table."""
-
-    target: tuple[str, ...] = ()
-    categorical: tuple[str, ...] = ()
-    drop: tuple[str, ...] = ()
-    decimal: str | None = None
-    day_first: bool | None = None
-    dialect: Dialect = Dialect()  # noqa: RUF009 (it is frozen)
-
-    def changed(self) -> dict[str, Any]:
-        """The keys that are not at their defaults, with their values."""
-        given, usual = (vars(each) | vars(each.dialect) for each in (self, TableOptions()))
-        return {
-            key: ",".join(value) if isinstance(value, tuple) else value
-            for key, value in given.items()
-            if value != usual[key] and key != "dialect"
-        }
 
 
 @dataclass(frozen=True, eq=False)
 class _Parsed:
     """A table after the work that does not depend on the split, which folds and seeds share."""
 
+    source: str
     columns: list[Column]
     rows: int
     kept: np.ndarray
     """The rows that have a target."""
     counts: list[int]
-    """How many of those came from the training, validation and test files."""
+    """How many of those came from the training, validation and test tables."""
     targets: Targets
+    related: Related
     encoder: Encoder
     notes: list[str]
 
@@ -74,104 +49,136 @@ def load_table(
     paths: dict[str, Path], splitting: Splitting, task: str, options: TableOptions
 ) -> Dataset:
     """The Dataset in `paths["train"]`, with any other split from the path under its name."""
-    source = paths["train"].name
-    parsed = _parse(tuple((split, disk.Stamp.of(p)) for split, p in paths.items()), task, options)
+    files = tuple((split, disk.Stamp.of(path)) for split, path in paths.items())
+    return _split(_parse_files(files, task, _with_groups(options, splitting)), splitting)
+
+
+def load_frames(
+    pairs: Mapping[str, tuple[Any, Any]], splitting: Splitting, task: str, options: TableOptions
+) -> Dataset:
+    """As `load_table`, from a DataFrame for each split. Its targets are beside it, or None."""
+    frame, targets = pairs["train"]
+    options = _with_groups(options, splitting, frame)
+    if targets is not None:
+        if options.target:
+            raise InputError("data.target: the targets are given beside the DataFrame. Drop it.")
+        options = replace(options, target=tuple(_target_columns(targets)))
+    tables = {split: _as_table(split, *pair, options.target) for split, pair in pairs.items()}
+    parsed = _parse(tables, task, options)
+    if len(parsed.kept) == parsed.rows:
+        parsed = replace(parsed, related=parsed.related._replace(inputs=frame))
+    return _split(parsed, splitting)
+
+
+def _target_columns(targets: Any) -> dict[str, Any]:
+    if is_frame(targets):
+        return {str(name): targets[name] for name in targets.columns}
+    if np.ndim(targets) == 1:
+        return {str(getattr(targets, "name", None) or "target"): targets}
+    return {f"target {at + 1}": column for at, column in enumerate(np.asarray(targets).T)}
+
+
+def _as_table(split: str, frame: Any, targets: Any, names: tuple[str, ...]) -> Table:
+    source = "the DataFrame" if split == "train" else f"the {split} DataFrame"
+    if not is_frame(frame):
+        raise InputError(f"the training inputs are a DataFrame, so those of {split} must be too.")
+    columns = {str(name): frame[name] for name in frame.columns}
+    if targets is not None:
+        if columns.keys() & names:
+            raise InputError(
+                f"{source} has a column {min(columns.keys() & names)!r}, which is the target's "
+                "name too. Drop it from the inputs, or rename one of them."
+            )
+        columns |= zip(names, _target_columns(targets).values(), strict=False)
+    return from_columns(columns, source)
+
+
+def _with_groups(options: TableOptions, splitting: Splitting, frame: Any = None) -> TableOptions:
+    """The options with the task's `groups` as `data.group`, if that is one of the columns."""
+    groups = splitting.scheme.groups
+    if groups is not None and options.group:
+        raise InputError(f"data.group={options.group}: the task has groups too. Keep one of them.")
+    name = getattr(groups, "name", None)
+    if frame is not None and name in [*frame.columns] and np.array_equal(groups, frame[name]):
+        groups = str(name)
+    return replace(options, group=groups) if isinstance(groups, str) else options
+
+
+def _split(parsed: _Parsed, splitting: Splitting) -> Dataset:
     targets, (count, val_count, test_count) = parsed.targets, parsed.counts
-    rows = splitting.rows(count, targets.strata, val_count=val_count, test_count=test_count)
+    scheme = splitting.scheme
+    counts_rows = scheme.cv is not None and not hasattr(scheme.cv, "split")
+    counts_rows |= scheme.groups is not None and parsed.related.groups is None
+    if counts_rows and len(parsed.kept) < parsed.rows:
+        raise InputError(
+            f"{parsed.source} has rows without a target, which are left out, so cv and groups "
+            "would no longer fit the rows. Remove those rows first."
+        )
+    rows = splitting.rows(
+        count, targets.strata, val_count=val_count, test_count=test_count, related=parsed.related
+    )
     features, notes = fit_features(parsed.columns, parsed.kept[rows.train], parsed.kept)
     notes = parsed.notes + notes
     if not features:
-        raise InputError(" ".join([f"{source} has no column left to learn from.", *notes]))
+        raise InputError(" ".join([f"{parsed.source} has no column left to learn from.", *notes]))
     x = encode(features, parsed.rows)[parsed.kept]
     encoder = replace(parsed.encoder, features=tuple(features))
     notes += split_notes(rows, targets, splitting, val_count)
-    return gather(x, targets, rows, splitting, source, notes, encoder)
+    return gather(x, targets, rows, splitting, parsed.source, notes, encoder)
 
 
 @functools.lru_cache(maxsize=2)
-def _parse(files: tuple[tuple[str, disk.Stamp], ...], task: str, options: TableOptions) -> _Parsed:
-    expected = options.target or _USUAL_TARGETS
-    first, *others = (read_table(stamp.path, options.dialect, expected) for _, stamp in files)
-    target = _find_target(first, options)
-    dropped = _named(first, "drop", options.drop)
-    categorical = _named(first, "categorical", options.categorical)
-    dropped_targets = [name for name in target if name in dropped]
-    if dropped_targets:
-        raise InputError(f"data.drop={dropped_targets[0]}: that column is the target.")
-    inputs = [name for name in first.columns if name not in (*target, *dropped)]
-    ids = [name for name in inputs if name not in categorical and is_id(first, name, len(first))]
-    inputs = [name for name in inputs if name not in ids]
+def _parse_files(
+    files: tuple[tuple[str, disk.Stamp], ...], task: str, options: TableOptions
+) -> _Parsed:
+    expected = options.target or USUAL_TARGETS
+    tables = {split: read_table(stamp.path, options.dialect, expected) for split, stamp in files}
+    return _parse(tables, task, options)
 
-    table = first
+
+def _parse(tables: Mapping[str, Table], task: str, options: TableOptions) -> _Parsed:
+    first, *others = tables.values()
+    table, roles = first, Roles(first, options)
     for other in others:
-        table = table.followed_by(other, inputs + target)
-    notes = list(table.notes)
-    if not options.target:
-        notes.append(f"Took {quoted(target[0])} as the target (data.target).")
-    if ids:
-        notes.append(f"Left out {listed(ids)}: an id, different in every row.")
+        table = table.followed_by(other, roles.read)
+    target, notes = roles.target, [*table.notes, *roles.notes()]
 
-    guessed = [name for name in inputs + target if name not in categorical]
+    guessed = [name for name in roles.inputs + target if name not in roles.categorical]
+    guessed = list(dict.fromkeys([*guessed, *roles.time]))
     marks = (
         dict.fromkeys(guessed, options.decimal) if options.decimal else find_marks(table, guessed)
     )
     columns = [
         read_categories(name, table.columns[name], forced=True)
-        if name in categorical
+        if name in roles.categorical
         else read_column(table, name, marks[name], options.day_first)
-        for name in inputs
+        for name in roles.inputs
     ]
+    columns, left_out = roles.without_row_numbers(columns, len(first))
+    notes += left_out
     numeric = [column.name for column in columns if isinstance(column, NumberColumn)]
     if any(marks[name] == "," for name in numeric):
         commas = listed(name for name in numeric + target if marks.get(name) == ",")
         notes.append(f"Took the comma as the decimal mark of {commas} (data.decimal).")
-    forced = [name for name in target if name in categorical]
+    forced = [name for name in target if name in roles.categorical]
     if forced and task == "regression":
         raise InputError(f"data.categorical={forced[0]}: a regression target is not categories.")
     if forced:
         task = "classification"
     targets, kept = read_targets(table, target, task, marks, verbatim=bool(forced))
+    roles.check_no_ids(columns, kept, targets.strata)
+    related = Related(
+        roles.groups(table, kept), roles.times(table, kept, marks), None, targets.values
+    )
 
-    counts = dict.fromkeys(Rows._fields, 0)
-    for index, (split, stamp) in enumerate(files):
+    counts = dict.fromkeys(("train", "val", "test"), 0)
+    for index, (split, own) in enumerate(tables.items()):
         counts[split] = int((table.origins[kept, 0] == index).sum())
         if not counts[split]:
-            raise InputError(f"{stamp.path.name} has no row with a value for {listed(target)}.")
+            raise InputError(f"{own.source} has no row with a value for {listed(target)}.")
     # A file to predict on may be written otherwise, so only what cannot be detected is kept.
     separator = options.dialect.separator if options.dialect.separator not in (",", ";") else None
     dialect = replace(options.dialect, separator=separator)
     encoder = Encoder(targets.labels, (), tuple(first.columns), tuple(target), dialect)
-    return _Parsed(columns, len(table), kept, list(counts.values()), targets, encoder, notes)
-
-
-def _named(table: Table, key: str, names: tuple[str, ...]) -> list[str]:
-    return list(dict.fromkeys(table.require(name, f"data.{key}={name}") for name in names))
-
-
-def _find_target(table: Table, options: TableOptions) -> list[str]:
-    names = list(table.columns)
-    if len(names) == 1:
-        raise InputError(
-            f"{table.source} has only one column, {quoted(names[0])}. If its cells are not "
-            "separated by commas, semicolons or tabs, say how, as in data.separator=space."
-        )
-    found = [table.find(name) for name in options.target or _USUAL_TARGETS]
-    usual = [name for name in found if name is not None]
-    if not usual and options.dialect.header and _are_numbers(names):
-        raise InputError(
-            f"{table.source} seems to have no header: it starts with {listed(names, 3)}. Add one, "
-            f"or set data.header=false and number the target from 1: data.target={len(names)}."
-        )
-    if options.target:
-        return _named(table, "target", options.target)
-    # Beside an 'x', a 'y' may be a coordinate.
-    if len(usual) != 1 or (usual[0].lower() == "y" and table.find("x") and len(names) > 2):
-        raise InputError(
-            f"data.target is not set. Name the column of {table.source} to predict: "
-            f"one of {listed(names, 20)}."
-        )
-    return usual
-
-
-def _are_numbers(names: list[str]) -> bool:
-    return 2 * sum(parse_number(name, ".") is not None for name in names) >= len(names)
+    sizes = list(counts.values())
+    return _Parsed(first.source, columns, len(table), kept, sizes, targets, related, encoder, notes)

@@ -19,11 +19,6 @@ from gridtrain.data.tables.dates import find_dates
 from gridtrain.data.tables.numerals import Numbers, read_numbers
 from gridtrain.data.tables.table import Table, is_numeric
 
-_ID_NAME = re.compile(
-    r"(?i:(.*[\W_])?(id|uuid|guid)|id[\W_].*|index|idx|row|rownames|row.?(no|number)|#|no\.|nr\.?)"
-    r"|.*[a-z]I[dD]|Unnamed: 0|__index_level_\d+__"
-)
-
 
 @dataclass(frozen=True, eq=False)
 class NumberColumn:
@@ -85,7 +80,7 @@ def read_column(
 ) -> Column:
     """A column as the kind that most of its cells are. A cell of another kind is an error."""
     cells = table.columns[name]
-    written = name if re.fullmatch(r"\w+", name, re.ASCII) else json.dumps(name, ensure_ascii=False)
+    written = as_typed(name)
     if is_target:
         fix = "Correct or empty the cell, or add data.task=classification."
     else:
@@ -104,6 +99,11 @@ def read_column(
         rule = f"is not a date like the rest of the column. {fix}"
         return NumberColumn(name, checked(table, name, dates, rule), day_first=day_first)
     return read_categories(name, cells)
+
+
+def as_typed(name: str) -> str:
+    """A column's name as a command line needs it."""
+    return name if re.fullmatch(r"\w+", name, re.ASCII) else json.dumps(name, ensure_ascii=False)
 
 
 def checked(table: Table, name: str, numbers: Numbers, rule: str) -> np.ndarray:
@@ -131,12 +131,3 @@ def _mostly_numbers(cells: np.ndarray, numbers: Numbers) -> bool:
         return False  # '4wd' beside 'fwd' is a name
     words = set(map(str, cells[numbers.strays].tolist()))
     return len(values) >= numbers.strays.sum() or len(np.unique(values)) > len(words)
-
-
-def is_id(table: Table, name: str, rows: int) -> bool:
-    """Whether a column is named like an id and has another value in each of the first `rows`."""
-    if not _ID_NAME.fullmatch(name):
-        return False
-    cells = table.columns[name][:rows].tolist()
-    is_measured = any(re.fullmatch(r"-?\d*[.,]\d*[1-9]\d*", str(cell)) for cell in cells[:20])
-    return not is_measured and len(set(map(str, cells))) == rows

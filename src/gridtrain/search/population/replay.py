@@ -48,7 +48,7 @@ class Replay(Confirm):
         seeds = self.options.confirm
         members = MemberTable.join([_members(run, *each, seeds) for each in schedules.items()])
         self._announce(members)
-        yield Decision(add_unranked=members, until=Fraction(0))
+        yield Decision(add_unranked=self._plan.reseeded(members), until=Fraction(0))
 
         replays = view().confirming
         table = replays.table

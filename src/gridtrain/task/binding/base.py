@@ -11,7 +11,7 @@ from gridtrain.data.prepared import Prepared
 from gridtrain.errors import InputError, suggest
 from gridtrain.grid import rules
 from gridtrain.grid.config_keys import CONFIG
-from gridtrain.grid.keys import MEMBER_KEYS, ORDER, RUN_KEYS, UNSTORED, clash
+from gridtrain.grid.keys import MEMBER_KEYS, ORDER, REFIT, RUN_KEYS, UNSTORED, clash
 from gridtrain.grid.table import MemberTable
 from gridtrain.jax_config import x64_if
 from gridtrain.task.binder import BoundFunction
@@ -154,7 +154,7 @@ class Binding(ABC):
 
     def takes(self, key: str) -> bool:
         """Whether the setting has any effect."""
-        return key in self.routed or key in self.own_keys
+        return key in self.routed or key in self.own_keys or key == REFIT
 
     def refuse(self, key: str) -> InputError:
         """The error for a setting that nothing takes."""

@@ -6,6 +6,7 @@ from typing import Any
 from gridtrain.data.prepared import Prepared
 from gridtrain.errors import InputError
 from gridtrain.task.binding.base import Binding
+from gridtrain.task.binding.datasets import count_folds
 from gridtrain.task.binding.of_function import WholeRunBinding
 from gridtrain.task.binding.of_program import ProgramBinding
 from gridtrain.task.binding.own_code import OwnCodeBinding
@@ -36,6 +37,12 @@ class Bindings:
         functions = vars(task).values() if isinstance(task, Program) else [task]
         names = {p.name for each in filter(callable, functions) for p in parameters(each)}
         return name in names and "lr" not in names
+
+    @property
+    def folds(self) -> int | None:
+        """The value that the task's `cv` gives `data.folds`."""
+        count = count_folds(self._task) if isinstance(self._task, Task) else None
+        return None if count == 1 else count
 
     def __call__(self, settings: Mapping[str, Any]) -> Binding:
         """The binding for members that have the same keys and parts as this one."""

@@ -19,7 +19,7 @@ from gridtrain.task.scores.named import NAMED
 from gridtrain.task.signatures import allows, annotated_types, parameters
 
 _OBJECTIVES = {"cross_entropy": metrics.cross_entropy, "mse": metrics.mse, "mae": metrics.mae}
-_WEIGHT_FILES = (".npz", ".msgpack")
+_WEIGHT_FILES = (".npz", ".msgpack", ".safetensors")
 
 
 BUILT_IN: dict[str, Mapping[str, Callable[..., Any]]] = {

@@ -1,20 +1,23 @@
 """A task's data for each choice of its settings, loaded once."""
 
+import dataclasses
 import functools
 import inspect
 from collections.abc import Callable, Collection, Iterator, Mapping
-from dataclasses import dataclass
 from typing import Any
 
 import jax
 
 from gridtrain.data import splits
-from gridtrain.data.arrays import split_arrays
 from gridtrain.data.dataset import Dataset
+from gridtrain.data.frames import columns_of, in_order, is_frame
 from gridtrain.data.prepared import Prepared
+from gridtrain.data.splitting import Scheme
 from gridtrain.errors import InputError
 from gridtrain.grid.config_keys import CONFIG, PREFIX
 from gridtrain.grid.ids import to_json
+from gridtrain.grid.keys import REFIT
+from gridtrain.presets.data import DATA, own_data, split_arrays
 from gridtrain.task.binder import BoundFunction
 from gridtrain.task.blame import blaming
 from gridtrain.task.config.reading import Reading, summaries
@@ -44,16 +47,19 @@ class DataBinding:
             raise InputError(f"the task has both data and {next(iter(given))}. Keep one of them.")
         function = (lambda: given) if choice is None else _named_data(choice)
         self._load = BoundFunction("data", function, shares=("batch_size",))
-        self.splitter = BoundFunction("data", split_arrays, skip=2, supplied=("val", "test"))
-        self._split_keys = {
-            f"data.{name}"
-            for name in self.splitter.parameters.keys() - self._load.parameters.keys()
-        } & set(keys)
+        self._scheme = Scheme(None if isinstance(task.cv, int) else task.cv, task.groups)
+        self._is_built_in = any(function is each for each in DATA.values())
+        supplied = ("val", "test", "scheme")
+        self.splitter = BoundFunction("data", own_data, skip=2, supplied=supplied)
+        names = {*self.splitter.parameters} - {*self._load.parameters, *supplied}
+        if self._load.open or self._is_built_in:  # which take, or refuse, the keys of tables
+            names &= {*inspect.signature(split_arrays).parameters}
+        self._split_keys = {f"data.{name}" for name in names} & set(keys)
         self.splitter.route(self._split_keys)
         self._makers: dict[str, BoundFunction] = {}
         """The splits that are functions: of a key, or generators of batches."""
         for name, split in given.items():
-            takes_key = splits.form(split, name, whole) == "sampler"
+            takes_key = not is_frame(split) and splits.form(split, name, whole) == "sampler"
             if takes_key or inspect.isgeneratorfunction(split):
                 skip = 1 if takes_key else 0
                 self._makers[name] = BoundFunction(name, split, skip=skip, shares=("batch_size",))
@@ -68,6 +74,7 @@ class DataBinding:
         identity = (
             self._identity,
             eval_batches,
+            REFIT in settings,
             jax.enable_x64.value,
             repr([(key, to_json(settings[key])) for key in sorted(keys)]),
         )
@@ -98,24 +105,50 @@ class DataBinding:
             return Prepared(self._dataset(settings), self._whole, settings.get("eval_batches"))
 
     def _dataset(self, settings: Mapping[str, Any]) -> Dataset:
-        found = self._load(settings)
+        scheme = self._scheme._replace(refit=REFIT in settings)
+        if self._is_built_in:
+            return self._load(settings, scheme=scheme)
+        dataset = self._own_dataset(self._load(settings), settings, scheme)
+        if not scheme.refit or dataset.val is None:
+            return dataset
+        parts = [dataset.train, dataset.val]
+        if not self._whole:
+            parts = [splits.as_pair(part, "a split") for part in parts]
+        parts[1] = in_order(parts[1], columns_of(parts[0]), "the validation data")
+        joined = splits.join_rows([splits.to_arrays(part, "the data") for part in parts])
+        return dataclasses.replace(dataset, train=joined, val=None)
+
+    def _own_dataset(self, found: Any, settings: Mapping[str, Any], scheme: Scheme) -> Dataset:
+        """What the user's data function has returned, split as the keys and the task ask."""
+        asked = [
+            *sorted(self._split_keys),
+            *(n for n in ("cv", "groups") if getattr(scheme, n) is not None),
+        ]
+        split = functools.partial(self.splitter, settings, scheme=scheme)
         if isinstance(found, Dataset):
+            if scheme.cv is not None or scheme.groups is not None:
+                raise InputError(
+                    f"{asked[-1]} has no effect, as {self._load.name} has split the rows already. "
+                    "Return (inputs, targets) from it."
+                )
             return found
+        if is_frame(found) and (asked or not self._whole):
+            return split(found, None)
         named = _named_splits(found)
         if named is None and self._whole and not splits.is_pair(found):
             named = {"train": found}
         if named is None:
-            return self.splitter(settings, *splits.as_pair(found, "what the data function returns"))
+            return split(*splits.as_pair(found, "what the data function returns"))
         if "train" not in named:
             raise InputError("the task has no training data. Give it train=(inputs, targets).")
-        if self._split_keys:
-            if any(
-                splits.form(split, name, self._whole) != "arrays" for name, split in named.items()
-            ):
-                raise InputError(f"{min(self._split_keys)} works on arrays, and not on batches.")
-            pairs = {name: splits.as_pair(split, name) for name, split in named.items()}
-            return self.splitter(settings, *pairs.pop("train"), **pairs)
-        return Dataset(**{name: self._bound(name, s, settings) for name, s in named.items()})
+        if not asked and (self._whole or not is_frame(named["train"])):
+            return Dataset(**{name: self._bound(name, s, settings) for name, s in named.items()})
+        pairs = {}
+        for name, part in named.items():
+            if not is_frame(part) and splits.form(part, name, self._whole) != "arrays":
+                raise InputError(f"{asked[0]} works on arrays, and not on batches.")
+            pairs[name] = (part, None) if is_frame(part) else splits.as_pair(part, name)
+        return split(*pairs.pop("train"), **pairs)
 
     def _bound(self, name: str, split: Any, settings: Mapping[str, Any]) -> Any:
         maker = self._makers.get(name)
@@ -127,6 +160,26 @@ def _named_data(choice: Any) -> Callable[..., Any]:
     from gridtrain.task.binding.catalog import resolve  # it imports Flax, which a Program may not
 
     return resolve("data", choice)
+
+
+def count_folds(task: Task) -> int | None:
+    """How many splits the task's `cv` makes, or None if it has none."""
+    cv, groups = task.cv, task.groups
+    if cv is None or isinstance(cv, int):
+        return cv
+    if isinstance(cv, list | tuple):
+        return len(cv)
+    if not hasattr(cv, "get_n_splits"):
+        raise InputError(
+            f"cv is a {type(cv).__name__}. Pass a scikit-learn splitter, such as GroupKFold(5), "
+            "or a list of pairs of training and validation indices."
+        )
+    given = task.data if task.train is None else task.train
+    inputs, targets = given if isinstance(given, tuple) and len(given) == 2 else (given, None)
+    if isinstance(groups, str):
+        groups = inputs[groups] if is_frame(inputs) and groups in inputs.columns else None
+    with blaming("asking cv for its number of splits"):
+        return cv.get_n_splits(inputs if hasattr(inputs, "shape") else None, targets, groups)
 
 
 def check_batch_axis(key: str, load: Callable[[], Prepared]) -> None:
@@ -145,7 +198,7 @@ def check_batch_axis(key: str, load: Callable[[], Prepared]) -> None:
         )
 
 
-@dataclass(frozen=True)
+@dataclasses.dataclass(frozen=True)
 class _Passes:
     """A generator function as a re-iterable."""
 

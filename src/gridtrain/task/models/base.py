@@ -137,6 +137,13 @@ class Model(ABC):
         """First values that can only be made on the host."""
         return None
 
+    def own_names(self, names: Collection[str]) -> dict[str, str]:
+        """What the model's library calls each of these variables, in the order that it has them.
+
+        `names` are as in a state, such as `params/Dense_0/kernel`.
+        """
+        return {name: name.partition("/")[2] for name in names}
+
     def note_sown(self, collection: str, name: str) -> None:
         """Says what becomes of a sown value, unless it is plainly only there to be looked at."""
         if is_loss_collection(collection):

@@ -1,8 +1,9 @@
 """Equinox modules, which take one example, as pure functions of a batch."""
 
 import functools
+import re
 import warnings
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
 import equinox as eqx
@@ -89,6 +90,15 @@ class EquinoxModel(Model):
         variables = self._variables(self._pair({}, jax.random.key(seed), train=True))
         return jax.tree.map(lambda leaf: None if is_key(leaf) else leaf, variables)
 
+    def own_names(self, names: Collection[str]) -> dict[str, str]:
+        """The module's leaves by their paths, and those of its `State` as `state/0`, `state/1`."""
+        return {
+            name: f"state/{int(name.rpartition('/')[2])}"
+            if name.startswith("state/layers/")
+            else re.sub("^(params|state/buffers)/", "", name)
+            for name in names
+        }
+
     def _module(self, settings: Settings, variables: Variables, train: bool) -> Any:
         module = self._shapes[train][0]
         if self.has_tracers(settings):  # its fields must be this trace's. XLA drops the weights
@@ -167,7 +177,7 @@ class EquinoxModel(Model):
             new = new.update(held)
             return outputs, {"layers": _numbered(new)}
 
-        keys = jax.random.split(key, len(jax.tree.leaves(rows)[0]))
+        keys = jax.random.split(key, jax.tree.leaves(rows)[0].shape[0])
         outputs, new = jax.vmap(one, out_axes=(0, None), axis_name=self._axis(module))(rows, keys)
         return outputs, state | new
 

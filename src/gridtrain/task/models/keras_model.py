@@ -4,7 +4,8 @@ import contextlib
 import functools
 import random
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import jax
@@ -25,6 +26,7 @@ from gridtrain.task.models.base import (
     mode_flags,
 )
 from gridtrain.task.models.bound import Access, Bound, Calls, changed_names, total
+from gridtrain.task.trees import named_leaves
 
 _POLICIES = {"bfloat16": "mixed_bfloat16", "float16": "mixed_float16", "float64": "float64"}
 """Keras's policy for each `precision`. A layer casts its inputs to the type that this names."""
@@ -91,6 +93,18 @@ class KerasModel(Model):
 
     def initial_weights(self, seed: int) -> Variables:
         return jax.tree.map(np.asarray, _values(self._build(seed)))
+
+    def own_names(self, names: Collection[str]) -> dict[str, str]:
+        """The paths of `model.weights`, in that order."""
+        # Keras numbers its layers for each thread, so a new one gives the names of a first build.
+        with ThreadPoolExecutor(1) as thread:
+            model = thread.submit(self._build, 0).result()
+        variables = {id(v): name for name, v in named_leaves(_variables(model)).items()}
+        paths = [weight.path for weight in model.weights]
+        return {
+            variables[id(weight)]: path if paths.count(path) == 1 else f"{path}/{at}"
+            for at, (weight, path) in enumerate(zip(model.weights, paths, strict=True))
+        }
 
     def init(self, settings: Settings, key: jax.Array, inputs: Any) -> Variables:
         zeros = jax.tree.map(lambda v: jnp.zeros(v.shape, v.dtype), _values(self._model))

@@ -2,7 +2,7 @@
 
 import functools
 import zlib
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
 import flax.errors
@@ -73,6 +73,9 @@ class LinenModel(Model):
         for access in accesses:
             flat |= flatten_dict(self._init(module, key, access.with_zeros())[1])
         return self._variables(unflatten_dict(flat))
+
+    def own_names(self, names: Collection[str]) -> dict[str, str]:
+        return {name: name.removeprefix("state/") for name in names}
 
     def _init(self, module: nn.Module, key: jax.Array, access: Access) -> tuple[Any, Any]:
         method, rngs = _performing(access, True), {"params": key, "dropout": key}

@@ -103,7 +103,9 @@ class StartingWeights:
         if self._function is None:
             return {}
         with blaming(self._function.name):
-            return match(self._function.load({**self._settings, "seed": seed}), self._shapes)
+            return match(
+                self._function.load({**self._settings, "seed": seed}), self._shapes, self._model
+            )
 
     def _load_own(self, seed: int) -> Weights:
         with blaming(self._model.factory.name):

@@ -9,6 +9,7 @@ from typing import Any
 import flax.serialization
 import jax
 import numpy as np
+import safetensors.numpy
 
 from gridtrain.errors import InputError, suggest
 from gridtrain.task.models.base import Model, Variables
@@ -19,19 +20,21 @@ _PREFIXES = ("", "params/", "state/", "state/buffers/")
 
 
 def read_weights(path: str | os.PathLike[str]) -> Mapping[str, Any]:
-    """Arrays from an .npz with names like `Dense_0/kernel`, or from Flax's msgpack."""
+    """Arrays with names like `Dense_0/kernel`, from safetensors, an .npz or Flax's msgpack."""
     try:
+        if Path(path).suffix == ".safetensors":
+            return safetensors.numpy.load_file(path)
         if Path(path).suffix == ".npz":
             with np.load(path, allow_pickle=False) as file:
                 return dict(file)
         return flax.serialization.msgpack_restore(Path(path).read_bytes())
     except Exception as error:
         raise InputError(
-            f"weights={path}: this cannot be read as .npz or as Flax's msgpack ({error})."
+            f"weights={path}: this cannot be read as safetensors, .npz or Flax's msgpack ({error})."
         ) from error
 
 
-def match(weights: Any, shapes: Variables) -> dict[str, np.ndarray]:
+def match(weights: Any, shapes: Variables, model: Model) -> dict[str, np.ndarray]:
     """Given weights by their name in the variables. Any that are not given stay as initialised.
 
     They can be parameters alone, linen's variables, an NNX module or its state, or an
@@ -44,12 +47,16 @@ def match(weights: Any, shapes: Variables) -> dict[str, np.ndarray]:
     elif is_module(weights) and named_leaves(weights).keys() != {""}:  # Equinox's is a pytree
         weights = {n: leaf for n, leaf in named_leaves(weights).items() if hasattr(leaf, "shape")}
     wanted = named_leaves(shapes)
+    stored_as = {own: name for name, own in model.own_names(wanted).items()}
     matched = {}
     for name, value in named_leaves(weights).items():
         if hasattr(value, "dtype") and is_key(value):
             continue
         name = name.removesuffix("/value")  # NNX variables and linen's boxes
-        known = [prefix + name for prefix in _PREFIXES if prefix + name in wanted]
+        spellings = [
+            prefix + each for each in (name, name.replace(".", "/")) for prefix in _PREFIXES
+        ]
+        known = [each for each in (*spellings, stored_as.get(name, "")) if each in wanted]
         if not known:
             choices = [n.removeprefix("params/") for n in wanted]
             raise InputError(
@@ -75,6 +82,8 @@ def overlay(variables: Variables, given: Mapping[str, Any]) -> Variables:
 def freeze(model: Model, params: Any, patterns: Sequence[str]) -> Any:
     """Freezes each parameter that a pattern names or lies above, under any of its names.
 
+    A pattern that starts with a minus is an exception. With only those, all the rest is frozen.
+
     Returns:
         A pytree of flags like the parameters, or None without patterns.
     """
@@ -84,13 +93,22 @@ def freeze(model: Model, params: Any, patterns: Sequence[str]) -> Any:
     names = [name for own in every for name in own]
 
     def covers(pattern: str, name: str) -> bool:
+        pattern = pattern.removeprefix("-")
         return fnmatch.fnmatchcase(name, pattern) or fnmatch.fnmatchcase(name, f"{pattern}/*")
 
     for pattern in patterns:
         if not any(covers(pattern, name) for name in names):
             choices = {*names, *(name.partition("/")[0] for name in names)}
             raise InputError(f"freeze={pattern}: no parameter matches. {suggest(pattern, choices)}")
-    flags = [any(covers(pattern, name) for pattern in patterns for name in own) for own in every]
+    exceptions = [pattern for pattern in patterns if pattern.startswith("-")]
+    chosen = [pattern for pattern in patterns if pattern not in exceptions] or ["*"]
+    flags = [
+        any(covers(pattern, name) for pattern in chosen for name in own)
+        and not any(covers(pattern, name) for pattern in exceptions for name in own)
+        for own in every
+    ]
+    if not any(flags):
+        raise InputError(f"freeze={list(patterns)}: the exceptions leave nothing frozen.")
     if all(flags):
         raise InputError(f"freeze={list(patterns)}: this leaves nothing to train. Freeze less.")
     model.freeze({name: flag for own, flag in zip(every, flags, strict=True) for name in own})

@@ -6,7 +6,7 @@ batch is the rows that the scores see together, and the model works through it i
 
 import copy
 import functools
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Hashable, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -83,7 +83,7 @@ class OutputScorer(Scorer):
         jaxpr, self.outputs = traced
         self._stated, self._is_strict = stated, "loss" in scores and scores["loss"].is_strict
         self.reading = Reading(data, self.outputs, stated, strict=self._is_strict)
-        self._head = head
+        self.head = head
         leaves = [Dependence("rows")] * len(jax.tree.leaves(self.outputs))
         self._has_rows_first = True
         if not keeps_rows_apart:
@@ -115,6 +115,17 @@ class OutputScorer(Scorer):
         scorer = copy.copy(self)
         scorer._forward = forward
         return scorer
+
+    def with_outputs(self, make: Callable[[tuple[int, ...]], jax.Array]) -> "OutputScorer":
+        """The same scores, for outputs that are made from the shape of the model's alone."""
+        return self.with_model(lambda member, inputs: make(self._forward(member, inputs).shape))
+
+    def functions(self, settings: Mapping[str, Any]) -> Hashable:
+        """The scores' functions with the settings that they read."""
+        return self._stated, *(
+            (column, id(score.function), repr([settings[key] for key in sorted(score.keys_read)]))
+            for column, score in self._scores.items()
+        )
 
     def _trace(self, split: str, rows: int) -> tuple[Any, Any]:
         if (split, rows) not in self._traces:
@@ -206,7 +217,7 @@ class OutputScorer(Scorer):
         def values(pair: Any, member: Any) -> Any:
             return self._values(score, member, *pair)
 
-        head = self._head
+        head = self.head
         if head in (Head.LOGITS, None) or not hasattr(self.outputs, "shape"):
             return
         if head and reads_logits(jax.make_jaxpr(values)(pair, self._member)):
@@ -277,7 +288,7 @@ class OutputScorer(Scorer):
 
         @jax.jit
         def read(outputs: Any, targets: Any) -> Any:
-            return self.reading(score, self._head, outputs, targets)
+            return self.reading(score, self.head, outputs, targets)
 
         outputs, settings = self._shapes(split, rows)[0], self._member.settings.static
         host.rehearse(score, settings, lambda outputs: read(outputs, targets), outputs)
@@ -299,7 +310,7 @@ class OutputScorer(Scorer):
     def _values(
         self, score: ScoreFunction, member: Member, outputs: Any, targets: Any
     ) -> dict[str, Value]:
-        return self._values_at(self._head, score, member, outputs, targets)
+        return self._values_at(self.head, score, member, outputs, targets)
 
     def _values_at(
         self, head: Head | None, score: ScoreFunction, member: Member, outputs: Any, targets: Any
@@ -351,7 +362,7 @@ class OutputScorer(Scorer):
         gathered: dict[str, Any] = {}
         for score in self._scores.values():
             if score.on_host:
-                gathered[score.reads] = self.reading(score, self._head, outputs, targets)
+                gathered[score.reads] = self.reading(score, self.head, outputs, targets)
                 tallies[score.column] = Tally(jnp.zeros(len(rows.split)), first)
             else:
                 tallies |= self._tallies_of(score, member, outputs, targets)

@@ -58,7 +58,7 @@ class Reading:
                 "its last operations prove neither. Set outputs=logits or outputs=probabilities."
             )
         is_stated = head is Head.SOFTMAX and self._stated.outputs == "probabilities"
-        return Head.SIGMOID if is_stated and self._is_multilabel else head
+        return Head.SIGMOID if is_stated and self.is_multilabel else head
 
     def __call__(self, score: ScoreFunction, head: Head | None, outputs: Any, targets: Any) -> Any:
         """A score's arguments."""
@@ -78,8 +78,10 @@ class Reading:
         return tuple(each * deviations + means for each in columns)
 
     @functools.cached_property
-    def _is_multilabel(self) -> bool:
+    def is_multilabel(self) -> bool:
         """Whether the targets have a flag for each output, and are not one class for each row."""
+        if not all(hasattr(each, "shape") for each in (self._outputs, self._targets[0])):
+            return False
         shape = self._outputs.shape[1:]
         if shape != self._targets[0].shape[1:] or shape in ((), (1,)):
             return False
@@ -94,7 +96,7 @@ class Reading:
         """The class that binary metrics are about, or None unless there are two classes."""
         is_array = hasattr(self._outputs, "shape")
         has_two = is_array and (is_single(self._outputs) or self._outputs.shape[-1] == 2)
-        if has_two and not self._is_multilabel:
+        if has_two and not self.is_multilabel:
             return positive.choose(self._data, self._stated.positive)
         if self._stated.positive is not None:
             raise InputError(
@@ -137,7 +139,7 @@ class Reading:
         real = labels >= self._least_label
         if self._stated.ignore_label is not None:
             real &= labels != self._stated.ignore_label
-        if self._are_vectors and not self._is_multilabel:
+        if self._are_vectors and not self.is_multilabel:
             real &= (labels != 0).any(-1, keepdims=True)  # a one-hot vector of no class
         return real.all(-1)
 
@@ -160,11 +162,11 @@ class Reading:
                 f"{score.name} scores classes, and the targets run up to {largest:g} with one "
                 "output for each. For amounts, use r2 or rmse."
             )
-        takes_largest = not (is_single(outputs) or self._is_multilabel)
+        takes_largest = not (is_single(outputs) or self.is_multilabel)
         if head is None and takes_largest and score.function in (accuracy, f1):
             head = Head.LOGITS  # the largest output is the same one either way
         logits = self._known(head, score).logits(outputs)
-        classes = as_classes(logits, targets, multilabel=self._is_multilabel)
+        classes = as_classes(logits, targets, multilabel=self.is_multilabel)
         if score.reads == "positive" and self.positive and self.positive.index == 0:
             classes = Classes(classes.logits[..., ::-1], 1 - classes.labels, None)
         if self._strict and not (self.is_sequence or self.has_padding):

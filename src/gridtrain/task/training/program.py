@@ -21,8 +21,10 @@ from gridtrain.task.optimization.optimizer import Optimizer
 from gridtrain.task.optimization.update import Update
 from gridtrain.task.program import BoundProgram
 from gridtrain.task.reuse import Reuse
+from gridtrain.task.scores.constant import ConstantPredictor
+from gridtrain.task.scores.of_outputs import OutputScorer
 from gridtrain.task.training.trainee import Components, Trainee
-from gridtrain.task.trees import named_leaves
+from gridtrain.task.trees import described, named_leaves
 
 
 class Training:
@@ -123,13 +125,26 @@ class Training:
     def _describe(self) -> TaskInfo:
         data, state, evaluator = self._parts.data, self._member.state, self._trainee.evaluator
         metrics = (*self._update.diagnostics(state), *evaluator.metrics)
+        of_outputs = [each for each in self._trainee.scorers if isinstance(each, OutputScorer)]
+        constant, loss, caveats = None, self._parts.scores.get("loss"), evaluator.caveats
+        if loss and ConstantPredictor.fits(of_outputs[0], data):
+            member, rows = self._trainee.untrained, self._own["eval_batch_size"]
+            constant = ConstantPredictor(of_outputs[0], loss, data, member, rows)
+        if data.dataset.official_test:
+            name = data.dataset.official_test
+            caveats += (
+                f"The validation rows are {name}, which has so had a part in the choice. For a "
+                "test score, add data.folds=5.",
+            )
         return TaskInfo(
             parts=self._fingerprint_parts,
             manifest={
                 "sizes": self._trainee.sizes,
                 "encoder": data.dataset.encoder and data.dataset.encoder.to_json(),
                 "has_labels": data.has_labels,
+                "multilabel": bool(of_outputs) and of_outputs[0].reading.is_multilabel,
                 "routes": self._parts.model.routes,
+                "inputs": described(data.pairs["train"][0]) if of_outputs else None,
             },
             weight_prefixes=averaging.weight_prefixes(named_leaves(state)),
             defining_keys={metric: self._defining_keys(metric) for metric in metrics},
@@ -141,7 +156,9 @@ class Training:
                 *(note for scorer in self._trainee.scorers for note in scorer.notes),
                 *self._update.notes(state),
             ),
-            caveats=evaluator.caveats,
+            caveats=caveats,
+            overlap=data.dataset.overlap,
+            constant=constant,
         )
 
     def _rules(self) -> set[str]:

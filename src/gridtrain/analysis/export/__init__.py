@@ -1,0 +1,1 @@
+"""Trained members as a folder that predicts without gridtrain."""
