@@ -46,6 +46,7 @@ def corrected(values, overlap):
     [
         ("data.fold", {}, 1 / 3, "over 4 folds, with these seeds"),
         ("data.seed", {"replicates": "data.seed"}, 1 / 4, "over 4 splits, with these seeds"),
+        ("fold", {"replicates": "fold"}, 1 / 3, "over 4 folds, with these seeds"),
         ("env", {"replicates": "env"}, 0, "over 3 seeds, each across env, on their splits"),
     ],
 )
@@ -137,7 +138,7 @@ def test_a_run_asks_what_a_fold_axis_means_and_halves_without_a_blank_fold():
         keys |= {"search": "halving", "halving": {"first_step": 1}, "quiet": True, "report": False}
         return gt.run(program, {"lr": [0.5, 0.6], "fold": range(3)}, steps=2, **keys)
 
-    with pytest.raises(gt.InputError, match=r"call it data\.fold.*replicates=fold"):
+    with pytest.raises(gt.InputError, match=r"replicates=fold"):
         run()
     results = run(replicates="fold")
     assert results.best_config == {"lr": 0.6}

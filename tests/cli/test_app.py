@@ -311,3 +311,41 @@ def test_under_a_launcher(write):
     words += " +extra=${twice:${critic_lr}}"
     subprocess.run([sys.executable, "train.py", *words.split(), *QUIET.split()], check=True)
     assert gt.open("run").members.loss.tolist() == [16, 17, 32, 33, 32, 33, 64, 65]
+
+
+@pytest.mark.parametrize(
+    ("line", "expected"),
+    [
+        ("extra={a:1} seed=0,1", [1, 1]),
+        ("+new={a:1},{a:2}", [1, 2]),
+        ("blocks=[{a:9}] blocks.0.a=1,2", [1, 2]),
+    ],
+)
+def test_dicts_and_lists_on_the_command_line_of_a_config_without_a_seed(run, write, line, expected):
+    def task(key, cfg):
+        section = cfg.extra or cfg.get("new") or cfg.blocks[0]
+        return {"loss": section.a + 0 * jax.random.uniform(key)}
+
+    write("conf/bare.yaml", "{extra: null, blocks: []}")
+    assert run(task, f"-m {line} {QUIET}", "bare").members.loss.tolist() == expected
+
+
+def test_data_follows_hydras_choices_and_a_model_loads_as_trained_after_an_edit(monkeypatch, write):
+    import flax.linen as nn
+    import optax
+
+    def data(cfg):
+        target = {"small": 1, "wide": 2}[HydraConfig.get().runtime.choices.model]
+        return {"train": (np.ones((4, 1), np.float32), np.full((4, 1), target, np.float32))}
+
+    task = gt.Task(
+        model=lambda cfg: nn.Sequential([nn.Dense(1), lambda x: 0 * x + cfg.steps]),
+        optimizer=lambda cfg: optax.sgd(cfg.model.hidden[0] / 100),
+        data=data,
+    )
+    app = gt.main(str(Path("conf").absolute()), "config", steps=1)(task)
+    monkeypatch.setattr(sys, "argv", ["train.py", "-m", "model=small,wide", *QUIET.split()])
+    assert app().members.train_loss.tolist() == [1, 0]
+    write("conf/config.yaml", TREE["config"].replace("steps: 2", "steps: 7"))
+    results = gt.open("run", app)
+    assert results.load(results.best).predict(np.ones((1, 1))).tolist() == [[2]]

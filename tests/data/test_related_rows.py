@@ -87,7 +87,7 @@ def test_rows_of_one_moment_stay_together(keys):
 
 
 def test_by_group_and_time_the_held_out_rows_are_later_and_new():
-    table = TABLE.assign(ward=TABLE.day.dt.dayofyear // 7)
+    table = TABLE.assign(ward=TABLE.day.dt.day_of_year // 7)
     train, val, _ = split(table, time="day", group="ward")
     assert len(train) == 96 and table.day[train].max() < table.day[val].min()
     assert {*table.ward[train]}.isdisjoint(table.ward[val]) and len(val) == 23

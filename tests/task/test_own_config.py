@@ -369,3 +369,73 @@ def test_what_is_refused(task, grid, config, message):
     with pytest.raises(gt.InputError, match=message):
         gt.run(task, grid, config=config, out="run")
     assert not Path("run").exists()
+
+
+class AttrDict(dict):
+    def __init__(self, **items):
+        super().__init__(**items)
+        self.__dict__ = self
+
+
+@dataclasses.dataclass
+class Derived:
+    lr: float = 1.0
+    by_hand: int = dataclasses.field(init=False, default=3)
+
+    def __post_init__(self):
+        self.scale = 10 * self.lr
+
+
+def set_by_hand():
+    config = Derived()
+    config.by_hand = 9
+    return config
+
+
+@pytest.mark.parametrize(
+    ("config", "grid", "read", "expected"),
+    [
+        (AttrDict(lr=1.0), {"lr": [5.0, 6.0]}, lambda cfg: cfg.lr, [5, 6]),
+        (set_by_hand(), {"lr": [2.0, 3.0]}, lambda cfg: cfg.scale + cfg.by_hand, [29, 39]),
+        (Derived(), {"by_hand": [4, 5]}, lambda cfg: cfg.by_hand, [4, 5]),
+        (
+            {"o": {"a": 0, "b": 9}},
+            {"o": [{"a": 1}, {"a": 2}]},
+            lambda c: sum(c["o"].values()),
+            [10, 11],
+        ),
+    ],
+)
+def test_each_kind_of_config_gives_the_members_values(config, grid, read, expected):
+    results = gt.run(lambda cfg: {"loss": jnp.float32(read(cfg))}, grid, config=config, **QUIET)
+    assert results.members.loss.tolist() == expected
+
+
+def test_a_config_that_cannot_take_the_grids_values_is_refused():
+    @dataclasses.dataclass
+    class Scaling:
+        lr: float = 0.1
+        batch: int = 512
+
+        def __post_init__(self):
+            self.lr *= self.batch / 256
+
+    with pytest.raises(gt.InputError, match="changes lr each time"):
+        gt.run(lambda cfg: {"loss": cfg.lr}, {"batch": [256, 512]}, config=Scaling())
+    with pytest.raises(gt.InputError, match=r"o\.bb: the config has no such key"):
+        gt.run(lambda cfg: {"loss": 0.0}, {"o": [{"bb": 1}, {"bb": 2}]}, config={"o": {"b": 0}})
+
+
+def test_data_follows_a_derived_attribute_and_a_loss_may_read_a_section_as_a_pytree():
+    @dataclasses.dataclass
+    class Config(Derived):
+        weights: dict = dataclasses.field(default_factory=lambda: {"a": 1.0, "b": 2.0})
+
+    task = gt.Task(
+        model=nn.Dense(1),
+        optimizer=lambda cfg: optax.sgd(0 * cfg.lr),
+        loss=lambda out, y, cfg: (0 * out + y)[:, 0] * sum(jax.tree.leaves(cfg.weights)),
+        data=lambda cfg: {"train": (X, np.full((24, 1), cfg.scale, np.float32))},
+    )
+    results = gt.run(task, {"lr": [1.0, 2.0]}, config=Config(), steps=1, **QUIET)
+    assert results.members.train_loss.tolist() == [30, 60]

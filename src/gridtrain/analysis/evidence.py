@@ -5,6 +5,7 @@ Otherwise it is a seed, with all its `replicates`, which may share that seed's l
 """
 
 import functools
+import re
 from typing import Any
 
 import numpy as np
@@ -16,6 +17,9 @@ from gridtrain.search.ranked_configs import RankedConfigs
 from gridtrain.search.roles import numbered
 from gridtrain.text import count, printable
 
+_SPLIT = re.compile(r"fold|split|data[._]seed", re.IGNORECASE)
+"""In the name of an axis that is averaged over. Taking it for a split only widens an interval."""
+
 
 class Evidence:
     """What the members of some ranked configs are worth as evidence."""
@@ -23,14 +27,13 @@ class Evidence:
     def __init__(self, configs: RankedConfigs) -> None:
         self._configs, self._table = configs, configs.progress.table
         averaged = configs.ranking.averaged
-        self._splits = [
-            key for key in ("data.seed", "data.fold") if key in averaged and self._varies(key)
-        ]
+        self._splits = [key for key in averaged if _SPLIT.search(key) and self._varies(key)]
+        self._folds = [key for key in self._splits if "fold" in key.lower()]
         self._units = numbered(self._table, self._splits or ["seed"])
         self.unit = "seed"
         """What to call a unit: `seed`, `fold`, or `split` if the data was split again."""
         if self._splits:
-            self.unit = "split" if "data.seed" in self._splits else "fold"
+            self.unit = "fold" if self._folds == self._splits else "split"
 
     @functools.cached_property
     def samples(self) -> Samples:
@@ -100,7 +103,7 @@ class Evidence:
         if self._configs.ranking.overlap is not None:
             return self._configs.ranking.overlap
         # A data function that makes its own folds has at least as many as were run.
-        run = len(self._table.column("data.fold").values) if "data.fold" in self._splits else 0
+        run = int(numbered(self._table, self._folds).max()) + 1 if self._folds else 0
         folds = self._configs.column("data.folds").map(_number, np.nan, float)
         folds = np.where(folds > 1, folds, run or np.nan)
         share = self._configs.column("data.train_fraction").map(_number, np.nan, float)

@@ -460,6 +460,7 @@ def open(
 
         objects |= named_objects([{CONFIG: Config(config, seed_key)}])
     elif view.info["script"] and hasattr(task, "config_of"):
-        objects |= named_objects([{CONFIG: task.config_of(view.info["command"])}])  # type: ignore[union-attr]
+        own = task.config_of(view.info["command"], view.info["compositions"])  # type: ignore[union-attr]
+        objects |= named_objects([{CONFIG: own}])
     task = getattr(task, "__gridtrain_task__", task)
     return Results(Path(path).expanduser().absolute(), view, task=task, objects=objects)

@@ -16,6 +16,7 @@ import numpy as np
 from gridtrain.data import splits
 from gridtrain.data.batches import sources
 from gridtrain.data.batches.loader import Loader, own_batch
+from gridtrain.data.batches.rewinding import Rewinding
 from gridtrain.data.batches.shuffled import Shuffled
 from gridtrain.data.batches.survey import survey
 from gridtrain.data.column_order import ColumnOrder
@@ -69,6 +70,9 @@ class Prepared:
                 f"eval_batches={eval_batches} has no effect: it counts the batches of a loader, "
                 "and neither val nor test is one. Drop it."
             )
+        source = Rewinding(dataset.train) if self.train_form == "stream" else None
+        if source is not None:
+            dataset = dataclasses.replace(dataset, train=source)
         self._columns = ColumnOrder(whole)
         self._first_batches: dict[str, Batch] = {}
         wrapped = {}
@@ -82,8 +86,8 @@ class Prepared:
         turn = threading.Lock()
         for name in self.names:
             if self._forms[name] == "stream":
-                most = None if name == "train" else eval_batches
-                self._loaders[name] = Loader(getattr(self.dataset, name), name, turn, most)
+                most, own = (None, source) if name == "train" else (eval_batches, None)
+                self._loaders[name] = Loader(getattr(self.dataset, name), name, turn, most, own)
         for name in streamed:
             self._loaders[name].check_ends()
         self.example: Batch = splits.take_rows(self.arrays["train"], np.zeros(2, int))

@@ -155,7 +155,8 @@ def _result(small: Any, large: Any, operands: Sequence[Dependence], index: int) 
     if "sum" in kinds:
         if not _keeps_a_sum(large, operands):
             return _MIXED
-        if name in _LINEAR and "fixed" in kinds and power:
+        adds_zero = any(is_literal(atom) and not np.any(atom.val) for atom in large.invars)
+        if name in _LINEAR and "fixed" in kinds and power and not adds_zero:
             doubts |= {"offset"}  # which each row alone would add once more
         return Dependence("sum", power, doubts)
     if shaped == "rows":

@@ -1,5 +1,6 @@
 """A whole run returns its curves. This turns them into a history like any other member's."""
 
+import re
 from collections.abc import Collection, Mapping
 
 import jax
@@ -8,21 +9,28 @@ import numpy as np
 from gridtrain.engine.vectorize import HEALTHY
 from gridtrain.runner.divergence import is_loss
 
+_WEIGHTS = re.compile(r"(params|parameters|weights?|kernel|bias|model|train_?state|^state)(/|$)")
+
 
 def has_lost_weights(
     outputs: Mapping[str, np.ndarray], rows: np.ndarray, curves: Collection[str]
 ) -> np.ndarray:
     """For each of the members in `rows`, whether it ended in NaN weights.
 
-    Of the outputs that are no curves, that is one with nothing but NaN in it, or any NaN under
-    `params` or `weights`. Elsewhere a few may be gaps, as in the returns of unfinished episodes.
+    Of the outputs that are no curves, that is one with nothing but NaN in it, or one under a name
+    for weights that has any NaN, or is all infinite. Elsewhere a few NaN may be gaps, as in the
+    returns of unfinished episodes.
     """
     is_lost = np.zeros(len(rows), bool)
     for name, array in outputs.items():
         if name not in curves and jax.dtypes.issubdtype(array.dtype, np.inexact) and array.size:
             is_nan = np.isnan(array[rows]).reshape(len(rows), -1)
-            are_weights = not {"params", "weights"}.isdisjoint(name.split("/"))
-            is_lost |= is_nan.any(1) if are_weights else is_nan.all(1) & (is_nan.shape[1] > 1)
+            if _WEIGHTS.search(name):
+                is_infinite = np.isinf(array[rows]).reshape(len(rows), -1)
+                # One infinite number may be no weight, but the best loss so far or a bound.
+                is_lost |= is_nan.any(1) | (is_infinite.all(1) & (is_nan.shape[1] > 1))
+            else:
+                is_lost |= is_nan.all(1) & (is_nan.shape[1] > 1)
     return is_lost
 
 

@@ -5,6 +5,7 @@ import uuid
 from dataclasses import dataclass, field
 from typing import Any
 
+from gridtrain.grid.config_keys import CONFIG
 from gridtrain.grid.grid import Grid
 from gridtrain.grid.ids import Settings
 from gridtrain.jax_config import x64_if
@@ -45,6 +46,7 @@ def first_info(plan: Plan, grid: Grid, run_spec: RunSpec, saves: Saves, origin: 
         options=options.to_keys(),
         intervals=grid.intervals,
         config=origin.config or _config(plan),
+        compositions={},
         groups=0,
         traced=[],
         static={},
@@ -78,6 +80,8 @@ def note_groups(info: RunInfo, plan: Plan) -> None:
     info["traced"] = [a for a in plan.axes if any(a in g.spec.mapped for g in plan.groups)]
     info["incomparable"] = {metric: axes for metric, axes in defining.items() if axes}
     info["identical_seeds"] = plan.configs_with_identical_seeds
+    config = plan.groups[0].spec.settings.get(CONFIG)
+    info["compositions"] = config.compositions() if config else {}
     info["overlap"] = plan.overlap
     info["caveats"] = list(dict.fromkeys([*info["caveats"], *plan.caveats]))
 

@@ -74,11 +74,8 @@ def unassigned(table: MemberTable, axes: Sequence[str], assigned: Collection[str
 def check_assigned(table: MemberTable, axes: Sequence[str], assigned: Collection[str]) -> None:
     """Asks what such an axis means, as tuning it would report the luckiest seed or easiest fold."""
     for axis in unassigned(table, axes, assigned):
-        rename = ""
-        if "fold" in axis.lower() or "split" in axis.lower():
-            rename = " If it picks a fold in your data function, call it data.fold."
-        elif axis != "data.seed":
-            rename = " If it is the run's seed, call it seed."
+        is_split = axis == "data.seed" or "fold" in axis.lower() or "split" in axis.lower()
+        rename = "" if is_split else " If it is the run's seed, call it seed."
         raise InputError(
             f"{axis} is named like a seed or a fold, and tuning it would report its luckiest "
             f"value.{rename} To average over it, add replicates={axis}. To find the best of its "

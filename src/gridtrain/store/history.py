@@ -94,12 +94,13 @@ class History:
         """The metric at each member's last evaluation.
 
         A member whose metric has come back from NaN before is in another gap if it ends on NaN,
-        and has the value before that gap.
+        and has the value before that gap. That does not hold for the score of a split, which would
+        then be that of other weights.
         """
         values, starts = self.column(metric), self.starts[self.lengths > 0]
         ends = (self.starts + self.lengths)[self.lengths > 0] - 1
         gaps = np.isnan(values)
-        if gaps.any():
+        if gaps.any() and not metric.startswith(("train_", "val_", "test_")):
             places = np.arange(len(values))
             last_value = np.maximum.reduceat(np.where(gaps, -1, places), starts)
             first_gap = np.minimum.reduceat(np.where(gaps, places, len(values)), starts)

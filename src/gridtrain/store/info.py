@@ -41,6 +41,7 @@ class RunInfo(TypedDict):
     options: dict[str, Any]
     intervals: dict[str, Any]
     config: dict[str, Any]
+    compositions: dict[str, Any]
     groups: int
     traced: list[str]
     static: dict[str, str]

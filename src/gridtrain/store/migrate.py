@@ -85,6 +85,7 @@ def info(run: Path, stored: dict[str, Any]) -> dict[str, Any]:
         "cwd": None,
         "run_id": None,
         "identical_seeds": [],
+        "compositions": {},
         "overlap": None,
         "constant": [],
         "whole_runs": False,

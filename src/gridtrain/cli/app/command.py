@@ -12,7 +12,7 @@ from hydra.core.override_parser.types import Glob
 from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
 
-from gridtrain.cli.app.tree import SECTION, Tree, TreeConfig, check_same_run
+from gridtrain.cli.app.tree import SECTION, Tree, TreeConfig, as_text, check_same_run
 from gridtrain.cli.command import Command
 from gridtrain.cli.config import sweeper
 from gridtrain.cli.config.branches import is_hydra
@@ -52,10 +52,12 @@ class Asked:
             block *= Block.of({key: value.values}) if is_axis else Block({key: to_python(value)})
         return assemble([block])
 
-    def config(self, seed_key: str | None) -> TreeConfig:
+    def config(self, seed_key: str | None, stored: Mapping[str, Any] | None = None) -> TreeConfig:
         """The config that the members' own come from."""
-        first = {PREFIX + key: value for key, value in first_point(self.grid()).items()}
-        return TreeConfig(self.tree, first, seed_key)
+        values = first_point(self.grid())
+        return TreeConfig(
+            self.tree, {PREFIX + k: values[k] for k in self.tree.signs}, seed_key, stored
+        )
 
 
 def read(loader: AppLoader, name: str | None, flags: argparse.Namespace, whitelist: Any) -> Asked:
@@ -69,11 +71,17 @@ def read(loader: AppLoader, name: str | None, flags: argparse.Namespace, whiteli
         groups = [
             key
             for key, value in values.items()
-            if repository.group_exists(key.partition("@")[0]) and not isinstance(value, dict)
+            if _has_dicts(value)
+            or (repository.group_exists(key.partition("@")[0]) and not isinstance(value, dict))
         ]
-        return Tree(
-            loader, name, fixed, signs, groups, [w for w in own if not is_hydra(w)], whitelist
-        )
+        literal = {
+            leaf: f"{word}={as_text(value)}"
+            for word, value in written.items()
+            if isinstance(value, dict | list)
+            for leaf in flatten({word.lstrip("+"): value})
+        }
+        typed = [word for word in own if not is_hydra(word)]
+        return Tree(loader, name, fixed, signs, groups, literal, typed, whitelist)
 
     written = _parsed([word for word in flags.overrides if word not in fixed])
     values, signs = _users(written)
@@ -103,6 +111,11 @@ def read(loader: AppLoader, name: str | None, flags: argparse.Namespace, whiteli
         if isinstance(value, WrittenAxis) and isinstance(value.values, Glob):
             values[key] = WrittenAxis(value.values.filter(repository.get_group_options(key)))
     return Asked(tree(values, signs), master, values, keys, is_multirun)
+
+
+def _has_dicts(value: Any) -> bool:
+    axis = value.values if isinstance(value, WrittenAxis) else ()
+    return isinstance(axis, list | tuple) and bool(axis) and all(isinstance(x, dict) for x in axis)
 
 
 def _parsed(words: Sequence[str]) -> dict[str, Any]:
@@ -160,7 +173,7 @@ def first_config(asked: Asked) -> tuple[DictConfig, list[str]]:
     values = first_point(asked.grid())
     config = asked.tree.compose(values, RunMode.MULTIRUN)
     with hydra_errors():
-        for key in asked.tree.signs.keys() - asked.tree.groups:
+        for key in sorted(asked.tree.signs.keys() - asked.tree.groups):
             set_in_omegaconf(config, tuple(key.split(".")), values[key])
     return config, asked.tree.overrides(values)
 

@@ -153,7 +153,7 @@ class App:
         if flags.help:
             print(_HELP)
 
-    def config_of(self, command: Sequence[str]) -> Config:
+    def config_of(self, command: Sequence[str], compositions: Mapping[str, Any]) -> Config:
         """The config of a stored command, from this app's own tree and no other that it names."""
         from gridtrain.cli.flags import parse_flags
 
@@ -163,7 +163,7 @@ class App:
                 "the run was started with configs from another folder, and gt.open follows no "
                 "path that a run names. Pass the config as config=."
             )
-        return self._read(flags).config(self._place.seed_key)
+        return self._read(flags).config(self._place.seed_key, compositions)
 
 
 def _with_prefixes(message: str) -> str:

@@ -42,7 +42,7 @@ def command_for_config(flags: argparse.Namespace) -> Command | None:
     loader = AppLoader(app_search_path(folder, folder, flags.config_path and flags.config_dir))
     words = [word for word in flags.overrides if _key(word) != "task"]
     doubtful = [word for word in words if _key(word) in KEYS.keys() - {"seed"}]
-    master = Tree(loader, composer.name, (), {}, (), (), None).compose({}, RunMode.MULTIRUN)
+    master = Tree(loader, composer.name, (), {}, (), {}, (), None).compose({}, RunMode.MULTIRUN)
     ours = [w for w in doubtful if OmegaConf.select(master, _key(w), default=OURS) is OURS]
     words = [OURS + word.lstrip("+") if word in ours else word for word in words]
     # An axis needs no -m on gridtrain's own command line.

@@ -1,8 +1,9 @@
 """The user's Hydra tree, composed once for each combination of config-group choices."""
 
 import copy
+import functools
 import itertools
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from typing import Any
@@ -17,10 +18,11 @@ from gridtrain.cli.config.composer import hydra_errors, record_words
 from gridtrain.cli.hydra_internals import AppLoader, allowing
 from gridtrain.errors import InputError
 from gridtrain.grid.config_keys import OURS, PREFIX, path_of
-from gridtrain.grid.keys import KEYS
-from gridtrain.task.config.containers import Path, set_in_omegaconf
+from gridtrain.grid.ids import to_json
+from gridtrain.grid.keys import KEYS, flatten
+from gridtrain.task.config.containers import Path, as_written, set_in_omegaconf
 from gridtrain.task.config.source import Config, Values, summary
-from gridtrain.task.config.watching import Note
+from gridtrain.task.config.watching import Note, watched
 
 SECTION = OURS.removesuffix(".")
 """A config may hold gridtrain's keys under this name. The user's code does not get them."""
@@ -37,7 +39,9 @@ class Tree:
     signs: Mapping[str, str]
     """For each key that is set, in the order typed, the plus signs before it."""
     groups: Collection[str]
-    """Those of the keys that choose a config."""
+    """Those of the keys that Hydra applies: they choose a config, or their values are dicts."""
+    literal: Mapping[str, str]
+    """For each key that is part of a dict or is a list, and is no axis, the word that sets it."""
     typed: Sequence[str]
     """All of the command's overrides."""
     whitelist: Any
@@ -47,11 +51,13 @@ class Tree:
         """Hydra's words for these choices. It checks the other keys, and leaves them missing."""
         words = [*self.words]
         for key, signs in self.signs.items():
-            if key not in self.groups:
-                words.append(f"{signs}{key}={'{}' if isinstance(values.get(key), dict) else '???'}")
-            elif key in values:
-                words.append(f"{signs}{key}={_option(values[key])}")
-        return words
+            if key in self.groups:
+                if key in values:
+                    text = as_text if isinstance(values[key], dict) else _option
+                    words.append(f"{signs}{key}={text(values[key])}")
+            else:
+                words.append(self.literal.get(key, f"{signs}{key}=???"))
+        return [*dict.fromkeys(words)]
 
     def compose(self, values: Mapping[str, Any], mode: RunMode = RunMode.RUN) -> DictConfig:
         """The config with its `hydra` node, for the choices among these values."""
@@ -65,6 +71,15 @@ class Tree:
             raise InputError(text + hint) from error
         record_words(config.hydra, self.typed)
         return config
+
+
+def as_text(value: Any) -> str:
+    """A value in Hydra's grammar. An interpolation in it stays one."""
+    if isinstance(value, dict):
+        return f"{{{','.join(f'{key}:{as_text(item)}' for key, item in value.items())}}}"
+    if isinstance(value, list | tuple):
+        return f"[{','.join(map(as_text, value))}]"
+    return _option(value) if value is None or isinstance(value, str) else str(value)
 
 
 def _option(value: Any) -> str:
@@ -89,11 +104,18 @@ class Composed:
 class TreeConfig(Config):
     """Gives each member what Hydra would have given that job."""
 
-    def __init__(self, tree: Tree, first: Values, seed_key: str | None) -> None:
-        """`first` has the settings of any one member."""
+    def __init__(
+        self,
+        tree: Tree,
+        first: Values,
+        seed_key: str | None,
+        stored: Mapping[str, Any] | None = None,
+    ) -> None:
+        """`first` has the settings of any one member. `stored` are a run's `compositions`."""
         self._tree, self._choices = tree, [PREFIX + group for group in tree.groups]
         self._composed: dict[str, Composed] = {}
         self._output_dir: str | None = None
+        self._stored = stored or {}
         self.first = self._compose(first)
         super().__init__(self.first.job, seed_key)
 
@@ -121,8 +143,10 @@ class TreeConfig(Config):
         with flag_override(job, ["struct", "readonly"], False):
             for key in {"hydra", SECTION} & {*job}:
                 del job[key]
+        if name in self._stored:
+            _restore(job, self._stored[name])
         with hydra_errors():
-            for key in values.keys() - self._tree.groups:
+            for key in sorted(values.keys() - self._tree.groups):
                 set_in_omegaconf(whole, tuple(key.split(".")), values[key])
         if self._output_dir:
             whole.hydra.runtime.output_dir = self._output_dir
@@ -139,8 +163,30 @@ class TreeConfig(Config):
 
     def fill(self, settings: Values, note: Note | None = None) -> Any:
         """It also has `${hydra:...}` and `HydraConfig.get()` answer for this member."""
-        HydraConfig.instance().cfg = self._compose(settings).whole  # type: ignore[assignment]
+        whole = self._compose(settings).whole
+        HydraConfig.instance().cfg = _WatchedChoices(whole, note) if note else whole  # type: ignore[assignment]
         return super().fill(settings, note)
+
+    def reader(self, settings: Values) -> Callable[[Path], str]:
+        of_job = super().reader(settings)
+
+        def read(path: Path) -> str:
+            if path[:1] == ("hydra",):
+                return summary(self._compose(settings).whole, path)
+            entered = HydraConfig.instance().cfg
+            try:
+                HydraConfig.instance().cfg = self._compose(settings).whole  # type: ignore[assignment]
+                return of_job(path)
+            finally:
+                HydraConfig.instance().cfg = entered
+
+        return functools.cache(read)
+
+    def compositions(self) -> dict[str, Any]:
+        return {name: to_json(as_written(each.job)) for name, each in self._composed.items()}
+
+    def _merged(self, path: Path, value: Any) -> dict[Path, Any]:
+        return {path: value}  # Hydra has checked its keys
 
     def in_scope(self) -> AbstractContextManager[Any]:
         return allowing(self._tree.whitelist)
@@ -166,10 +212,39 @@ class TreeConfig(Config):
 
     def _at(self, composed: Composed, path: Path) -> str:
         if path not in composed.summaries:
-            entered = HydraConfig.instance().cfg
-            composed.summaries[path] = summary(self.fill(composed.settings), path)
-            HydraConfig.instance().cfg = entered
+            composed.summaries[path] = self.reader(composed.settings)(path)
         return composed.summaries[path]
+
+
+class _WatchedChoices:
+    """Stands in for the config in `HydraConfig`, and reports which of its choices are read."""
+
+    def __init__(self, whole: DictConfig, note: Note) -> None:
+        self._whole, self._note = whole, note
+
+    @functools.cached_property
+    def hydra(self) -> DictConfig:
+        node = copy.deepcopy(self._whole.hydra)
+        watched(node.runtime.choices, self._note, ("hydra", "runtime", "choices"))
+        return node
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return copy.copy, (self._whole,)
+
+
+def _restore(job: DictConfig, stored: Mapping[str, Any]) -> None:
+    """Puts back the values that the files had when a run was trained."""
+    today = flatten(to_json(as_written(job)))
+    for key, value in flatten(stored).items():
+        if key in today and (repr(today[key]) == repr(value) or value == "???"):
+            continue
+        if "_target_" in f"{key}{value}" or "${" in str(value):
+            raise InputError(
+                f"the run was trained with {key}={value}, and the config has changed there. "
+                "gt.open runs no code that a folder names, so put that value back in the config."
+            )
+        with flag_override(job, "readonly", False), hydra_errors():
+            OmegaConf.update(job, key, value, merge=False, force_add=True)
 
 
 def check_same_run(one: DictConfig, other: DictConfig) -> None:

@@ -11,6 +11,7 @@ import jax
 import numpy as np
 
 from gridtrain.data import splits
+from gridtrain.data.batches.rewinding import Rewinding
 from gridtrain.data.splits import Batch
 from gridtrain.errors import InputError
 
@@ -36,12 +37,19 @@ class Loader:
         turn: Is held while a batch is made and copied. A data set's loaders share it, since they
             are read on different threads and may fill the same array.
         most: The batches at which a pass is cut off.
+        source: The innermost loader of `batches`, if it is for training.
     """
 
     def __init__(
-        self, batches: Iterable[Any], split: str, turn: threading.Lock, most: int | None = None
+        self,
+        batches: Iterable[Any],
+        split: str,
+        turn: threading.Lock,
+        most: int | None = None,
+        source: Rewinding | None = None,
     ) -> None:
         self._batches, self.split, self._turn, self._most = batches, split, turn, most
+        self.source = source
         self.name = "a training batch" if split == "train" else f"a batch of {split}"
         """What to call one of its batches in a message."""
         length = _length(batches)
@@ -53,6 +61,8 @@ class Loader:
 
     def repeated(self, skip: int) -> Iterator[Batch]:
         """One pass after another, without the first `skip` batches."""
+        if self.source is not None:
+            self.source.rewind()
         while True:
             for batch in self._pass(skip):
                 if batch is None:

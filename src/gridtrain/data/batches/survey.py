@@ -51,6 +51,8 @@ def survey(loader: Loader, first: Batch, sample: Batch) -> dict[str, Any]:
             raise
         found["unknown"] = "fails part-way"  # training reports that, if it gets so far
     order = reading.starts[0] if len(set(reading.starts)) == 1 else None
+    if order is None and loader.source is not None:
+        found["recipe"] = loader.source.recipe()
     return found | {"order": order, "ragged": len(reading.shapes) > 1}
 
 

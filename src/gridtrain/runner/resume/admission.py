@@ -10,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gridtrain.engine.packing import Packing
+from gridtrain.grid.config_keys import path_of
 from gridtrain.grid.expansion import varies
 from gridtrain.grid.ids import extended, length_texts
 from gridtrain.grid.keys import LENGTH, UNSTORED
@@ -127,8 +128,8 @@ class Admission:
         table, idle = with_earlier_ids(table, self._plan, self._saves)
         if idle - self._idle:
             self._console.note(
-                f"note: {', '.join(sorted(idle))} had another value, and no computation uses it. "
-                "The stored members are kept."
+                f"note: {', '.join(sorted(path_of(key) or key for key in idle))} is not set as it "
+                "was, and no computation differs for that. The stored members are kept."
             )
         self._idle |= idle
         return table

@@ -155,6 +155,8 @@ def _compare_loaders(split: str, old: Digests, new: Digests) -> Iterator[Finding
         # Where each pass leaves rows out, one that is seldom drawn may have been missed.
         is_sampled = old["drops"] or new["drops"]
         yield Finding(Kind.SIGN, f"{name} gives other rows") if is_sampled else _CHANGE
+    if old.get("recipe") != new.get("recipe") and old["order"] == new["order"]:
+        yield Finding(Kind.GAP, f"{name} has other code, and may shuffle in another way")
     if old["order"] != new["order"]:
         # A loader may shuffle once when it is made, and so have another order in each process.
         has_same_rows = "rows" in old and old["rows"] == new.get("rows")

@@ -153,7 +153,7 @@ class DataBinding:
     def _bound(self, name: str, split: Any, settings: Mapping[str, Any]) -> Any:
         maker = self._makers.get(name)
         bound = functools.partial(maker, dict(settings)) if maker else split
-        return _Passes(bound) if inspect.isgeneratorfunction(split) else bound
+        return _Passes(bound, split) if inspect.isgeneratorfunction(split) else bound
 
 
 def _named_data(choice: Any) -> Callable[..., Any]:
@@ -203,6 +203,7 @@ class _Passes:
     """A generator function as a re-iterable."""
 
     start: Callable[[], Iterator[Any]]
+    generator_function: Callable[..., Any]
 
     def __iter__(self) -> Iterator[Any]:
         return self.start()

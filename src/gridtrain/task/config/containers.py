@@ -13,6 +13,8 @@ from typing import Any
 
 import jax
 
+from gridtrain.errors import InputError
+
 Path = tuple[str, ...]
 ABSENT = types.SimpleNamespace()
 """What `lookup` gives for a path that a config lacks."""
@@ -42,7 +44,8 @@ def names(node: Any) -> list[Any] | None:
     if is_config_dict(node):
         return [key for key, _ in node.items(preserve_field_references=True)]
     if dataclasses.is_dataclass(node) and not isinstance(node, type):
-        return [field.name for field in dataclasses.fields(node)]
+        added = [name for name in getattr(node, "__dict__", ()) if not hasattr(type(node), name)]
+        return [*dict.fromkeys([*(field.name for field in dataclasses.fields(node)), *added])]
     return [*vars(node)] if has_attributes(node) and node is not ABSENT else None
 
 
@@ -122,24 +125,56 @@ def filled(config: Any, values: Mapping[Path, Any]) -> Any:
         child = _child(config, key)
         child = _like(child, own.pop(())) if () in own else child
         children[key] = filled(child, own)
-    return _rebuilt(config, children, is_changed=bool(values))
+    return _rebuilt(config, children, {path[0] for path in values})
 
 
-def _rebuilt(node: Any, children: dict[Any, Any], *, is_changed: bool) -> Any:
+def _rebuilt(node: Any, children: dict[Any, Any], changed: set[str]) -> Any:
     if is_list(node):
         return type(node)(children.values())
     if isinstance(node, dict):
-        node = copy.copy(node)
-        node.update(children)
-        return node
+        new = copy.copy(node)
+        if getattr(node, "__dict__", None) is node:  # its items are its attributes
+            new.__dict__ = new
+        for key, child in children.items():
+            new[key] = child
+        return new
     if isinstance(node, Mapping):
         return type(node)(children)  # type: ignore[call-arg]
-    if is_changed and dataclasses.is_dataclass(node):  # so that `__post_init__` follows
-        given = {each.name: children[each.name] for each in dataclasses.fields(node) if each.init}
-        return dataclasses.replace(node, **given)  # type: ignore[type-var]
+    if changed and dataclasses.is_dataclass(node):
+        return _replaced(node, children, changed)
     node = copy.copy(node)
     for name, child in children.items():
         object.__setattr__(node, name, child)
+    return node
+
+
+def _replaced(node: Any, children: dict[str, Any], changed: set[str]) -> Any:
+    """A dataclass's instance, made anew so that what its `__post_init__` derives follows."""
+    name, fields = (
+        type(node).__name__,
+        [each.name for each in dataclasses.fields(node) if each.init],
+    )
+    try:
+        again = dataclasses.replace(node)
+    except (TypeError, ValueError) as error:
+        raise InputError(
+            f"{min(changed)} cannot be set, as a {name} cannot be made again from its fields "
+            f"({error}). Pass the config as a dict."
+        ) from None
+    kept = {*changed} - {*fields}
+    for key in children.keys() - changed:
+        old, new = getattr(node, key), getattr(again, key, ABSENT)
+        is_other = isinstance(old, int | float) and old == old and old != new
+        if is_other and key in fields:
+            raise InputError(
+                f"{name}.__post_init__ changes {key} each time that it runs, from {old} to {new}, "
+                "and it runs again for each member. Store the result under another name."
+            )
+        if is_other or new is ABSENT:  # it was set by hand
+            kept.add(key)
+    node = dataclasses.replace(node, **{key: children[key] for key in fields})
+    for key in kept:
+        object.__setattr__(node, key, children[key])
     return node
 
 

@@ -1,20 +1,18 @@
 """What a call on the host has read of a config, and so which other members it serves."""
 
-import functools
 from collections.abc import Callable
 from typing import Any
 
 from gridtrain.errors import InputError
 from gridtrain.grid.config_keys import CONFIG
 from gridtrain.task.config.containers import Path
-from gridtrain.task.config.source import Config, Values, overlaps, summary
+from gridtrain.task.config.source import Config, Values, overlaps
 from gridtrain.task.config.watching import KEYS, Note
 
 
 def summaries(settings: Values) -> Callable[[Path], str]:
-    """`summary` for one member's config, which is built once."""
-    config = functools.cache(lambda: settings[CONFIG].fill(settings))
-    return functools.cache(lambda path: summary(config(), path))
+    """`summary` for one member's config."""
+    return settings[CONFIG].reader(settings)
 
 
 class Reading:
@@ -23,7 +21,7 @@ class Reading:
     def __init__(self, settings: Values) -> None:
         self._config: Config = settings[CONFIG]
         self._settings, self.in_scope = dict(settings), self._config.in_scope
-        self._own = self._config.fill(settings)
+        self._own = self._config.reader(settings)
         self.found: dict[Path, str] = {}
         """The `summary` of each path that has been read."""
         self._served: dict[str, Values] = {}
@@ -37,10 +35,14 @@ class Reading:
         """As `Config.fill`."""
         return self._config.fill(settings, self._note)
 
+    def reader(self, settings: Values) -> Callable[[Path], str]:
+        """As `Config.reader`."""
+        return self._config.reader(settings)
+
     def _note(self, path: Path) -> None:
         if path in self.found:
             return
-        own = summary(self._own, path)
+        own = self._own(path)
         if any(summaries(other)(path) != own for other in self._served.values()):
             name = ".".join(part for part in path if part != KEYS)
             raise InputError(

@@ -1,6 +1,7 @@
 """The user's config, from which each member gets its own."""
 
-from collections.abc import Collection, Mapping
+import functools
+from collections.abc import Callable, Collection, Mapping
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
@@ -73,17 +74,37 @@ class Config:
         paths = {path_of(key): key for key in settings}
         if SEED in settings:
             paths[self.seed_key] = SEED
-        found = {}
+        found: dict[Path, Any] = {}
         for path in sorted(filter(None, paths)):
             value = settings[paths[path]]
             is_traced_seed = paths[path] == SEED and isinstance(value, jax.core.Tracer)
-            found[tuple(path.split("."))] = value.astype(int) if is_traced_seed else value
+            value = value.astype(int) if is_traced_seed else value
+            found |= self._merged(tuple(path.split(".")), value)
+        return found
+
+    def _merged(self, path: Path, value: Any) -> dict[Path, Any]:
+        """A dict sets its own keys of a section, and leaves the others, as it does in Hydra."""
+        if not (isinstance(value, dict) and containers.names(containers.lookup(self._base, path))):
+            return {path: value}
+        found: dict[Path, Any] = {}
+        for key, item in value.items():
+            self.check_path(".".join((*path, str(key))))
+            found |= self._merged((*path, str(key)), item)
         return found
 
     def fill(self, settings: Values, note: Note | None = None) -> Any:
         """A member's own copy. It tells `note` of each path that is read."""
         config = containers.filled(self.base(settings), self.values(settings))
         return watched(config, note) if note else config
+
+    def reader(self, settings: Values) -> Callable[[Path], str]:
+        """`summary` for one member's config, which is built once."""
+        config = functools.cache(lambda: self.fill(settings))
+        return functools.cache(lambda path: summary(config(), path))
+
+    def compositions(self) -> dict[str, Any]:
+        """What was read from files, for `gt.open` to hold today's files against."""
+        return {}
 
     def in_scope(self) -> AbstractContextManager[Any]:
         """Surrounds each call of the user's code, in whichever thread or process that is."""
@@ -108,7 +129,10 @@ class Config:
 
     def _try_value(self, settings: Values, path: Path, value: Any) -> None:
         """A structured config has a type for each value."""
-        if self.is_omegaconf:
+        if not self.is_omegaconf:
+            if self.derives_unseen and not self._scratch:  # a dataclass may refuse to be made again
+                self._scratch[0] = self.fill(settings)
+        else:
             base = self.base(settings)
             if id(base) not in self._scratch:
                 self._scratch[id(base)] = self.fill(settings)

@@ -6,7 +6,9 @@ A `DictConfig` and a `ConfigDict` keep their type. A dict or a dataclass becomes
 import copy
 import functools
 from collections.abc import Callable
-from typing import Any
+from typing import Any, cast
+
+import jax
 
 from gridtrain.task.config import containers
 from gridtrain.task.config.containers import Path
@@ -76,6 +78,16 @@ for _scope, _methods in {
 }.items():
     for _method in _methods.split():
         _report_in(_method, _scope)
+
+
+jax.tree_util.register_pytree_with_keys(  # as the dict that it stands for
+    _Dict,
+    lambda node: (
+        [(jax.tree_util.DictKey(key), node[key]) for key in sorted(node)],
+        (*sorted(node),),
+    ),
+    lambda keys, values: cast(_Dict, dict(zip(keys, values, strict=True))),
+)
 
 
 def _watch_value_node(node: Any, report: Callable[[], None]) -> None:

@@ -1,8 +1,8 @@
 """Whether a model returns logits or probabilities, as the last operations of its trace prove.
 
 The trace shows it for any framework and any weights, where sample outputs could only suggest it.
-Outputs that end in a softmax or a sigmoid are probabilities. Those that are free to be negative
-are not. Of any others, nothing is known.
+Outputs that end in a softmax or a sigmoid are probabilities. Those that the weights or the inputs
+can make negative are not. Of any others, nothing is known.
 """
 
 import enum
@@ -16,6 +16,7 @@ import jax.numpy as jnp
 
 from gridtrain import jaxprs
 from gridtrain.jaxprs.bounds import ANY, Bounds, bounds_of, hull, result_bounds
+from gridtrain.jaxprs.control_flow import scan_operands, while_operands
 from gridtrain.task.metrics import is_single
 
 _MOVES = {
@@ -59,6 +60,8 @@ class _Value:
     number: float = math.nan
     """A constant's value, or how many elements a sum adds up."""
     bounds: Bounds = ANY
+    is_signed: bool = False
+    """Whether the weights or the inputs can make it negative, which wide bounds do not show."""
 
 
 def head_of(jaxpr: Any) -> Head | None:
@@ -69,7 +72,8 @@ def head_of(jaxpr: Any) -> Head | None:
         return head
     least, most = result.bounds
     # A difference of probabilities, as an ordinal model takes, is only known to be above -1.
-    return None if least >= 0 or -1 <= least <= most <= 1 else Head.LOGITS
+    is_free = result.is_signed and not -1 <= least <= most <= 1
+    return Head.LOGITS if is_free or least < most <= 0 else None
 
 
 def as_stated(proved: Sequence[Head | None], outputs: str | None) -> list[Head | None]:
@@ -100,10 +104,11 @@ def reads_logits(jaxpr: Any) -> bool:
 
 def _results(jaxpr: Any, first: Sequence[_Value]) -> list[_Value]:
     """A jaxpr's results as expressions. Its inputs are `first`, and then unknown arrays."""
-    consts = [_Value(bounds=bounds_of(each)) for each in getattr(jaxpr, "consts", ())]
+    known = map(bounds_of, getattr(jaxpr, "consts", ()))
+    consts = [_Value(bounds=each, is_signed=each[0] < 0) for each in known]
     jaxpr = jaxprs.opened(jaxpr)
-    consts = consts or [_Value() for _ in jaxpr.constvars]
-    inputs = [*first, *(_Value() for _ in jaxpr.invars[len(first) :])]
+    consts = consts or [_Value(is_signed=True) for _ in jaxpr.constvars]
+    inputs = [*first, *(_Value(is_signed=True) for _ in jaxpr.invars[len(first) :])]
     return jaxprs.interpret(jaxpr, consts, inputs, rule=_expression, literal=_literal)
 
 
@@ -120,23 +125,40 @@ def _expression(equation: Any, operands: list[_Value]) -> list[_Value]:
     if body is not None and params.get("name") != "log_sigmoid":
         return _results(body, operands)
     if name == "scan":
-        return _results(params["jaxpr"], [])
+        consts, carry, xs = scan_operands(equation, operands)
+        return _results(params["jaxpr"], [*consts, *(_Value() for _ in carry), *xs])
     if name == "while":
-        return _results(params["body_jaxpr"], [])
+        _, consts, carry = while_operands(equation, operands)
+        return _results(params["body_jaxpr"], [*consts, *(_Value() for _ in carry)])
     if name == "cond":
         branches = zip(*(_results(each, operands[1:]) for each in params["branches"]), strict=True)
-        return [_Value("stack", own, bounds=hull(v.bounds for v in own)) for own in branches]
+        return [
+            _Value(
+                "stack", own, math.nan, hull(v.bounds for v in own), all(v.is_signed for v in own)
+            )
+            for own in branches
+        ]
     bounds = result_bounds(equation, [each.bounds for each in operands])
+    is_signed = bounds[0] < 0 and _is_signed(name, operands)
     if body is not None:
-        first = _Value("log_sigmoid", operands)
+        first = _Value("log_sigmoid", operands, math.nan, (-math.inf, 0.0), is_signed=True)
     elif name in _MOVES:
         first = operands[0]
     elif name == "reduce_sum":
         count = math.prod(equation.invars[0].aval.shape[axis] for axis in params["axes"])
-        first = _Value(name, operands, count, bounds)
+        first = _Value(name, operands, count, bounds, is_signed)
     else:
-        first = _Value(name, operands, bounds=bounds)
-    return [first, *(_Value(bounds=bounds) for _ in equation.outvars[1:])][: len(equation.outvars)]
+        first = _Value(name, operands, math.nan, bounds, is_signed)
+    others = [_Value(bounds=bounds, is_signed=is_signed) for _ in equation.outvars[1:]]
+    return [first, *others][: len(equation.outvars)]
+
+
+def _is_signed(operation: str, operands: Sequence[_Value]) -> bool:
+    """For a result whose bounds let it be negative: whether it follows a signed operand there."""
+    if operation == "select_n":  # as in an ELU, one branch may be there to take the other's place
+        branches = [each for each in operands[1:] if each.operands or each.is_signed]
+        return bool(branches) and all(each.is_signed for each in branches)
+    return operation == "log" or (operation != "expm1" and any(x.is_signed for x in operands))
 
 
 def _unmasked(value: _Value) -> _Value:

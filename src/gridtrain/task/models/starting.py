@@ -64,9 +64,6 @@ class StartingWeights:
         """Refuses to freeze arrays that the task's `weights` leave at random or first values."""
         seed = self._settings["seed"]
         missing = {*frozen} - self._given(seed if self.depends_on_seed else 0).keys()
-        if missing and missing <= self._own(seed).keys():  # a built module brings values of its own
-            first, second = self._own(0), self._own(1)
-            missing = {name for name in missing if not _equal(first[name], second[name])}
         if missing:
             names = sorted(name.partition("/")[2] for name in missing)
             more = f" and {len(names) - 1} more" if len(names) > 1 else ""

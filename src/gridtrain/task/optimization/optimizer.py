@@ -149,8 +149,11 @@ class Optimizer:
 
     @property
     def skips(self) -> bool:
-        """Whether the update looks for values that are not finite, as `apply_if_finite` does."""
-        return self._jaxpr is not None and any(
+        """Whether the update looks for values that are not finite, or has a rule for skipping."""
+        if self._jaxpr is None:
+            return False
+        results = jaxprs.opened(self._jaxpr).debug_info.result_paths or ()
+        return any("skip_state" in path for path in results) or any(
             each.primitive.name == "is_finite"
             or (each.primitive.name == "ne" and each.invars[0] is each.invars[1])  # `isnan`
             for each in jaxprs.equations(self._jaxpr)

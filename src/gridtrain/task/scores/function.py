@@ -109,6 +109,8 @@ class ScoreFunction(BoundFunction):
         arguments = self.arguments(settings, **dict.fromkeys(self.supplied, params))
         if self._from_sklearn and self.reads != "amounts":
             return libraries.sklearn_score(self.function, *read, **arguments)
+        if self._from_sklearn and "force_finite" in self.parameters:
+            arguments = {"force_finite": False} | arguments  # or an undefined R² would read 0
         function = _jitted(self.function) if self.is_built_in else self.function
         if self._is_factory:
             function, arguments = function(**arguments), {}

@@ -62,7 +62,8 @@ def number(score: ScoreFunction, settings: Mapping[str, Any], read: Any) -> floa
     if any(np.isnan(leaf).any() or np.isposinf(leaf).any() for leaf in outputs):
         return np.nan  # it has diverged, and scikit-learn would raise for the whole group
     try:
-        result = np.asarray(score.result(settings, None, *read), float)
+        with np.errstate(divide="ignore", invalid="ignore"):  # it may not be defined
+            result = np.asarray(score.result(settings, None, *read), float)
     except ValueError:
         if all(np.isfinite(leaf).all() for leaf in outputs):
             raise

@@ -125,13 +125,17 @@ class Reading:
             )
         if label is not None:
             return True
-        return self.is_sequence and any(each.min() < self._least_label for each in self._targets)
+        return self.is_sequence and self._has_negative_padding
 
-    @property
+    @functools.cached_property
     def _least_label(self) -> int:
         """Any below it marks padding. A binary label may be -1 or 1."""
         sizes = {math.prod(each.shape[1:]) for each in (self._outputs, self._targets[0])}
-        return -1 if len(sizes) == 1 else 0
+        return -1 if len(sizes) == 1 and not any(0 in each for each in self._targets) else 0
+
+    @functools.cached_property
+    def _has_negative_padding(self) -> bool:
+        return any(each.min() < self._least_label for each in self._targets)
 
     def real(self, targets: Any) -> Any:
         """[rows, positions]: false for padding. It takes NumPy's arrays as well as JAX's."""
@@ -161,6 +165,12 @@ class Reading:
             raise InputError(
                 f"{score.name} scores classes, and the targets run up to {largest:g} with one "
                 "output for each. For amounts, use r2 or rmse."
+            )
+        if self._are_vectors and not self.is_sequence and self._has_negative_padding:
+            raise InputError(
+                f"{score.name} cannot read targets that have a number for each output, some of "
+                "which mark padding. If each output is a position with two classes, give the "
+                "outputs a last axis of length 1."
             )
         takes_largest = not (is_single(outputs) or self.is_multilabel)
         if head is None and takes_largest and score.function in (accuracy, f1):
