@@ -93,6 +93,8 @@ def view(members, metrics=("val_loss",), options=None, *, axes=None, confirmatio
         "incomparable": {},
         **{key: [] for key in ("caveats", "corrected", "tiles", "unwritten", "spared")},
         "identical_seeds": [],
+        "overlap": None,
+        "constant": [],
     } | info
     parts = (progress_of(list(each), tuple(metrics)) for each in (members, confirmations))
     return RunView(tuple(axes), info, *parts)

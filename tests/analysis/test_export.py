@@ -4,6 +4,7 @@ import json
 import runpy
 import subprocess
 import sys
+import types
 from pathlib import Path
 
 import flax.linen as nn
@@ -12,10 +13,10 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 import scipy.special
-import yaml
 from by_hand import TRAIN, VAL, Net, X, assert_close, net_params
 from flax import nnx
 from flax.traverse_util import flatten_dict, unflatten_dict
+from pages import FENCE
 from safetensors.numpy import load_file, save_file
 from sklearn import metrics, model_selection
 
@@ -95,7 +96,7 @@ def test_from_a_table_to_an_export_that_scikit_learn_scores_alike():
 
 class Linen(nn.Module):
     @nn.compact
-    def __call__(self, x, train):
+    def __call__(self, x, train=False):
         x = nn.BatchNorm(not train, momentum=0.5)(nn.Dense(5)(x.reshape(len(x), -1)))
         return nn.Dense(3)(nn.Dropout(0.2, deterministic=not train)(x))
 
@@ -125,34 +126,38 @@ def equinox_model(key):
     return eqx.nn.Sequential([eqx.nn.Linear(4, 5, key=key), norm, eqx.nn.Linear(5, 3, key=key)])
 
 
-def in_linen(weights, _):
-    return Linen().apply(unflatten_dict(weights, sep="/"), X, train=False)
+def as_documented(folder):
+    """The manual's functions, which put this folder's weights into a model."""
+    page = Path(__file__).parents[2] / "docs" / "export.md"
+    names = {}
+    exec(FENCE.findall(page.read_text())[-1][1].replace("digits_model", folder), names)
+    return types.SimpleNamespace(**names)
 
 
-def in_nnx(weights, _):
+def in_linen(manual):
+    return manual.into_linen(Linen(), X)
+
+
+def in_nnx(manual):
     model = Nnx(nnx.Rngs(1))
-    nnx.update(model, nnx.restore_int_paths(unflatten_dict(weights, sep="/")))
+    manual.into_nnx(model)
     model.eval()
     return model(X)
 
 
-def in_keras(weights, config):
-    assert "sequential/dense_1/kernel" in weights
+def in_keras(manual):
+    assert "sequential/dense_1/kernel" in manual.weights
     model = keras_model()
-    model.set_weights([weights[name] for name in config["weights"]])
+    manual.into_keras(model)
     return model(X)
 
 
-def in_equinox(weights, config):
+def in_equinox(manual):
     import equinox as eqx
 
     model, state = eqx.nn.make_with_state(equinox_model)(jax.random.key(1))
-    name = lambda path: jax.tree_util.keystr(path, simple=True, separator="/")  # noqa: E731
-    model = jax.tree.map_with_path(lambda path, x: weights.get(name(path), x), model)
-    arrays = [weights[name] for name in config["weights"] if name.startswith("state/")]
-    state = jax.tree.unflatten(jax.tree.structure(state), arrays)
-    model = eqx.nn.inference_mode(model)
-    return jax.vmap(model, (0, None), axis_name="batch")(X, state)[0]
+    model = eqx.nn.inference_mode(manual.into_equinox(model))
+    return jax.vmap(model, (0, None), axis_name="batch")(X, manual.into_equinox_state(state))[0]
 
 
 @pytest.mark.slow
@@ -167,8 +172,7 @@ def test_each_library_predicts_the_same_elsewhere_and_takes_its_weights_back():
     for folder, (model, own_outputs) in libraries.items():
         member = members[folder] = trained(gt.Task(model=model, train=TRAIN, val=VAL), ema=0.5)
         path = member.export(folder) / "weights.safetensors"
-        config = yaml.safe_load(Path(folder, "config.yaml").read_text())
-        assert_close(own_outputs(load_file(path), config), member.predict(X))
+        assert_close(own_outputs(as_documented(folder)), member.predict(X))
         again = trained(gt.Task(model=model, train=TRAIN, weights=path), lr=0, steps=1, seed=5)
         assert_close(again.params, member.params)
     np.save("x.npy", X)

@@ -95,8 +95,9 @@ def test_a_value_that_is_not_finite_never_wins(bad, direction):
 
 def test_a_metric_that_comes_and_goes_is_ranked_on_its_last_value():
     members = [*seeds("gone", [1, NAN]), *seeds("steady", [5, 5]), *seeds("gaps", [NAN, 3, 4, NAN])]
-    configs = rank_configs(view(members))
+    configs = rank_configs(view(members, ["error"]))
     assert [(c.settings["name"], c.mean) for c in configs[:2]] == [("gaps", 4), ("steady", 5)]
+    assert order(members, metrics=["val_error"])[0] == "steady"  # 4 is not the last weights' score
     assert score(ranking({}), members[2], "val_loss", until=10) == math.inf
 
 

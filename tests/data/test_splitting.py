@@ -19,9 +19,9 @@ def test_a_seed_gives_these_rows_on_every_numpy():
 @pytest.mark.parametrize("seed", range(3))
 def test_every_split_has_the_classes_in_proportion(seed):
     rows = Splitting(train_fraction=0.75, test_fraction=0.2, seed=seed).rows(200, LABELS)
-    counts = [np.bincount(LABELS[part]).tolist() for part in rows]
+    counts = [np.bincount(LABELS[part]).tolist() for part in rows[:3]]
     assert counts == [[84, 30, 6], [28, 10, 2], [28, 10, 2]]
-    assert sorted(np.concatenate(rows)) == list(range(200))
+    assert sorted(np.concatenate(rows[:3])) == list(range(200))
 
 
 def test_a_class_of_one_row_is_trained_on():
@@ -43,13 +43,13 @@ def test_folds_validate_each_row_once_and_share_the_test_rows():
     assert sorted(np.concatenate([folds[0].test, *(f.val for f in folds)])) == list(range(200))
     for rows in folds:
         assert np.bincount(LABELS[rows.val]).tolist() == [28, 10, 2]
-        assert sorted(np.concatenate(rows)) == list(range(200))
+        assert sorted(np.concatenate(rows[:3])) == list(range(200))
         assert np.array_equal(rows.test, folds[0].test)
 
 
 def test_given_rows_keep_their_split():
     rows = Splitting().rows(3, val_count=2, test_count=1)
-    assert [part.tolist() for part in rows] == [[0, 1, 2], [3, 4], [5]]
+    assert [part.tolist() for part in rows[:3]] == [[0, 1, 2], [3, 4], [5]]
 
 
 def test_with_folds_a_given_validation_set_is_the_test_set():

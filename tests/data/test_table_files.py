@@ -180,7 +180,7 @@ def test_each_fold_is_scaled_by_its_own_rows_from_one_parse(write, monkeypatch):
     ("cells", "options", "width", "note"),
     [
         ({"PassengerId": range(240)}, {}, 0, "Left out 'PassengerId': an id"),
-        ({"paid": range(240)}, {}, 1, "'paid' counts the rows"),
+        ({"paid": range(240)}, {}, 0, "'paid': it only numbers the rows"),
         ({"shop_id": [1, 2, 3] * 80}, {"categorical": "shop_id"}, 3, "'shop_id' as 3 inputs"),
         ({"b": [5] * 240}, {}, 0, "the same in every training row"),
         ({"b": [""] * 240}, {}, 0, "empty in every training row"),
@@ -231,7 +231,7 @@ def test_kinds_of_column(load, cells, options, width, note):
     ],
 )
 def test_kinds_of_target(load, kind, options, labels, first):
-    data = load(columns(a=range(30), b=range(30), kind=kind), **options)
+    data = load(columns(a=range(30), b=range(30), kind=kind), keep="a", **options)
     assert (data.encoder.labels, data.classes) == (labels, labels and len(labels))
     np.testing.assert_allclose(data.train[1][:2], first, rtol=1e-6)
 

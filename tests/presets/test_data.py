@@ -61,7 +61,7 @@ def test_the_config_has_the_defaults_of_the_function(name):
     defaults = {"name": name}
     for key, parameter in inspect.signature(DATA[name]).parameters.items():
         defaults[key] = {parameter.empty: "???", (): []}.get(parameter.default, parameter.default)
-    del defaults["fold"]  # set for each member, from `folds`
+    del defaults["fold"], defaults["scheme"]  # which come from `folds`, and from the task
     assert yaml.safe_load((ROOT / "conf" / "data" / f"{name}.yaml").read_text()) == defaults
 
 

@@ -141,7 +141,7 @@ def test_an_edited_custom_gradient_is_refused():
 def test_a_table_that_encodes_to_the_same_arrays_is_still_other_data():
     def run(unit=1, names=("007", "008"), column="height", kinds="ab", mark=",", **keys):
         lines = [[column, "kind", "weight", "label"]]
-        lines += [[h * unit, kinds[h % 2], h * 7 % 5, names[h > 20]] for h in range(1, 41)]
+        lines += [[(h + 0.5) * unit, kinds[h % 2], h * 7 % 5, names[h > 20]] for h in range(1, 41)]
         Path("t.csv").write_text("".join(mark.join(map(str, line)) + "\n" for line in lines))
         grid = {"data.path": "t.csv", "model.hidden": [()], "lr": 1.0}
         task = gt.Task(data="file", optimizer="sgd")

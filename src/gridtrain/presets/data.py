@@ -2,25 +2,20 @@
 
 from __future__ import annotations
 
-import dataclasses
 import glob
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
-from gridtrain.data.arrays import Pair, gather, split_arrays
+from gridtrain.data.arrays import gather, split_arrays
 from gridtrain.data.dataset import Dataset
-from gridtrain.data.frames import is_frame
 from gridtrain.data.splitting import USUAL, Scheme, Splitting
 from gridtrain.data.targets import Targets, task_rule
 from gridtrain.errors import suggest
 from gridtrain.grid import rules
-
-if TYPE_CHECKING:
-    from gridtrain.data.tables.roles import TableOptions
 
 __all__ = ["DATA", "digits", "file", "modular", "split_arrays"]
 
@@ -103,24 +98,17 @@ def file(
     scheme: Scheme = USUAL,
 ) -> Dataset:
     """A CSV, TSV, Parquet or .npz file, or a folder of IDX files. docs/data.md has the keys."""
+    keys = {**locals()}
     from gridtrain.data import amounts
     from gridtrain.data.files.array_files import holds_arrays, load_arrays
     from gridtrain.data.files.table_files import load_table
-    from gridtrain.data.tables.dialect import SEPARATORS, Dialect
+    from gridtrain.data.tables.options import table_options
 
     splitting = Splitting(train_fraction, label_noise, seed, test_fraction, folds, fold, scheme)
     task = task_rule("data.task", task)
     tokens = rules.flag("data.tokens", tokens)
     finish = amounts.scaled if rules.flag("data.scale_target", scale_target) else amounts.unscaled
-    options = dataclasses.replace(
-        _table_options(target, categorical, drop, keep, group, time, decimal, day_first),
-        dialect=Dialect(
-            _character("data.separator", separator, SEPARATORS),
-            None if encoding is None else rules.text("data.encoding", encoding),
-            rules.flag("data.header", header),
-            None if quotes is None else rules.flag("data.quotes", quotes),
-        ),
-    )
+    options = table_options(keys)
     paths = {"train": _existing("data.path", path)}
     is_arrays = holds_arrays(paths["train"])
     for split, other in (("val", val_path), ("test", test_path)):
@@ -140,80 +128,6 @@ def file(
     return finish(load_arrays(paths, splitting, task, tokens))
 
 
-def own_data(
-    x: Any,
-    y: Any,
-    *,
-    val: Pair | None = None,
-    test: Pair | None = None,
-    target: str | Sequence[str] | None = None,
-    task: str = "auto",
-    scale_target: bool = False,
-    categorical: Sequence[str] = (),
-    drop: Sequence[str] = (),
-    keep: Sequence[str] = (),
-    group: str | None = None,
-    time: str | None = None,
-    decimal: str | None = None,
-    day_first: bool | None = None,
-    train_fraction: float = 0.8,
-    label_noise: float = 0.0,
-    seed: int = 0,
-    test_fraction: float = 0.0,
-    folds: int | None = None,
-    fold: int = 0,
-    scheme: Scheme = USUAL,
-) -> Dataset:
-    """Splits the arrays or the DataFrame that a task holds. `y` is None if the frame has it too.
-
-    A DataFrame is encoded as a file is, unless it comes with its targets and nothing else is said.
-    """
-    from gridtrain.data import amounts
-    from gridtrain.data.files.table_files import load_frames
-
-    splitting = Splitting(train_fraction, label_noise, seed, test_fraction, folds, fold, scheme)
-    options = _table_options(target, categorical, drop, keep, group, time, decimal, day_first)
-    is_scaled = rules.flag("data.scale_target", scale_target)
-    is_divided = scheme.cv is not None or scheme.groups is not None
-    if is_frame(x) and (y is None or is_divided or options.changed()):
-        given = {"train": (x, y), "val": val, "test": test}
-        pairs = {split: pair for split, pair in given.items() if pair is not None}
-        dataset = load_frames(pairs, splitting, task_rule("data.task", task), options)
-        return amounts.scaled(dataset) if is_scaled else amounts.unscaled(dataset)
-    for key, value in options.changed().items():
-        fix = "Give the task groups=" if key == "group" else "Pass a DataFrame"
-        raise rules.refuse(
-            f"data.{key}", value, f"this is for tables, and the data is arrays. {fix}"
-        )
-    dataset = split_arrays(x, y, val=val, test=test, task=task, **vars(splitting))
-    return amounts.scaled(dataset) if is_scaled else dataset
-
-
-def _table_options(
-    target: Any,
-    categorical: Any,
-    drop: Any,
-    keep: Any,
-    group: Any,
-    time: Any,
-    decimal: Any,
-    day_first: Any,
-) -> TableOptions:
-    from gridtrain.data.tables.numerals import MARKS
-    from gridtrain.data.tables.roles import TableOptions
-
-    return TableOptions(
-        _names("data.target", target),
-        _names("data.categorical", categorical),
-        _names("data.drop", drop),
-        _names("data.keep", keep),
-        _name("data.group", group),
-        _name("data.time", time),
-        _character("data.decimal", decimal, MARKS),
-        None if day_first is None else rules.flag("data.day_first", day_first),
-    )
-
-
 def _existing(key: str, value: Any) -> Path:
     if not isinstance(value, str | os.PathLike) or not os.fspath(value):
         raise rules.refuse(key, value, "this must be the path of a file")
@@ -229,30 +143,6 @@ def _existing(key: str, value: Any) -> Path:
     raise rules.refuse(
         key, value, f"there is no such file in {path.absolute().parent}. {hint}".strip()
     )
-
-
-def _names(key: str, value: Any) -> tuple[str, ...]:
-    """Column names. The command line gives one like 2024 as a number."""
-    if value is None:
-        return ()
-    names = value if isinstance(value, Sequence) and not isinstance(value, str) else [value]
-    if not all(isinstance(name, str | int | float) and name != "" for name in names):
-        raise rules.refuse(key, value, "this must be a column name or a list of them")
-    return tuple(map(str, names))
-
-
-def _name(key: str, value: Any) -> str | None:
-    names = _names(key, value)
-    if len(names) > 1:
-        raise rules.refuse(key, value, "this must be the name of one column")
-    return names[0] if names else None
-
-
-def _character(key: str, value: Any, named: Mapping[str, str]) -> str | None:
-    """A character, or its name, which needs no quotes on the command line."""
-    if value is None or value in named.values():
-        return value
-    return named[rules.one_of(*named)(key, "tab" if value == "\\t" else value)]
 
 
 DATA: dict[str, Callable[..., Dataset]] = {"digits": digits, "modular": modular, "file": file}

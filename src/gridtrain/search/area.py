@@ -29,5 +29,5 @@ def curve_mean(progress: Progress, metric: str, until: np.ndarray | None = None)
     with np.errstate(invalid="ignore", over="ignore"):
         area = np.bincount(owners[known], spans[known] * values[known].astype(float), size)
         length = np.bincount(owners[known], spans[known], size)
-        mean = (area + held * history.last(metric)) / (length + held)
+        mean = (area + held * history.last(metric, of_any_weights=True)) / (length + held)
     return np.where(np.isfinite(mean), mean, np.nan).astype(values.dtype)

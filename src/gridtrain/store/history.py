@@ -90,17 +90,17 @@ class History:
             return np.full(len(self.steps), np.nan, self.values.dtype)
         return self.values[:, self.metrics.index(metric)]
 
-    def last(self, metric: str) -> np.ndarray:
+    def last(self, metric: str, *, of_any_weights: bool = False) -> np.ndarray:
         """The metric at each member's last evaluation.
 
         A member whose metric has come back from NaN before is in another gap if it ends on NaN,
         and has the value before that gap. That does not hold for the score of a split, which would
-        then be that of other weights.
+        then be that of other weights, unless `of_any_weights` allows it.
         """
         values, starts = self.column(metric), self.starts[self.lengths > 0]
         ends = (self.starts + self.lengths)[self.lengths > 0] - 1
         gaps = np.isnan(values)
-        if gaps.any() and not metric.startswith(("train_", "val_", "test_")):
+        if gaps.any() and (of_any_weights or not metric.startswith(("train_", "val_", "test_"))):
             places = np.arange(len(values))
             last_value = np.maximum.reduceat(np.where(gaps, -1, places), starts)
             first_gap = np.minimum.reduceat(np.where(gaps, places, len(values)), starts)

@@ -20,8 +20,9 @@ from gridtrain.data.splitting import Related, Splitting
 from gridtrain.data.tables.columns import Column, NumberColumn, read_categories, read_column
 from gridtrain.data.tables.features import encode, fit_features
 from gridtrain.data.tables.numerals import find_marks
+from gridtrain.data.tables.options import TableOptions
 from gridtrain.data.tables.reading import read_table
-from gridtrain.data.tables.roles import USUAL_TARGETS, Roles, TableOptions
+from gridtrain.data.tables.roles import USUAL_TARGETS, Roles
 from gridtrain.data.tables.table import Table, from_columns
 from gridtrain.data.tables.target_columns import read_targets
 from gridtrain.data.targets import Targets
@@ -166,7 +167,9 @@ def _parse(tables: Mapping[str, Table], task: str, options: TableOptions) -> _Pa
     if forced:
         task = "classification"
     targets, kept = read_targets(table, target, task, marks, verbatim=bool(forced))
-    roles.check_no_ids(columns, kept, targets.strata)
+    own_rows = kept[kept < len(first)]
+    classes = None if targets.strata is None else targets.strata[: len(own_rows)]
+    roles.check_no_ids(columns, own_rows, classes)
     related = Related(
         roles.groups(table, kept), roles.times(table, kept, marks), None, targets.values
     )

@@ -31,12 +31,6 @@ class NumberColumn:
     day_first: bool | None = None
     """None unless these are dates."""
 
-    def notes(self) -> list[str]:
-        steps = np.diff(self.values)
-        if self.day_first is not None or len(steps) < 20 or (steps == 1).mean() < 0.95:
-            return []
-        return [f"{quoted(self.name)} counts the rows. If it is only an id, add it to data.drop."]
-
 
 @dataclass(frozen=True, eq=False)
 class CategoryColumn:

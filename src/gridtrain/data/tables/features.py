@@ -83,9 +83,8 @@ def fit_features(
             left_out[fitted].append(column.name)
             continue
         features[fitted] = column
-        details += column.notes()
         if isinstance(fitted, OneHot) and isinstance(column, CategoryColumn):
-            details += _unknown_notes(fitted, column, train, used)
+            details += column.notes() + _unknown_notes(fitted, column, train, used)
     notes = [f"Left out {listed(names)}: {why}." for why, names in left_out.items()]
     return features, notes + _summary(features, used) + details
 

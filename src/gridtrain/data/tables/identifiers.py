@@ -18,6 +18,7 @@ _OWNER_NAME = re.compile(
     r"(?i)(patient|subject|participant|person|user|customer|speaker|household|mrn)"
     rf"({_NUMBER}|[\W_]*(code|key|name))?"
 )
+_MEASURE_NAME = re.compile(r"(?i)year|date|time|rank")
 _FEW_ROWS = 20
 _FEW_OWNERS = 8
 
@@ -37,9 +38,9 @@ def numbers_the_rows(column: Column, rows: int) -> bool:
     Measurements from so narrow a range would often repeat. A numbering does not, in any order.
     """
     values = _whole_numbers(column, np.arange(rows))
-    if values is None or len(values) < _FEW_ROWS:
+    if values is None or len(values) < _FEW_ROWS or _MEASURE_NAME.fullmatch(column.name):
         return False
-    if values.min() >= 1700 and values.max() <= 2100:  # a row for each year
+    if values.min() >= 1500 and values.max() <= 2100:  # a row for each year
         return False
     span = np.ptp(values) + 1
     by_chance = len(values) + span * np.expm1(-len(values) / span)

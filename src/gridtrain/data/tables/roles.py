@@ -1,8 +1,6 @@
 """What each column of a table is for: the target, an input, a group, a time, or nothing."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
@@ -15,36 +13,12 @@ from gridtrain.data.tables.columns import (
     read_categories,
     read_column,
 )
-from gridtrain.data.tables.dialect import Dialect
 from gridtrain.data.tables.numerals import parse_number
+from gridtrain.data.tables.options import TableOptions
 from gridtrain.data.tables.table import Table
 from gridtrain.errors import InputError
 
 USUAL_TARGETS = ("target", "label", "class", "y")
-
-
-@dataclass(frozen=True)
-class TableOptions:
-    """What the user said about a table."""
-
-    target: tuple[str, ...] = ()
-    categorical: tuple[str, ...] = ()
-    drop: tuple[str, ...] = ()
-    keep: tuple[str, ...] = ()
-    group: str | None = None
-    time: str | None = None
-    decimal: str | None = None
-    day_first: bool | None = None
-    dialect: Dialect = Dialect()  # noqa: RUF009 (it is frozen)
-
-    def changed(self) -> dict[str, Any]:
-        """The keys that are not at their defaults, with their values."""
-        given, usual = (vars(each) | vars(each.dialect) for each in (self, TableOptions()))
-        return {
-            key: ",".join(value) if isinstance(value, tuple) else value
-            for key, value in given.items()
-            if value != usual[key] and key != "dialect"
-        }
 
 
 class Roles:

@@ -9,15 +9,17 @@ from typing import Any
 import jax
 
 from gridtrain.data import splits
+from gridtrain.data.arrays import split_arrays
 from gridtrain.data.dataset import Dataset
 from gridtrain.data.frames import columns_of, in_order, is_frame
+from gridtrain.data.own import own_data
 from gridtrain.data.prepared import Prepared
 from gridtrain.data.splitting import Scheme
 from gridtrain.errors import InputError
 from gridtrain.grid.config_keys import CONFIG, PREFIX
 from gridtrain.grid.ids import to_json
 from gridtrain.grid.keys import REFIT
-from gridtrain.presets.data import DATA, own_data, split_arrays
+from gridtrain.presets.data import DATA
 from gridtrain.task.binder import BoundFunction
 from gridtrain.task.blame import blaming
 from gridtrain.task.config.reading import Reading, summaries

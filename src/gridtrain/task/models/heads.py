@@ -157,7 +157,8 @@ def _is_signed(operation: str, operands: Sequence[_Value]) -> bool:
     """For a result whose bounds let it be negative: whether it follows a signed operand there."""
     if operation == "select_n":  # as in an ELU, one branch may be there to take the other's place
         branches = [each for each in operands[1:] if each.operands or each.is_signed]
-        return bool(branches) and all(each.is_signed for each in branches)
+        is_masked = any(each.number < 0 for each in operands[1:])
+        return is_masked or (bool(branches) and all(each.is_signed for each in branches))
     return operation == "log" or (operation != "expm1" and any(x.is_signed for x in operands))
 
 
