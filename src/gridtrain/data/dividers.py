@@ -8,7 +8,6 @@ import copy
 import functools
 import math
 from abc import ABC, abstractmethod
-from fractions import Fraction
 from typing import Any
 
 import numpy as np
@@ -19,7 +18,10 @@ from gridtrain.errors import InputError
 Parts = tuple[np.ndarray, np.ndarray]
 """The indices of the rows to learn from, and of those that are held out."""
 
-_MOST_PARTS = 100
+_MOST_FOLDS = 100
+_MOST_STRATIFIED = 5_000
+"""`StratifiedGroupKFold` takes a tenth of a millisecond for each group and fold. More groups than
+this are dealt at random, which by then keeps the classes nearly in proportion too."""
 
 
 def portion(share: float, count: int) -> int:
@@ -100,10 +102,11 @@ class ByGroup(Divider):
             return rows, rows[:0]
         groups = len(np.unique(self._codes[rows]))
         _require(groups, "group", 2, "a split by group")
-        parts = min(groups, _MOST_PARTS)
-        least = Fraction(1, parts)
-        held = min(max(Fraction(1 - share).limit_denominator(parts), least), 1 - least)
-        is_held_out = self._folds(rows, held.denominator) < held.numerator
+        for folds in range(2, min(groups, _MOST_FOLDS) + 1):
+            held_out = min(max(round((1 - share) * folds), 1), folds - 1)
+            if abs(held_out / folds - (1 - share)) <= 0.02 * min(share, 1 - share):
+                break
+        is_held_out = self._folds(rows, folds) < held_out
         return rows[~is_held_out], rows[is_held_out]
 
     def fold(self, rows: np.ndarray, folds: int, fold: int) -> Parts:
@@ -113,7 +116,8 @@ class ByGroup(Divider):
 
     def _folds(self, rows: np.ndarray, folds: int) -> np.ndarray:
         strata = b""
-        if self._strata is not None and np.bincount(self._strata[rows]).max() >= folds:
+        are_few = len(np.unique(self._codes[rows])) <= _MOST_STRATIFIED
+        if self._strata is not None and are_few and np.bincount(self._strata[rows]).max() >= folds:
             strata = self._strata[rows].astype(np.int64).tobytes()
         return _group_folds(self._codes[rows].tobytes(), strata, folds, self._seed)
 
