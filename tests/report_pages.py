@@ -44,11 +44,12 @@ def chromium():
 
 
 class Page:
-    """`problems` gathers console errors, and requests for anything but the file itself."""
+    """`problems` gathers console errors, and requests for anything but the file and its status."""
 
     def __init__(self, browser, path):
         self.tab, self.problems, url = browser.new_page(), [], path.absolute().as_uri()
-        note, own = self.problems.append, (url, "data:", "blob:")
+        note, own = self.problems.append, (url, "data:", "blob:", "about:")
+        own += (f"{path.absolute().parent.as_uri()}/store/status.js",)
         self.tab.set_default_timeout(60_000)
         self.tab.on("console", lambda m: m.type in ("error", "warning") and note(m.text))
         self.tab.on("pageerror", lambda error: note(error.stack))

@@ -93,7 +93,9 @@ def view(members, metrics=("val_loss",), options=None, *, axes=None, confirmatio
         "incomparable": {},
         **{key: [] for key in ("caveats", "corrected", "tiles", "unwritten", "spared")},
         "identical_seeds": [],
-        "overlap": None,
+        **dict.fromkeys(("live", "left_out", "overlap")),
+        "errors": [],
+        "sizes": [],
         "constant": [],
     } | info
     parts = (progress_of(list(each), tuple(metrics)) for each in (members, confirmations))

@@ -7,7 +7,8 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from gridtrain.analysis.results import Results, open
+    from gridtrain.analysis.open import open
+    from gridtrain.analysis.results import Results
     from gridtrain.cli.app.main import main
     from gridtrain.errors import InputError, RunError
     from gridtrain.grid.axes import interval, linspace, logspace
@@ -40,7 +41,8 @@ __all__ = [
 ]
 
 _MODULES = {
-    "analysis.results": ("Results", "open"),
+    "analysis.open": ("open",),
+    "analysis.results": ("Results",),
     "cli.app.main": ("main",),
     "errors": ("InputError", "RunError"),
     "grid.axes": ("interval", "linspace", "logspace"),

@@ -70,3 +70,13 @@ def override_value(value: Any) -> str:
 def uninterpolated(text: str) -> str:
     """Escapes `${`, which OmegaConf would resolve."""
     return re.sub(r"(\\*)\$\{", r"\1\1\\${", text)
+
+
+def duration(seconds: float) -> str:
+    """Such as `4.2 s`, `3 min 20 s` or `2 h 05 min`."""
+    if seconds < 60:
+        return f"{seconds:.1f} s"
+    minutes, rest = divmod(round(seconds), 60)
+    return (
+        f"{minutes} min {rest:02} s" if minutes < 60 else f"{minutes // 60} h {minutes % 60:02} min"
+    )

@@ -138,7 +138,7 @@ def test_a_value_with_configs_missing_says_so(loss):
         return view(members, options=BY_OPT)
 
     assert table(run("pending")).tied.all()
-    assert lines(run("pending"), "Untested") == ["opt=b has not finished."]
+    assert lines(run("pending"), "Best so far") and not lines(run("pending"), "Clear")
     assert lines(run("failed"), "Failed")[0].startswith("1 of 4 configs of opt=b.")
 
 

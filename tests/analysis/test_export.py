@@ -5,6 +5,7 @@ import runpy
 import subprocess
 import sys
 import types
+import typing
 from pathlib import Path
 
 import flax.linen as nn
@@ -243,3 +244,38 @@ def test_fine_tuning_all_but_the_head_from_safetensors(freeze):
     member = trained(gt.Task(model=Net, train=TRAIN, weights="w.safetensors", freeze=freeze))
     for layer, is_frozen in {"Dense_0": True, "Dense_1": False}.items():
         assert (member.params[layer]["kernel"] == start[layer]["kernel"]).all() == is_frozen
+
+
+def test_one_hot_targets_are_classes():
+    targets = np.eye(3, dtype=np.float32)[TRAIN[1]]
+    loss = "optax.softmax_cross_entropy"
+    member = trained(gt.Task(model=nn.Dense(3), loss=loss, train=(TRAIN[0], targets)))
+    assert member.classes.tolist() == [0, 1, 2]
+    assert_close(member.predict_proba(X), scipy.special.softmax(member.predict(X), -1))
+
+
+def test_a_named_tuple_of_outputs_is_exported_as_a_dict():
+    class Normal(typing.NamedTuple):
+        mean: jax.Array
+        scale: jax.Array
+
+    class Twin(nn.Module):
+        @nn.compact
+        def __call__(self, x):
+            return Normal(*nn.Dense(2)(x).T)
+
+    member = trained(gt.Task(model=Twin, loss=lambda o, t: (o.mean - t) ** 2, train=(X, X[:, 0])))
+    assert_close(exported(member)["predict"](X), member.predict(X)._asdict())
+
+
+@pytest.mark.slow
+def test_freeze_takes_the_name_of_a_keras_layer():
+    keras = pytest.importorskip("keras")
+
+    def model():
+        layers = keras.layers.Dense(4), keras.layers.Dense(3, name="head")
+        return keras.Sequential([keras.Input(X.shape[1:]), *layers])
+
+    task = gt.Task(model=model, train=TRAIN, freeze="-head")
+    start, end = (jax.tree.leaves(trained(task, lr=lr).params) for lr in (0.0, 0.1))
+    assert [*map(np.array_equal, start, end)] == [True, True, False, False]

@@ -53,7 +53,7 @@ def test_a_page_that_cannot_be_drawn_leaves_the_placeholder(monkeypatch):
     monkeypatch.setattr("gridtrain.analysis.report.page._plotly_source", lambda: 1 / 0)
     with pytest.raises(ZeroDivisionError):
         descend([0.5], report=True)
-    assert "has not drawn its results" in Path("run/report.html").read_text("utf-8")
+    assert "No results have been drawn" in Path("run/report.html").read_text("utf-8")
 
 
 def test_the_end_of_a_run_imports_nothing_heavy(tmp_path):

@@ -156,12 +156,12 @@ def test_a_kill_and_then_ctrl_c_each_leave_a_page_that_says_so(show):
             process.send_signal(number)
             assert status(process) in (-signal.SIGKILL, 128 + signal.SIGINT)
         page = show(path)
-        assert page.text(".badge") == "unfinished" and "lr=0.5" not in page.text()
+        assert page.text(".badge") in ("running", "interrupted") and "lr=0.5" not in page.text()
         return page
 
     page = cut_short(signal.SIGKILL)
     assert "Best" not in page.text()
-    command = shlex.split(page.text("#unfinished pre"))
+    command = shlex.split(page.tab.text_content("#redraw"))
     assert main(command[command.index("report") :]) == 0
     assert "had not finished" in path.read_text("utf-8")
 
@@ -184,7 +184,7 @@ def test_an_error_leaves_the_page_of_what_was_saved(show, monkeypatch):
     with pytest.raises(RunError, match="the disk is gone"):
         descend([0.01, 0.02], report=True, callbacks=[Breaking()])
     page = show(Path("run/report.html"))
-    assert page.text(".badge") == "unfinished" and sorted(page.column("lr")) == ["0.01", "0.02"]
+    assert page.text(".badge") == "interrupted" and sorted(page.column("lr")) == ["0.01", "0.02"]
 
 
 def test_the_charts_show_the_results(show):

@@ -73,8 +73,8 @@ def test_show_ranks_again(words, best, stored, capsys):
 @pytest.mark.parametrize(
     ("line", "message"),
     [
-        ("show", "needs one run folder"),
-        ("report a b", "needs one run folder"),
+        ("show", "needs a run folder"),
+        ("report a b", "b is not a gridtrain run"),
         ("show a rankby=x", "Did you mean 'rank_by'"),
         ("show a rank_at=first", "rank_at=first"),
         ("show a target.value=1", "go together"),

@@ -31,7 +31,7 @@ def test_a_sweep_prints_a_ranked_table_and_writes_its_files(capsys, monkeypatch)
     ]
     losses = [float(row["val_loss"]) for row in members[2:4]]
     assert float(summary[0]["val_loss_mean"]) == pytest.approx(sum(losses) / 2)
-    assert len(rows(out, "history")) == 4 * 10
+    assert len(rows(out, "history")) == 4 * 10 + 2  # the diverged have their last finite step
     info = json.loads((out / "run.json").read_text())
     assert (info["format_version"], info["members"], info["groups"]) == (3, 6, 1)
     assert printed.out.index(" 0.01 ") < printed.out.index(" 0.001 ") < printed.out.index("1e+30")

@@ -254,3 +254,35 @@ def test_ordinary_columns_are_not_taken_for_ids():
         table = load(as_frame=True, **({"scaled": False} if load is load_diabetes else {})).frame
         notes = " ".join(file(path=saved(table)).notes)
         assert "an id" not in notes and "the rows" not in notes
+
+
+def test_folds_of_unequal_lengths_are_one_config():
+    task = gt.Task(train=(X, Y), cv=sk.TimeSeriesSplit(2))
+    grid = {"lr": [0.01, 0.1], "schedule": "cosine", "epochs": [1, 2]}
+    results = gt.run(task, grid, quiet=True, report=False)
+    assert results.members.steps.nunique() > 2 and results.summary.seeds.tolist() == [2] * 4
+
+
+def test_with_cv_the_test_rows_are_checked_against_the_groups():
+    parts = {name: (TABLE[["mark", "ward"]], Y) for name in ("train", "test")}
+    with pytest.raises(gt.InputError, match="rows in the test data too"):
+        gt.run(gt.Task(**parts, groups="ward", cv=sk.GroupKFold(2)), steps=1)
+
+
+def test_a_splitter_that_counts_its_splits_from_later_data_asks_for_their_number():
+    task = gt.Task(data=lambda: (X[:3], X[:3, 0]), cv=sk.LeaveOneOut())
+    with pytest.raises(gt.InputError, match=r"Add data\.folds"):
+        gt.run(task, steps=1)
+    assert len(gt.run(task, steps=1, data={"folds": 3}, quiet=True, report=False).members) == 3
+
+
+@pytest.mark.parametrize("keys", [{}, {"cv": 2}])
+def test_row_numbers_in_a_frame_that_is_not_encoded_stop_the_run(keys):
+    frame = TABLE[["amount"]].assign(ticket=np.arange(ROWS))
+    with pytest.raises(gt.InputError, match="'ticket' only numbers the rows"):
+        gt.run(gt.Task(train=(frame, Y), **keys), steps=1)
+
+
+def test_several_rankings_are_inputs():
+    ranks = {name: random.permutation(150) + 1 for name in ("wealth", "trade", "crime")}
+    assert inputs_of(SORTED.assign(ticket=np.arange(150), **ranks)) == ["noise", *ranks]

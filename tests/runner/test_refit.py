@@ -5,7 +5,9 @@ import re
 import struct
 from pathlib import Path
 
+import flax.linen as nn
 import jax
+import jax.numpy as jnp
 import numpy as np
 import optax
 import pytest
@@ -146,3 +148,33 @@ def test_amounts_are_shown_beside_their_mean_in_a_stored_run(capsys):
     mean = dummy.DummyRegressor().fit(*train)
     expected = metrics.mean_squared_error(test[1], mean.predict(test[0])), mean.score(*test)
     assert (constant["test_loss"], constant["test_r2"]) == pytest.approx(expected, rel=1e-3)
+
+
+COUNTS = np.random.default_rng(0).poisson(200, len(X)).astype(np.float32)
+SHARES = np.bincount(Y[1::2]) / len(Y[1::2])
+
+
+@pytest.mark.parametrize(
+    ("outputs", "loss", "targets", "expected"),
+    [
+        (
+            1,
+            lambda o, t: jnp.exp(o[:, 0]) - t * o[:, 0],
+            COUNTS,
+            np.mean(COUNTS[1::2].mean() - COUNTS[::2] * np.log(COUNTS[1::2].mean())),
+        ),
+        (
+            3,
+            lambda o, t: -(t * jax.nn.log_softmax(o)).sum(-1),
+            np.eye(3, dtype=np.float32)[Y],
+            -np.log(SHARES[Y[::2]]).mean(),
+        ),
+        (3, lambda o, t: -jnp.take_along_axis(o, t[:, None], 1), Y, -np.log(SHARES[Y[::2]]).mean()),
+    ],
+    ids=["log-rate", "logits", "log-probabilities"],
+)
+def test_the_constant_speaks_the_language_of_the_users_loss(outputs, loss, targets, expected):
+    splits = {"train": (X[1::2], targets[1::2]), "test": (X[::2], targets[::2])}
+    results = gt.run(gt.Task(model=nn.Dense(outputs), loss=loss, **splits), steps=1, **KEYS)
+    constant = line(results, "Test").partition("Always")[2]
+    assert scores_in(constant)["test_loss"] == pytest.approx(expected, 1e-3)

@@ -1,6 +1,7 @@
 """Trackers are read back with the real libraries."""
 
 import importlib.util
+import json
 import os
 import signal
 import sys
@@ -150,3 +151,45 @@ def test_a_callback_that_raises_is_reported_once_and_the_others_go_on(capsys):
     assert capsys.readouterr().err == (
         "warning: Broken.on_evaluation failed (OSError: disk full). The run goes on without it.\n"
     )
+
+
+def read_wandb(path):
+    """The records of an offline run: a LevelDB log, here within its first block."""
+    from wandb.proto.wandb_internal_pb2 import Record
+
+    rest = path.read_bytes()[7:]
+    while rest:
+        end = 7 + int.from_bytes(rest[4:6], "little")
+        yield Record.FromString(rest[7:end])
+        rest = rest[end:]
+
+
+def test_wandb_logs_offline_with_each_members_config_and_its_group(monkeypatch, tmp_path):
+    pytest.importorskip("wandb")
+    monkeypatch.setenv("WANDB_MODE", "offline")
+    monkeypatch.setenv("WANDB_ERROR_REPORTING", "false")
+    for name in ("CONFIG", "CACHE", "DATA"):
+        monkeypatch.setenv(f"WANDB_{name}_DIR", str(tmp_path / "home"))
+    grid = {"lr": [0.1, 0.01], "hidden": [(8, 8)], "clip": None, "seed": [0, 1]}
+    keys = {"eval_every": 10, "out": "run", "report": False, "trackers": "wandb"}
+    gt.run(COUNTING, grid, steps=20, **keys)
+    results = gt.run(COUNTING, grid, steps=40, **keys)
+    sys.modules["wandb"].teardown()
+
+    losses, runs = {}, {}
+    for path in sorted(Path("run/wandb").rglob("*.wandb"), key=os.path.getmtime):
+        records = list(read_wandb(path))
+        run = next(record.run for record in records if record.HasField("run"))
+        runs[run.display_name] = run
+        for history in (record.history for record in records if record.HasField("history")):
+            row = {"".join([i.key, *i.nested_key]): json.loads(i.value_json) for i in history.item}
+            losses.setdefault(run.display_name, []).append(
+                (row["_step"], round(row["val_loss"], 5))
+            )
+    for member in results.view.members:
+        run = runs[member.id]
+        config = {item.key: json.loads(item.value_json) for item in run.config.update}
+        assert losses[member.id] == LOSSES
+        assert (config["lr"], config["hidden"]) == (member.settings["lr"], [8, 8])
+        assert run.run_group.startswith(f"lr={member.settings['lr']} ")
+    assert len({run.run_group for run in runs.values()}) == 2

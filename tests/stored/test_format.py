@@ -40,7 +40,8 @@ def test_a_stored_run_opens_and_predicts(version):
     members = results.members
     assert list(members.status) == ["done", "diverged", "pending", "pending"]
     assert list(members.steps) == [20, 2, 8, 0]
-    assert results.best == members.member[0]
+    curves = results.history.set_index(["step", "member"]).val_loss
+    assert results.best == curves[results.summary.compared_at[0]].idxmin()
 
     digits = np.load(io.BytesIO(files(EARLY)["validation_digits.npz"]))
     inputs, labels = digits["inputs"], digits["labels"]
@@ -70,7 +71,8 @@ def test_a_stored_run_resumes_to_the_result_of_an_unbroken_one(version):
         assert list(resumed.members[column]) == list(whole.members[column])
     assert list(resumed.history.step) == [4, 8, 12, 16, 20] * 3
     losses = ["train_loss", "val_loss"]
-    np.testing.assert_allclose(resumed.history[losses], whole.history[losses], rtol=1e-5)
+    evaluated = whole.history.dropna()  # without a diverged member's last finite step
+    np.testing.assert_allclose(resumed.history[losses], evaluated[losses], rtol=1e-5)
     for id_ in whole.members.member[whole.members.status == "done"]:
         weights = (jax.tree.leaves(each.load(id_).params) for each in (resumed, whole))
         for found, expected in zip(*weights, strict=True):

@@ -52,6 +52,8 @@ def write_best_yaml(view: RunView, configs: RankedConfigs, path: Path) -> None:
         else "It was trained from Python: give these settings to gt.Grid, with the same task."
     )
     lines = [f"# The best config of this run. {how}"]
+    if view.info["left_out"]:
+        lines.append(f"# The folder also has {printable(view.info['left_out'])}, which is better.")
     task = view.info["config"].get("task") if from_shell else None
     if isinstance(task, str) and "task" not in best.settings:
         lines.append(f"task: {_yaml(task)}")

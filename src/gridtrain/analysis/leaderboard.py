@@ -5,9 +5,10 @@ from dataclasses import dataclass
 
 from gridtrain.analysis.axes import config_axes
 from gridtrain.analysis.scores import digits_of, resampled_intervals, shown_statistics
+from gridtrain.analysis.standing import standing
 from gridtrain.analysis.verdict.comparison import ArmResult, Comparison
 from gridtrain.analysis.verdict.comparison.wording import optimum_text
-from gridtrain.search.ranked_configs import RankedConfig, RankedConfigs, rank_configs
+from gridtrain.search.ranked_configs import RankedConfig, RankedConfigs
 from gridtrain.search.ranking import STEPS_TO_TARGET
 from gridtrain.search.winners import of_winners
 from gridtrain.store.view import RunView
@@ -30,7 +31,7 @@ def leaderboard(view: RunView, configs: RankedConfigs, most: int) -> Leaderboard
     """The first `most` of the ranked `configs`, with the ranking column first among the results."""
     if view.lineage:
         view = of_winners(view)
-        configs = rank_configs(view)
+        configs = standing(view)
     top, axes = configs[:most], config_axes(view)
     statistics = shown_statistics(configs)
     results = list(statistics)[:_MOST_RESULTS]
@@ -55,6 +56,8 @@ def leaderboard(view: RunView, configs: RankedConfigs, most: int) -> Leaderboard
         row += [str(config.seeds), str(config.diverged)]
         rows.append([*row, config.status] if with_status else row)
     names = results if how == "mean" else [f"{name} ({how})" for name in results]
+    if configs.ranking.until is not None:
+        names = [f"{name}@{configs.ranking.until}" for name in names]
     header = ["rank", *axes, *names, "seeds", "diverged"]
     if with_status:
         header.append("status")
@@ -72,12 +75,13 @@ def comparison_board(configs: RankedConfigs, comparison: Comparison, most: int) 
         return [label(arm.found[axis], shown) if axis in arm.found else "-" for arm in arms]
 
     how = "" if ranking.aggregate == "mean" else f" ({ranking.aggregate})"
+    at = "" if ranking.until is None else f"@{ranking.until}"
     scores = [_with_interval(arm.score, arm.low, arm.high, digits) for arm in arms]
     gaps = [_with_interval(a.gap.size, a.gap.low, a.gap.high, digits - 1) for a in arms[1:]]
     columns = [
         ("rank", [str(place + 1) for place in range(len(arms))]),
         *((axis, settings(axis)) for axis in comparison.shown),
-        (ranking.column + how, scores),
+        (ranking.column + how + at, scores),
         ("behind by", ["", *gaps]),
         ("tied", ["", *(_tied(arm) for arm in arms[1:])]),
     ]

@@ -30,8 +30,9 @@ class OutputKind:
     """Reads a member's outputs as classes, if that is what it was trained on. It can be traced."""
 
     def __init__(self, manifest: Any, labels: tuple[Any, ...] | None, loss: Any) -> None:
-        self.labels, self._has_labels = labels, manifest.get("has_labels", False)
-        self._count = manifest["sizes"]["outputs"] if manifest else 0
+        self.labels = labels
+        self._has_labels = bool(manifest.get("has_labels") or manifest.get("classes"))
+        self._count = (manifest.get("classes") or manifest["sizes"]["outputs"]) if manifest else 0
         self._is_multilabel = manifest.get("multilabel", False)
         self._is_by_squares = loss in ("mse", "mae")
         """Whether the outputs were fitted to the labels themselves."""
@@ -45,7 +46,7 @@ class OutputKind:
 
     def are_classes(self, outputs: Any) -> bool:
         """Whether there is one output for each class, or a single one for two."""
-        if not (self._has_labels and getattr(outputs, "ndim", 0)):
+        if not self._has_labels or not getattr(outputs, "ndim", 0):
             return False
         return not is_single(outputs) or self._count == 2
 

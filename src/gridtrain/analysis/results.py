@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 import io
-import os
 import warnings
 from collections.abc import Callable, Mapping
 from pathlib import Path
@@ -14,25 +13,23 @@ import numpy as np
 
 from gridtrain.analysis import tables
 from gridtrain.analysis.axes import config_axes, having
-from gridtrain.analysis.reranking import reranked
 from gridtrain.analysis.schedule import optax_schedules, schedule_columns
+from gridtrain.analysis.standing import standing
 from gridtrain.analysis.verdict import Verdict, verdict
 from gridtrain.errors import InputError
 from gridtrain.grid import rules
 from gridtrain.grid.closures import full_name, told_apart
 from gridtrain.grid.config_keys import CONFIG, SEED
-from gridtrain.grid.grid import Grid, as_grid
 from gridtrain.grid.ids import is_json, to_hashable, to_json
 from gridtrain.grid.keys import ORDER
 from gridtrain.grid.table import Column, MemberTable
-from gridtrain.search.ranked_configs import RankedConfig, RankedConfigs, rank_configs
+from gridtrain.search.ranked_configs import RankedConfig, RankedConfigs
 from gridtrain.search.ranking import Ranking
 from gridtrain.search.sampling.samplers import require
 from gridtrain.search.winners import of_winners
 from gridtrain.store.checkpoint import BEST, BEST_STEP
 from gridtrain.store.directory import read_program
 from gridtrain.store.info import read_info
-from gridtrain.store.reader import read_run
 from gridtrain.store.save import Arrays
 from gridtrain.store.saves import Saves
 from gridtrain.store.view import MemberView, RunView
@@ -142,7 +139,7 @@ class Results:
 
     @functools.cached_property
     def _configs(self) -> RankedConfigs:
-        return rank_configs(of_winners(self.view))
+        return standing(of_winners(self.view))
 
     @property
     def best(self) -> str:
@@ -415,52 +412,3 @@ def named_objects(points: Any) -> dict[tuple[str, str], Any]:
         named |= {(key, str(full_name(v))): v for v in values}
         named |= {(key, str(to_json(v))): v for v in told_apart(values)}
     return named
-
-
-def open(
-    path: str | os.PathLike[str],
-    task: AnyTask | None = None,
-    grid: Grid | Mapping[str, Any] | None = None,
-    *,
-    config: Any = None,
-    seed_key: str | None = None,
-    **keys: Any,
-) -> Results:
-    """Reads a stored run, finished or not. It runs no code that the folder names.
-
-    Args:
-        path: The run's folder, which was its `out`.
-        task: The task that was trained. It is needed only to predict with your own model.
-        grid: The run's grid. It is needed for that too if an axis held functions or classes,
-            which are stored by name.
-        config: The run's own config, if the task takes one. A task that `gt.main` wraps brings it.
-        seed_key: As it was given with that config.
-        **keys: Ranking keys to judge the run by, in place of its own: `compare`, `replicates`,
-            `aggregate`, `rank_by`, `rank_at`, `rank_direction` and `target`. The folder is left
-            as it is.
-
-    Returns:
-        The run's `Results`.
-
-    Example:
-        >>> import gridtrain as gt
-        >>> descent = gt.Program(lambda: 1.0, lambda w, lr: w - lr * w, lambda w: {"loss": w})
-        >>> _ = gt.run(descent, gt.Grid(lr=[0.1, 0.5]), steps=2, out="runs/descent", quiet=True)
-        >>> gt.open("runs/descent").best_config
-        {'lr': 0.5}
-        >>> gt.open("runs/descent", rank_direction="max").best_config
-        {'lr': 0.1}
-    """
-    view = reranked(read_run(path), keys, "gt.open")
-    objects = named_objects(as_grid(grid).points(view.info["options"]["samples"])) if grid else {}
-    stored = view.info.get("stored_names", {})
-    objects = {(stored.get(key, key), name): each for (key, name), each in objects.items()}
-    if config is not None:
-        from gridtrain.task.config.source import Config  # imports JAX
-
-        objects |= named_objects([{CONFIG: Config(config, seed_key)}])
-    elif view.info["script"] and hasattr(task, "config_of"):
-        own = task.config_of(view.info["command"], view.info["compositions"])  # type: ignore[union-attr]
-        objects |= named_objects([{CONFIG: own}])
-    task = getattr(task, "__gridtrain_task__", task)
-    return Results(Path(path).expanduser().absolute(), view, task=task, objects=objects)

@@ -14,9 +14,11 @@ from gridtrain.analysis.axes import config_axes
 from gridtrain.analysis.best_yaml import write_best_yaml
 from gridtrain.analysis.schedule import schedule_columns
 from gridtrain.analysis.scores import over_seeds, resampled_intervals
+from gridtrain.analysis.standing import standing
 from gridtrain.analysis.verdict.comparison import Comparison, compare_arms
 from gridtrain.grid.table import ABSENT, Column, columns_of
-from gridtrain.search.ranked_configs import RankedConfigs, rank_configs
+from gridtrain.search.aggregate import aggregate
+from gridtrain.search.ranked_configs import RankedConfigs
 from gridtrain.search.ranking import STEPS_TO_TARGET, Ranking
 from gridtrain.search.winners import of_winners
 from gridtrain.store.files import replace_file
@@ -45,13 +47,30 @@ def member_columns(view: RunView) -> Columns:
     measured = renamed({**Ranking.of_view(view).columns(grid)}, "metric", [*ids, *state])
     keys = [key for key in _ALWAYS_SHOWN if (table.column(key).codes != ABSENT).any()]
     axes: Columns = {key: table.column(key) for key in (*keys, *view.axes)}
-    return ids | renamed(axes, "axis", [*ids, *state, *measured]) | state | measured
+    scored_at = grid.history.last_step
+    if (grid.marked("", "failed") & (scored_at > 0)).any():  # `steps` may be further on
+        state["evaluated_at"] = np.where(scored_at > 0, scored_at, np.nan)
+    costs = {name: x for name, x in _costs(view).items() if name not in (*measured, *axes)}
+    return ids | renamed(axes, "axis", [*ids, *state, *measured]) | state | measured | costs
+
+
+def _costs(view: RunView) -> dict[str, np.ndarray]:
+    """[members]: the count of each one's parameters, and of the examples that it has seen."""
+    sizes, groups = view.info["sizes"], view.grid.table.group
+    if len(sizes) <= groups.max(initial=0):
+        return {}
+    parameters, rates = (
+        np.array([size[name] for size in sizes], float)[groups]
+        for name in ("parameters", "examples_per_step")
+    )
+    found = {"parameters": parameters, "examples": np.rint(rates * view.grid.step)}
+    return {name: values for name, values in found.items() if not np.isnan(values).all()}
 
 
 def summary_columns(view: RunView) -> Columns:
     """summary.csv: a row per config, best first."""
     winners = of_winners(view)
-    return _summary(winners, rank_configs(winners))
+    return _summary(winners, standing(winners))
 
 
 def history_columns(view: RunView) -> Columns:
@@ -109,7 +128,7 @@ def write_tables(
 ) -> None:
     """Writes the CSV files and best.yaml, each within `guard(name)`."""
     directory, winners = Path(directory), of_winners(view)
-    configs = rank_configs(winners)
+    configs = standing(winners)
     tables = {
         "results.csv": member_columns(view),
         "summary.csv": _summary(winners, configs),
@@ -147,6 +166,11 @@ def _summary(view: RunView, configs: RankedConfigs) -> Columns:
         steps = configs.ranking.columns(view.grid)[STEPS_TO_TARGET]
         results["reached"] = configs.tally(~view.grid.diverged & ~np.isnan(steps))
     axes: Columns = {axis: configs.column(axis) for axis in config_axes(view)}
+    for name, values in _costs(view).items():
+        if name not in axes:
+            results[name] = aggregate(values, configs.rank_of_member, "mean")
+    if ranking.until is not None:
+        results["compared_at"] = np.full(len(configs), ranking.until)
     return rank | renamed(axes, "axis", [*rank, *results]) | results
 
 

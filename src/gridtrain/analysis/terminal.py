@@ -9,8 +9,8 @@ from rich.table import Column, Table
 from rich.text import Text
 
 from gridtrain.analysis.leaderboard import Leaderboard, comparison_board, leaderboard
+from gridtrain.analysis.standing import standing
 from gridtrain.analysis.verdict import verdict
-from gridtrain.search.ranked_configs import rank_configs
 from gridtrain.store.view import RunView
 
 _MOST_ROWS = 24
@@ -22,7 +22,7 @@ _UNBOUNDED = 100_000
 def print_results(view: RunView, file: TextIO | None = None) -> None:
     """Prints the best configs, the best of each compared value, and then the verdict."""
     file = file or sys.stdout
-    configs = rank_configs(view)
+    configs = standing(view)
     judged = verdict(view, configs)
     board = leaderboard(view, configs, _ROWS_BESIDE_ARMS if judged.comparison else _MOST_ROWS)
     console = Console(file=file, width=None if file.isatty() else _UNBOUNDED, force_jupyter=False)

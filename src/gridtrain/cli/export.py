@@ -32,12 +32,12 @@ def export(words: Sequence[str]) -> None:
             "gridtrain export needs a run's folder and one to write, as in gridtrain export "
             f"runs/mlp model, and was given {len(folders)}."
         )
-    from gridtrain.analysis import results
+    from gridtrain.analysis.open import open as open_run
     from gridtrain.task.binding.named_tasks import load_task
     from gridtrain.task.task import Task
 
     task: Any = Task(model=keys["model"]) if "model" in keys else None
-    run = results.open(folders[0], load_task(keys["task"]) if "task" in keys else task)
+    run = open_run(folders[0], load_task(keys["task"]) if "task" in keys else task)
     name = keys.get("member", "refit" if run.view.info["options"]["refit"] else "best")
     if name == "ensemble":
         chosen: Any = run.ensemble()

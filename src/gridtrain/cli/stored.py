@@ -4,15 +4,19 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from gridtrain.analysis.reranking import KEYS, reranked
+from gridtrain.analysis.reranking import KEYS
 from gridtrain.errors import InputError, RunError, suggest
 from gridtrain.grid.keys import AXIS_LISTS
 
+_KEYS = ("members", "where", *KEYS)
 _USAGE = """\
-usage: gridtrain show DIR [KEY=VALUE ...]     print a run's table and verdict
-       gridtrain report DIR [KEY=VALUE ...]   write its report.html again
+usage: gridtrain show DIR... [KEY=VALUE ...]     print a run's table and verdict
+       gridtrain report DIR... [KEY=VALUE ...]   write its report.html again
 
-keys: """ + ", ".join(KEYS)
+Several folders are read as one run. members=all reads all that a folder has, and
+'where=lr>=0.01 optimizer=sgd' picks members.
+
+keys: """ + ", ".join(_KEYS)
 
 
 def revisit(action: str, words: Sequence[str]) -> None:
@@ -20,11 +24,13 @@ def revisit(action: str, words: Sequence[str]) -> None:
     if "--help" in words or "-h" in words:
         print(_USAGE)
         return
-    folder, changes = _split(action, words)
+    folders, changes = _split(action, words)
+    members, where = changes.pop("members", "latest"), changes.pop("where", None)
 
-    from gridtrain.store.reader import read_run
+    from gridtrain.analysis.folders import read_folders
 
-    view = reranked(read_run(folder), changes, f"gridtrain {action}")
+    view, _ = read_folders(folders, members, where, changes, f"gridtrain {action}")
+    folder = folders[0]
     if action == "show":
         from gridtrain.analysis.terminal import print_results
 
@@ -42,24 +48,26 @@ def revisit(action: str, words: Sequence[str]) -> None:
         print(path)
 
 
-def _split(action: str, words: Sequence[str]) -> tuple[Path, dict[str, Any]]:
-    folders, changes = [], {}
+def _split(action: str, words: Sequence[str]) -> tuple[list[Path], dict[str, Any]]:
+    folders: list[str] = []
+    changes: dict[str, Any] = {}
     for word in words:
         key, equals, text = word.partition("=")
         if not equals or Path(word).is_dir():  # a folder may well be named lr=0.1
             folders.append(word)
         elif key == "out":
             folders.append(text)
-        elif key in KEYS:
+        elif key == "where":
+            changes[key] = f"{changes.get(key, '')} {text}"
+        elif key in _KEYS:
             changes[key] = _value(key, text)
         else:
-            raise InputError(f"gridtrain {action} takes no key {key!r}. {suggest(key, KEYS)}")
-    if len(folders) != 1:
+            raise InputError(f"gridtrain {action} takes no key {key!r}. {suggest(key, _KEYS)}")
+    if not folders:
         raise InputError(
-            f"gridtrain {action} needs one run folder, as in gridtrain {action} runs/mlp, "
-            f"and was given {len(folders)}."
+            f"gridtrain {action} needs a run folder, as in gridtrain {action} runs/mlp."
         )
-    return Path(folders[0]).expanduser(), changes
+    return [Path(folder).expanduser() for folder in folders], changes
 
 
 def _value(key: str, text: str) -> Any:

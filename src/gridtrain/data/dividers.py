@@ -205,13 +205,13 @@ class BySplitter(Divider):
     how = ", as cv divides the rows"
     has_equal_folds = False
 
-    def __init__(self, cv: Any, data: tuple[Any, Any, Any], seed: int) -> None:
-        """`data` are the arguments of the splitter's `split`: inputs, targets and groups."""
+    def __init__(self, cv: Any, data: tuple[Any, Any, Any], groups: Any, seed: int) -> None:
+        """`data` are the arguments of the splitter's `split`. `groups` may cover test rows too."""
         self._cv, self._data = copy.deepcopy(cv) if hasattr(cv, "split") else cv, data
         # Without a seed, each fold and each later command would get another split.
         if getattr(self._cv, "random_state", 0) is None:
             self._cv.random_state = seed
-        self._groups = None if data[2] is None else ByGroup(data[2], None, seed)
+        self._groups = None if groups is None else ByGroup(groups, None, seed)
 
     def cut(self, rows: np.ndarray, share: float) -> Parts:
         return self.fold(rows, 1, 0)
@@ -223,13 +223,13 @@ class BySplitter(Divider):
             parts = _checked_pair(pair, len(rows), fold) if count == fold + 1 else parts
         if parts is None or count != folds:
             raise InputError(
-                f"data.folds={folds}: cv gives {counted(count, 'split')}. Leave data.folds out."
+                f"data.folds={folds}: cv gives {counted(count, 'split')}. Set data.folds={count}."
             )
         self.check_apart(*parts, f"the validation rows of cv's split {fold}")
         return parts
 
     def check_apart(self, train: np.ndarray, held_out: np.ndarray, name: str) -> None:
-        if self._groups and held_out.max() < len(self._data[2]):  # groups may be the training rows'
+        if self._groups:
             self._groups.check_apart(train, held_out, name)
 
 

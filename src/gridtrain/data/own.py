@@ -8,6 +8,7 @@ from gridtrain.data.dataset import Dataset
 from gridtrain.data.frames import is_frame
 from gridtrain.data.splitting import USUAL, Scheme, Splitting
 from gridtrain.data.targets import task_rule
+from gridtrain.errors import InputError
 from gridtrain.grid import rules
 
 
@@ -58,5 +59,25 @@ def own_data(
         raise rules.refuse(
             f"data.{key}", value, f"this is for tables, and the data is arrays. {fix}"
         )
+    check_no_row_numbers(x)
     dataset = split_arrays(x, y, val=val, test=test, task=task, **vars(splitting))
     return amounts.scaled(dataset) if is_scaled else dataset
+
+
+def check_no_row_numbers(inputs: Any) -> None:
+    """Refuses a DataFrame that goes to the model as it is, if a column only numbers its rows."""
+    if not is_frame(inputs):
+        return
+    from gridtrain.data.tables import identifiers
+    from gridtrain.data.tables.columns import NumberColumn
+    from gridtrain.data.tables.table import from_columns, is_numeric
+
+    table = from_columns({name: inputs[name] for name in inputs.columns}, "the DataFrame")
+    columns = [NumberColumn(n, x.astype(float)) for n, x in table.columns.items() if is_numeric(x)]
+    names = [name for name in table.columns if identifiers.is_row_id(table, name)]
+    names += identifiers.row_numbers(columns, len(inputs))
+    if names:
+        raise InputError(
+            f"the DataFrame's column {names[0]!r} only numbers the rows, and in sorted data that "
+            "gives the targets away. Drop it. If it is an input, pass frame.to_numpy()."
+        )

@@ -136,7 +136,7 @@ class Splitting:
             inputs = np.zeros((count, 1)) if related.inputs is None else related.inputs
             targets = strata if related.targets is None else related.targets
             own = [None if each is None else each[:count] for each in (inputs, targets, groups)]
-            return BySplitter(cv, (own[0], own[1], own[2]), self.seed)
+            return BySplitter(cv, (own[0], own[1], own[2]), groups, self.seed)
         by_group = None if groups is None else ByGroup(groups, strata, self.seed)
         if related.times is not None:
             return ByTime(related.times, by_group)

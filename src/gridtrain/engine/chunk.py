@@ -16,7 +16,13 @@ from gridtrain.data.splits import count_bytes
 from gridtrain.engine import devices
 from gridtrain.engine.compiled import TRACING, CompiledGroup
 from gridtrain.engine.packing import Arrays
-from gridtrain.engine.vectorize import DIVERGED_AT, HEALTHY, STEP_TOTALS
+from gridtrain.engine.vectorize import (
+    DIVERGED_AT,
+    HEALTHY,
+    LAST_FINITE,
+    LAST_FINITE_AT,
+    STEP_TOTALS,
+)
 from gridtrain.jax_config import ThreadPool
 from gridtrain.task.contract import HParams, Shared
 
@@ -96,7 +102,8 @@ class Chunk:
         group, slots = self._group, self._layout.padded(rows)
         hparams = self._layout.tile_hparams(self._hparams, rows, not self._is_trial)
         seeds = hparams.seed.tolist()
-        carry = self._no_totals() | {DIVERGED_AT: np.full(len(slots), HEALTHY, np.int32)}
+        carry = self._filled(0, STEP_TOTALS, LAST_FINITE_AT) | self._filled(np.nan, LAST_FINITE)
+        carry |= {DIVERGED_AT: np.full(len(slots), HEALTHY, np.int32)}
         carry |= {name: self._transpose(name, each[slots]) for name, each in (stored or {}).items()}
         if devices.on_cpu() and count_bytes((hparams, carry)) <= _SMALL_BYTES:
             hparams, carry = self._layout.to_tile_shape((hparams, carry))
@@ -110,11 +117,11 @@ class Chunk:
             carry |= {name: first[name] for name in self._derived}
         return _Tile(rows, seeds, hparams, carry)
 
-    def _no_totals(self) -> Arrays:
-        totals = self._group.member_shapes.get(STEP_TOTALS)
-        if totals is None:
-            return {}
-        return {STEP_TOTALS: np.zeros((self._layout.width, *totals.shape), totals.dtype)}
+    def _filled(self, value: float, *names: str) -> Arrays:
+        """For a tile, those of these arrays that its carry has."""
+        shapes = {name: x for name, x in self._group.member_shapes.items() if name in names}
+        width = self._layout.width
+        return {name: np.full((width, *x.shape), value, x.dtype) for name, x in shapes.items()}
 
     def _transpose(self, name: str, array: np.ndarray) -> np.ndarray:
         """From the way that a tile holds an array to the way that it is stored, or back."""
@@ -237,7 +244,7 @@ class Chunk:
             for tile in self._tiles:
                 totals.append(layout.get(tile.carry[STEP_TOTALS])[:, None])
                 shapes = {STEP_TOTALS: group.carry_shapes[STEP_TOTALS]}
-                tile.carry |= layout.put(self._no_totals(), shapes)
+                tile.carry |= layout.put(self._filled(0, STEP_TOTALS), shapes)
         return self._means(total[:, None], counts, totals)
 
     def _means(self, sums: np.ndarray, counts: Any, totals: Sequence[Any]) -> np.ndarray:

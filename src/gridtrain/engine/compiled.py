@@ -17,7 +17,14 @@ from gridtrain.engine.cost import cost
 from gridtrain.engine.layouts import Layout
 from gridtrain.engine.packing import Arrays, Packing
 from gridtrain.engine.rewritten import Rewritten
-from gridtrain.engine.vectorize import DIVERGED_AT, STEP_TOTALS, OneMember, vectorize
+from gridtrain.engine.vectorize import (
+    DIVERGED_AT,
+    LAST_FINITE,
+    LAST_FINITE_AT,
+    STEP_TOTALS,
+    OneMember,
+    vectorize,
+)
 from gridtrain.jax_config import ThreadPool
 from gridtrain.task.contract import EvalBatch, HParams, Learner, Shared
 
@@ -91,9 +98,14 @@ class CompiledGroup:
 
         self.member_shapes = packing.shapes | {DIVERGED_AT: jax.ShapeDtypeStruct((), np.int32)}
         """The shapes of one member's carry."""
+        dtype = jax.dtypes.canonicalize_dtype(float)
         if learner.step_metrics:
-            shape, dtype = (2, len(learner.step_metrics)), jax.dtypes.canonicalize_dtype(float)
-            self.member_shapes[STEP_TOTALS] = jax.ShapeDtypeStruct(shape, dtype)
+            totals = jax.ShapeDtypeStruct((2, len(learner.step_metrics)), dtype)
+            self.member_shapes[STEP_TOTALS] = totals
+        if learner.last_finite:
+            last = jax.ShapeDtypeStruct((len(learner.last_finite),), dtype)
+            self.member_shapes[LAST_FINITE] = last
+            self.member_shapes[LAST_FINITE_AT] = self.member_shapes[DIVERGED_AT]
         self.carry_shapes = layout.state_shapes(self.member_shapes)
         self.hparams_shapes = layout.hparams_shapes(learner.hparams_shape)
         self._common = [(self.hparams_shapes, True), (layout.shared_shapes(learner.shared), False)]
@@ -141,6 +153,8 @@ class CompiledGroup:
 
         key = key or (function, signature(arguments[-1][0]))
         with TRACING:
+            if key not in self._programs and self.layout.debugging:
+                self._programs[key] = _COMPILER.submit(self.layout.debugging.program, function)
             if key not in self._programs:
                 started = time.perf_counter()
                 lowered = vectorize(function, self.layout, arguments, outputs, donate=donate)

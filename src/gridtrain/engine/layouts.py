@@ -20,6 +20,7 @@ import numpy as np
 from jax.sharding import Mesh, NamedSharding
 from jax.sharding import PartitionSpec as P
 
+from gridtrain.engine.debugging import Debugging
 from gridtrain.task.contract import HParams, Shared
 
 MEMBERS = "members"
@@ -51,6 +52,8 @@ class Layout:
     """Whether compiling takes longer than the training will."""
     has_small_products: bool = False
     """Whether a step's matrix products are many and small, which suits other kernels on CPU."""
+    debugging: Debugging | None = None
+    """If it is set, nothing is compiled ahead, and a call takes one member one step further."""
 
     @property
     def spread(self) -> int:

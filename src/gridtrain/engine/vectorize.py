@@ -57,11 +57,13 @@ DIVERGED_AT = "@diverged_at"
 HEALTHY = np.iinfo(np.int32).max
 STEP_TOTALS = "@step_totals"
 """In a carry: [2, step metrics], the sums and the counts since the last evaluation."""
+LAST_FINITE, LAST_FINITE_AT = "@last_finite", "@last_finite_at"
+"""In a carry: `Learner.last_finite` from the last step that lost none of them, and its number."""
 
 
 @dataclass(frozen=True)
 class OneMember:
-    """A learner's functions on a *carry*: its state as named arrays, and the two above."""
+    """A learner's functions on a *carry*: its state as named arrays, and those above."""
 
     learner: Learner
     packing: Packing
@@ -104,6 +106,13 @@ class OneMember:
                 values = jnp.array([metrics[name] for name in learner.step_metrics], totals.dtype)
                 known = ~jnp.isnan(values)  # a NaN is a gap, as before an episode has ended
                 new[STEP_TOTALS] = totals + jnp.stack([jnp.where(known, values, 0), known])
+            if learner.last_finite:
+                last = carry[LAST_FINITE]
+                values = jnp.array([metrics[name] for name in learner.last_finite], last.dtype)
+                is_gap = jnp.isnan(values) & jnp.isnan(last)
+                is_sound = (jnp.isfinite(values) | is_gap).all() & (new[DIVERGED_AT] == HEALTHY)
+                new[LAST_FINITE] = jnp.where(is_sound, values, last)
+                new[LAST_FINITE_AT] = jnp.where(is_sound, index + 1, carry[LAST_FINITE_AT])
             return new
 
         return step

@@ -181,8 +181,13 @@ def with_replicates(grid: Grid, axes: Iterable[str]) -> Grid:
     return grid
 
 
-def with_default(grid: Grid, key: str, value: Any) -> Grid:
-    """The grid, with this value wherever it has none for the key."""
+def with_default(grid: Grid, key: str, default: Callable[[], Any]) -> Grid:
+    """The grid, with `default()` wherever it has no value for the key, unless that gives None."""
+    if all(block.settings.get(key) is not None for block in grid._blocks):
+        return grid
+    value = default()
+    if value is None:
+        return grid
     return grid._with(
         dataclasses.replace(block, settings=block.settings | {key: value})
         if block.settings.get(key) is None

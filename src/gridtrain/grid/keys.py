@@ -110,7 +110,13 @@ def _factor(key: str, value: Any) -> float:
 def _trackers(key: str, value: Any) -> tuple[str, ...]:
     listed = to_python(value)
     names = listed if isinstance(listed, tuple) else [value]
-    return tuple(rules.one_of("tensorboard", "mlflow")(key, name) for name in names)
+    return tuple(rules.one_of("tensorboard", "mlflow", "wandb")(key, name) for name in names)
+
+
+def _import_paths(key: str, value: Any) -> tuple[str, ...]:
+    listed = to_python(value)
+    paths = listed if isinstance(listed, tuple) else [value]
+    return tuple(rules.text(key, path) for path in paths)
 
 
 def _out(key: str, value: Any) -> Literal[False] | str:
@@ -159,6 +165,7 @@ KEYS = {
     "quiet": Key("run", False, rules.flag),
     "report": Key("run", True, rules.flag),
     "trackers": Key("run", (), _trackers),
+    "callbacks": Key("run", (), _import_paths, may_clash=True),
     "rank_by": Key("run", None, rules.text, decides="ranking"),
     "rank_direction": Key("run", "auto", rules.one_of("auto", "min", "max"), decides="ranking"),
     "rank_at": Key("run", None, rules.one_of("last", "best", "mean"), decides="ranking"),

@@ -9,7 +9,7 @@ from gridtrain.errors import InputError
 from gridtrain.grid.expansion import Family
 from gridtrain.grid.ids import extended, id_text, length_texts
 from gridtrain.grid.keys import DEFAULT_STEPS, LENGTH, UNSTORED
-from gridtrain.grid.table import MemberTable, rows_by
+from gridtrain.grid.table import ABSENT, MemberTable, rows_by
 from gridtrain.task.binding.base import Binding
 from gridtrain.task.contract import Learner
 
@@ -28,6 +28,7 @@ def with_lengths(family: Family[Binding], pinned: list[str]) -> MemberTable:
     all_steps, eval_every, ids, configs = (
         array.copy() for array in (members.steps, members.eval_every, members.id, members.config)
     )
+    depends = np.zeros(len(members), bool)
     for rows in rows_by(*(members.column(key).codes for key in deciding)):
         settings = members.arguments_of(rows[0])
         steps, epochs, every = map(settings.get, length)
@@ -37,9 +38,11 @@ def with_lengths(family: Family[Binding], pinned: list[str]) -> MemberTable:
             steps = binding.steps_in(settings)
         all_steps[rows] = steps = steps or DEFAULT_STEPS
         eval_every[rows] = every or max(1, steps // 10)
-        if binding.depends_on_length(settings):
-            texts = length_texts(all_steps[rows])
-            ids[rows], configs[rows] = extended(ids[rows], texts), extended(configs[rows], texts)
+        depends[rows] = binding.depends_on_length(settings)
+    if depends.any():
+        ids[depends] = extended(ids[depends], length_texts(all_steps[depends]))
+        longest = _longest_fold(members, all_steps, length[1])[depends]
+        configs[depends] = extended(configs[depends], length_texts(longest))
     pinned = [key for key in UNSTORED if key in (*pinned, *binding.pinned)]
     if pinned:
         spelled = (
@@ -50,6 +53,17 @@ def with_lengths(family: Family[Binding], pinned: list[str]) -> MemberTable:
     return dataclasses.replace(
         members, id=ids, config=configs, steps=all_steps, eval_every=eval_every
     )
+
+
+def _longest_fold(members: MemberTable, steps: np.ndarray, epochs: str) -> np.ndarray:
+    """[members]: one length for a config, though its folds' epochs can differ in their steps."""
+    column = members.column(epochs)
+    if not any(column.values):
+        return steps
+    config = members.config_index * (len(column.values) + 1) + column.codes - ABSENT
+    longest = np.zeros(config.max() + 1, steps.dtype)
+    np.maximum.at(longest, config, steps)
+    return np.where(column.map(bool, False, bool), longest[config], steps)
 
 
 def set_curve_lengths(

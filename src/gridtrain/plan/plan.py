@@ -70,8 +70,13 @@ class Plan:
 
     def defining_axes(self, metric: str) -> list[str]:
         """The axes that change how a metric is computed."""
-        keys = {key for group in self.groups for key in group.info.defining_keys.get(metric, ())}
-        return [axis for axis in self.axes if axis in keys]
+        return [axis for axis in self.axes if axis in self.defining_keys(metric)]
+
+    def defining_keys(self, metric: str) -> list[str]:
+        """The settings that would, if they were axes."""
+        return sorted(
+            {k for group in self.groups for k in group.info.defining_keys.get(metric, ())}
+        )
 
     @property
     def unproved_curves(self) -> list[str]:

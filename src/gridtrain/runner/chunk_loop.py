@@ -16,7 +16,7 @@ from gridtrain.engine.chunk import Chunk, host_arrays
 from gridtrain.engine.compiled import CompiledGroup
 from gridtrain.engine.frequent import evaluations_per_call
 from gridtrain.engine.group import hparams_of
-from gridtrain.engine.vectorize import HEALTHY
+from gridtrain.engine.vectorize import HEALTHY, LAST_FINITE, LAST_FINITE_AT
 from gridtrain.plan.group import Group
 from gridtrain.runner import curves
 from gridtrain.runner.between_jobs import BetweenJobs
@@ -166,13 +166,29 @@ class ChunkLoop:
             new = self._history(rows, diverged_at[rows], steps, values[rows])
             if len(steps) == 1:
                 self._keep_best(self._stopping.update(new))
-        self._record(active, chunk.step, diverged_at, new)
         has_stopped = (new.lengths > 0) & (self._stopping.marks > 0)
         leaving = active & ((diverged_at < HEALTHY) | has_stopped)
         if leaving.any():
             chunk.fetch(leaving, self._left)
+            new = self._with_last_finite(
+                new, np.flatnonzero(leaving & (diverged_at < HEALTHY)), diverged_at
+            )
+        self._record(active, chunk.step, diverged_at, new)
+        if leaving.any():
             self._active = active & ~leaving
             chunk.retain(self._active)
+
+    def _with_last_finite(self, new: History, rows: np.ndarray, diverged_at: np.ndarray) -> History:
+        """Adds the metrics of these members' last sound step, if no evaluation came as late."""
+        if LAST_FINITE not in self._left:
+            return new
+        steps = self._left[LAST_FINITE_AT][rows]
+        evaluated = np.maximum(new.last_step, self._progress().history.last_step)[rows]
+        rows = rows[(evaluated < steps) & (steps < diverged_at[rows])]
+        own = self._left[LAST_FINITE][rows]
+        values = np.full((len(rows), len(new.metrics)), np.nan, own.dtype)
+        values[:, [*map(new.metrics.index, self._compiled.learner.last_finite.values())]] = own
+        return new.extended(rows, self._left[LAST_FINITE_AT][rows].astype(np.int64), values)
 
     def _round_of_whole_runs(self) -> None:
         """Takes some members to their end. Those that are done are saved even if one raises."""

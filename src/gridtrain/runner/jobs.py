@@ -7,6 +7,7 @@ from typing import Protocol
 
 import numpy as np
 
+from gridtrain.engine.debugging import Debugging
 from gridtrain.engine.group import GroupSpec
 from gridtrain.engine.placement.width import TileSize
 from gridtrain.grid.options import Options
@@ -31,6 +32,7 @@ class RunSpec:
     ranking: Ranking
     metrics: tuple[str, ...]
     outlook: Outlook
+    debugging: Debugging | None = None
 
     @property
     def shown(self) -> str:

@@ -3,12 +3,16 @@
 import contextlib
 import dataclasses
 import math
+import os
+import platform
 import time
+import uuid
 from collections.abc import Callable, Iterator
 
 import numpy as np
 
 from gridtrain.analysis.axes import config_axes
+from gridtrain.analysis.standing import standing
 from gridtrain.analysis.tables import write_tables
 from gridtrain.errors import RunError
 from gridtrain.grid.table import MemberTable
@@ -18,26 +22,27 @@ from gridtrain.runner.output.callbacks import Guarded
 from gridtrain.runner.output.preview import PRUNE_BYTES
 from gridtrain.runner.output.progress import Console
 from gridtrain.runner.resume import keep
-from gridtrain.search.ranked_configs import rank_configs
 from gridtrain.search.winners import of_winners
 from gridtrain.store.files import writing
 from gridtrain.store.history import History
-from gridtrain.store.info import RunInfo, write_info
+from gridtrain.store.info import Live, RunInfo, write_info, write_status
 from gridtrain.store.naming import as_shown, shown_names
 from gridtrain.store.reader import view_of, write_members
 from gridtrain.store.saves import Saves
+from gridtrain.store.unsaved import write_unsaved
 from gridtrain.store.view import MARKS, MemberView, Progress, RunView
 from gridtrain.text import describe, number
 
 _REPORT = "report.html"
+_MOST_ERRORS = 20
 
 
 class _Chore:
-    """Something done now and then, which never takes more than a small share of the time."""
+    """Something done now and then, which never takes more than 1 part in 150 of the time."""
 
-    def __init__(self, seconds: float, *, at_once: bool = False) -> None:
-        self._seconds = seconds
-        self._next = time.monotonic() + (0 if at_once else seconds)
+    def __init__(self, seconds: float, first: float) -> None:
+        self._seconds = self._pause = seconds
+        self._next = time.monotonic() + first
 
     @property
     def is_due(self) -> bool:
@@ -47,7 +52,13 @@ class _Chore:
     def doing(self) -> Iterator[None]:
         started = time.monotonic()
         yield
-        self._next = time.monotonic() + max(self._seconds, 50 * (time.monotonic() - started))
+        self._pause = max(self._seconds, 150 * (time.monotonic() - started))
+        self._next = time.monotonic() + self._pause
+
+    @property
+    def longest_wait(self) -> float:
+        """The seconds within which it will have been done again, with room for a busy machine."""
+        return 30 + 5 * self._pause
 
 
 class RunRecorder:
@@ -71,8 +82,9 @@ class RunRecorder:
         """[members]: the step at which each is shown, though it is stored further on, or 0."""
         self._placed: dict[int, Placed] = {}
         wait = len(plan.members) / 2000  # so that a large grid's first tables cost it little too
-        self._tables, self._report = _Chore(max(5, wait)), _Chore(max(60, wait))
-        self._ranking, self._standing = _Chore(0.5, at_once=True), (0, "")
+        self._tables, self._report = _Chore(5, max(5, wait)), _Chore(10, max(10, wait))
+        self._status, self._drawn = _Chore(2, 2), ""
+        self._ranking, self._standing = _Chore(0.5, 0), (0, "")
         self._unpruned = 0
         self._noted: set[str] = set()
         self._keep_notes = keep.KeepNotes(run_spec.options.keep, saves, console.say)
@@ -159,6 +171,9 @@ class RunRecorder:
                 self._unpruned += size
             case Failed(rows, message):
                 self.mark(rows, "failed")
+                errors = self.info["errors"]
+                if message not in errors and len(errors) < _MOST_ERRORS:
+                    errors.append(message)
                 self.console.say(f"error: {message}")
             case Notice(text) if text not in self._noted:
                 self._noted.add(text)
@@ -169,14 +184,43 @@ class RunRecorder:
         if self._tables.is_due:
             with self._tables.doing():
                 with contextlib.suppress(RunError):  # a reader may hold it, and it can wait
-                    self.write_info()
+                    self._write_running()
                 write_tables(self.shown(), self._run_spec.run, self._replacing)
-        if self._report.is_due and self._run_spec.options.report:
-            with self._report.doing():
-                self._write_report(self.shown())
+        if self._run_spec.options.report:
+            if self._report.is_due:
+                with self._report.doing():
+                    self._write_report(self.shown())
+            if self._status.is_due:
+                with self._status.doing():
+                    self._write_status()
         if self._unpruned > PRUNE_BYTES and self._run_spec.options.keep == "best":
             self._unpruned = 0
             self.drop_losers(final=False)
+
+    def _note_alive(self) -> None:
+        self.info["live"] = Live(
+            share=self.console.share,
+            left=self.console.seconds_left,
+            until=time.time() + self._tables.longest_wait,
+            host=platform.node(),
+            process=os.getpid(),
+        )
+
+    def _write_running(self) -> None:
+        """What `gt.open` needs in order to see a run as its tables show it."""
+        self._note_alive()
+        self.write_info()
+        with writing(self._run_spec.run):
+            write_unsaved(self._run_spec.run, self.progress().take(self._heard > 0))
+            if self._marks.any():
+                self.write_store()
+
+    def _write_status(self) -> None:
+        """What an open page reads in order to keep up."""
+        if self.info["live"]:
+            self._note_alive()
+        with contextlib.suppress(OSError):  # a browser may hold it, and it can wait
+            write_status(self._run_spec.run, self.info, self._drawn)
 
     def _note_steps(self, event: Advanced) -> None:
         self._on_steps()
@@ -242,7 +286,7 @@ class RunRecorder:
 
     def _stand(self, view: RunView) -> tuple[int, str]:
         finished = len(view.grid) - int(view.grid.marked("").sum())
-        leader = rank_configs(of_winners(view))[0]
+        leader = standing(of_winners(view))[0]
         if math.isnan(leader.score):
             return finished, ""
         settings = describe(leader.settings, config_axes(view))
@@ -262,6 +306,7 @@ class RunRecorder:
     def begin(self, foreseen: RunView) -> RunView:
         """Writes the first tables. `foreseen` also has the members that the search will add."""
         self._keep_notes.tell(foreseen)
+        self._note_alive()
         # The last command's report goes first, as a kill may come.
         with self._replacing(_REPORT):
             (self._run_spec.run / _REPORT).unlink(missing_ok=True)
@@ -269,12 +314,20 @@ class RunRecorder:
                 from gridtrain.analysis.report import write_placeholder
 
                 write_placeholder(self.info, self._run_spec.run)
-        return self.write(report=False)
+                self._write_status()
+        return self._write(report=False)
 
-    def write(self, *, report: bool = True) -> RunView:
+    def end(self) -> RunView:
+        """Writes the results of a command that has finished, or is about to stop."""
+        self.info["live"] = None
+        return self._write(report=True)
+
+    def _write(self, *, report: bool) -> RunView:
         """Replaces run.json, the list of members, the tables and the report."""
         view, run, unwritten = self.shown(), self._run_spec.run, [*self.info["unwritten"]]
         self.write_store()
+        with writing(run):
+            write_unsaved(run, view.grid.take(slice(0)))
         write_tables(view, run, self._replacing)
         if report:
             self._write_report(view)
@@ -314,6 +367,8 @@ class RunRecorder:
             if self._run_spec.options.report:
                 from gridtrain.analysis.report import write_report
 
-                write_report(view, self._run_spec.run)
+                self._drawn = uuid.uuid4().hex
+                write_report(view, self._run_spec.run, self._drawn)
+                self._write_status()
             else:  # `gridtrain report` may have drawn the run half way
                 (self._run_spec.run / _REPORT).unlink(missing_ok=True)

@@ -12,6 +12,7 @@ from gridtrain.jax_config import x64_if
 from gridtrain.plan.plan import Plan
 from gridtrain.runner.jobs import RunSpec
 from gridtrain.runner.resume import fingerprints, keep
+from gridtrain.runner.sizes import size_of
 from gridtrain.store.directory import FORMAT_VERSION
 from gridtrain.store.info import Constant, RunInfo, read_info
 from gridtrain.store.saves import Saves
@@ -37,6 +38,9 @@ def first_info(plan: Plan, grid: Grid, run_spec: RunSpec, saves: Saves, origin: 
     info = RunInfo(
         format_version=FORMAT_VERSION,
         finished=False,
+        live=None,
+        errors=[],
+        left_out=None,
         members=len(plan.members),
         member_steps=0,
         command=origin.command,
@@ -56,6 +60,8 @@ def first_info(plan: Plan, grid: Grid, run_spec: RunSpec, saves: Saves, origin: 
         incomparable={},
         caveats=[],
         identical_seeds=[],
+        defining_keys={},
+        sizes=[],
         overlap=None,
         constant=[],
         corrected=previous["corrected"] if previous else [],
@@ -82,6 +88,8 @@ def note_groups(info: RunInfo, plan: Plan) -> None:
     info["identical_seeds"] = plan.configs_with_identical_seeds
     config = plan.groups[0].spec.settings.get(CONFIG)
     info["compositions"] = config.compositions() if config else {}
+    info["defining_keys"] = {metric: plan.defining_keys(metric) for metric in plan.metrics}
+    info["sizes"] = [size_of(group) for group in plan.groups]
     info["overlap"] = plan.overlap
     info["caveats"] = list(dict.fromkeys([*info["caveats"], *plan.caveats]))
 

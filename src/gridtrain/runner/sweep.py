@@ -9,7 +9,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from gridtrain.analysis.results import Results, named_objects
-from gridtrain.engine import cache, devices
+from gridtrain.analysis.stored_members import better_left_out
+from gridtrain.engine import cache, debugging, devices
 from gridtrain.engine.placement import memory
 from gridtrain.errors import InputError, Interrupted, RunError
 from gridtrain.grid.grid import Grid, with_default, without_aliases
@@ -17,12 +18,13 @@ from gridtrain.grid.options import Options
 from gridtrain.plan.idle import check_axes
 from gridtrain.plan.plan import Plan
 from gridtrain.runner import interrupts
+from gridtrain.runner.executors.inline import InlineExecutor
 from gridtrain.runner.executors.local import LocalExecutor
 from gridtrain.runner.folder import Folder, claim, open_saves
 from gridtrain.runner.jobs import SAVE_SECONDS, Executor, RunSpec
 from gridtrain.runner.loop import Loop
 from gridtrain.runner.output import preview
-from gridtrain.runner.output.callbacks import Callback, Guarded
+from gridtrain.runner.output.callbacks import Callback, Guarded, load_callback
 from gridtrain.runner.output.ending import how_to_continue, sign_off
 from gridtrain.runner.output.progress import Console
 from gridtrain.runner.output.trackers import make_trackers
@@ -65,10 +67,29 @@ def run_sweep(
     make_executor: MakeExecutor | None = None,
 ) -> Results | None:
     """Trains the grid. Returns None for a dry run. `make_executor` puts the jobs elsewhere."""
-    started, origin = time.perf_counter(), origin or Origin()
+    with debugging.set_aside() as debug:
+        if debug and (make_executor or options.executor != "local"):
+            raise InputError(
+                "jax_disable_jit and jax_debug_nans are for debugging in this process. Turn them "
+                "off, or drop the launcher or executor=."
+            )
+        return _run(task, grid, options, origin or Origin(), callbacks, make_executor, debug)
+
+
+def _run(
+    task: AnyTask | str | None,
+    grid: Grid,
+    options: Options,
+    origin: Origin,
+    callbacks: Iterable[Callback],
+    make_executor: MakeExecutor | None,
+    debug: debugging.Debugging | None,
+) -> Results | None:
+    started = time.perf_counter()
     if options.out:
         directory.is_run(Path(options.out))
     make_trackers(options.trackers, ".")
+    callbacks = [*callbacks, *map(load_callback, options.callbacks)]
     if options.dry_run:
         make_executor = None
     elif options.executor == "ray":
@@ -82,8 +103,7 @@ def run_sweep(
     bindings = Bindings(task)
     if bindings.takes_section("optimizer"):
         grid = without_aliases(grid)
-    if bindings.folds is not None:
-        grid = with_default(grid, "data.folds", bindings.folds)
+    grid = with_default(grid, "data.folds", bindings.folds)
     search = ChosenSearch(options, grid)
     sweep = _plan(bindings, grid, options, search, local=make_executor is None)
     plan, options = sweep.plan, sweep.options
@@ -98,8 +118,8 @@ def run_sweep(
         folder = claim(stack, plan, options, sweep.outlook)
         trackers = make_trackers(options.trackers, folder.path)
         watchers = Guarded([*trackers, *callbacks], lambda text: console.say(f"warning: {text}"))
-        run = _OpenRun(stack, sweep, folder, origin, console, watchers)
-        view = run.train(stack, make_executor or _local, started)
+        run = _OpenRun(stack, sweep, folder, origin, console, watchers, debug)
+        view = run.train(stack, InlineExecutor if debug else make_executor or _local, started)
     objects = named_objects(
         {key: real}
         for key, column in plan.members.settings.items()
@@ -153,14 +173,16 @@ class _OpenRun:
         origin: Origin,
         console: Console,
         watchers: Guarded,
+        debug: debugging.Debugging | None,
     ) -> None:
         self._sweep, self._folder, self._origin, self._watchers = sweep, folder, origin, watchers
         plan, old = sweep.plan, folder.overwritten
         self._spec = RunSpec(
-            folder.path, folder.options, sweep.ranking, plan.metrics, sweep.outlook
+            folder.path, folder.options, sweep.ranking, plan.metrics, sweep.outlook, debug
         )
         self._saves = saves = open_saves(stack, folder, plan, sweep.outlook)
-        stack.enter_context(cache.enabled(folder.options.compile_cache))
+        # Without jit every operation is a program, and those would crowd out the cache's others.
+        stack.enter_context(cache.enabled(False if debug else folder.options.compile_cache))
         later = sweep.search.open(saves, console)
         self._ahead = plan.extended(later) if later else plan
         """The plan with the members that the search is known to add."""
@@ -200,11 +222,12 @@ class _OpenRun:
             self._complete_store(info["finished"])
             if info["finished"]:
                 note_constants(info, sweep.plan)
+                info["left_out"] = better_left_out(self._saves, recorder.view())
         note_groups(info, sweep.plan)
         info["seconds"]["save"] = self._saves.seconds
         info["seconds"]["total"] = time.perf_counter() - started
 
-        view, old = recorder.write(), self._folder.overwritten
+        view, old = recorder.end(), self._folder.overwritten
         self._watchers.on_end(view)
         recorder.console.close()
         sign_off(recorder.console, info, self._spec.options, is_old_kept=bool(old and old.is_kept))
@@ -241,7 +264,7 @@ class _OpenRun:
         except (InputError, RunError):
             with contextlib.suppress(InputError, RunError):
                 self._recorder.forget_unwritten()
-                self._recorder.write()
+                self._recorder.end()
             raise
 
 

@@ -74,6 +74,8 @@ class Worker:
         except RunError:
             raise
         except Exception as error:
+            if self._run_spec.debugging:  # for the user's debugger
+                raise
             group = f"the group with {job.group.label}" if job.group.label else "training"
             emit(Failed(job.members.row, f"{group} failed. {summary(error)}"))
 
@@ -87,7 +89,9 @@ class Worker:
             if spec.key not in self._started:
                 began, group = time.perf_counter(), self._group(spec)
                 with x64_if(group.learner.x64):
-                    placement = Placement(group.learner, spec, budget, rewrites, job.tile)
+                    placement = Placement(
+                        group.learner, spec, budget, rewrites, job.tile, self._run_spec.debugging
+                    )
                 with TRACING:  # while XLA compiles
                     program = job.program or fingerprints.store(self._run_spec.run, group)
                 seconds = time.perf_counter() - began

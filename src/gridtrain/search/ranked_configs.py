@@ -139,15 +139,23 @@ class RankedConfigs(Sequence[RankedConfig]):
         progress, ranking, owners = self.progress, self.ranking, self.rank_of_member
         last = np.where(progress.diverged, np.nan, progress.history.last(ranking.metric))
         last = ranking.sign * moments(last, owners)[1]  # orders those that never reach a target
-        trained = np.full(len(self), np.inf)
-        np.minimum.at(trained, owners, np.where(progress.finished, np.inf, progress.step))
+        trained, is_over = np.full(len(self), np.inf), progress.finished
+        if ranking.until is not None:  # a seed that has yet to begin holds no config back
+            is_over = is_over | (progress.history.lengths == 0)
+        np.minimum.at(trained, owners, np.where(is_over, np.inf, progress.step))
+        is_done = self.done
+        if ranking.until is not None:  # all that have got that far are on a par
+            is_done = (trained >= ranking.until) & np.isin(self.status, ("done", "pending"))
+            trained = np.where(is_done, np.inf, trained)
         blank = ~self.has_result & np.isnan(last)
         share = self.results / np.maximum(self.counted, 1)
+        share = share if ranking.until is None else np.ones(len(self))
+        is_whole = self._is_whole if ranking.until is None else self.diverged == 0
         keys = (
-            np.where(blank, 2, ~self.done),
-            (self.diverged > 0) & ~self._is_whole,
+            np.where(blank, 2, ~is_done),
+            (self.diverged > 0) & ~is_whole,
             np.where(blank | np.isinf(trained), 0, -trained),
-            np.where(self._is_whole, -1, -share),
+            np.where(is_whole, -1, -share),
             ranking.column_sign * self.score,
             -share,
             last,

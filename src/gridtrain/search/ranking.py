@@ -57,6 +57,9 @@ class Ranking:
     overlap: float | None = None
     """The validation rows for each training row, where the number of folds does not tell that."""
 
+    until: int | None = None
+    """The step at which members are scored, if some have not got as far as others."""
+
     @classmethod
     def of(
         cls,
@@ -181,6 +184,7 @@ class Ranking:
         Args:
             until: [members]: score each one as it stood at this step.
         """
+        progress = self._cut(progress)
         history, diverged = progress.history, progress.diverged
         if until is not None:
             history, diverged = history.until(until), diverged & (progress.step <= until)
@@ -199,6 +203,11 @@ class Ranking:
             scores = self.sign * history.last(self.metric)
         return np.where(diverged | np.isnan(scores), np.inf, scores.astype(float))
 
+    def _cut(self, progress: Progress) -> Progress:
+        if self.until is None:
+            return progress
+        return replace(progress, history=progress.history.until(self.until))
+
     @property
     def reports_best(self) -> bool:
         """Whether every metric is reported at the evaluation where `metric` was best."""
@@ -211,6 +220,7 @@ class Ranking:
 
     def columns(self, progress: Progress) -> dict[str, np.ndarray]:
         """The measured columns of results.csv, each of shape [members]. NaN is no value."""
+        progress = self._cut(progress)
         history, diverged = progress.history, progress.diverged
         if self.reports_best:
             steps = self.best_steps(progress)

@@ -42,6 +42,12 @@ class History:
         """[evaluations]: the member that each belongs to."""
         return np.repeat(np.arange(len(self.lengths)), self.lengths)
 
+    @functools.cached_property
+    def last_step(self) -> np.ndarray:
+        """[members]: the step of each one's last evaluation, or 0."""
+        last = np.where(self.lengths > 0, self.starts + self.lengths - 1, -1)
+        return np.append(self.steps, 0)[last]
+
     def take(self, rows: Any) -> "History":
         """The members that an index array, a mask or a slice picks."""
         lengths = self.lengths[rows]

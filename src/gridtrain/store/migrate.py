@@ -86,13 +86,15 @@ def info(run: Path, stored: dict[str, Any]) -> dict[str, Any]:
         "run_id": None,
         "identical_seeds": [],
         "compositions": {},
-        "overlap": None,
+        **dict.fromkeys(("live", "left_out", "overlap")),
+        "defining_keys": {},
         "constant": [],
         "whole_runs": False,
         "unproved_curves": [],
         "has_lineage": options["search"] == "pbt",
         "corrected": ["0.1.0"] if "rescored" in stored else [],
-        **{key: [] for key in ("caveats", "tiles", "unwritten", "trackers_used", "spared")},
+        **{key: [] for key in ("caveats", "errors", "sizes", "tiles")},
+        **{key: [] for key in ("unwritten", "trackers_used", "spared")},
     }
     assumed = {} if "incomparable" in stored else _assumed_incomparable(run)
     return defaults | stored | assumed | {"options": options}

@@ -21,7 +21,7 @@ _SHOWN = (
     "report.html",
     "best.yaml",
 )
-_TRACKERS = ("tensorboard", "mlflow")
+_TRACKERS = ("tensorboard", "mlflow", "wandb")
 _UNDO = f"{PARTIAL}undo.json"
 """While this exists, the old run is whole. It has its run.json, and the names that it lacked."""
 

@@ -19,6 +19,7 @@ from gridtrain.store.lineage import Lineage, lineage_path, read_lineage
 from gridtrain.store.naming import as_shown
 from gridtrain.store.records import json_with_settings
 from gridtrain.store.saves import Saves
+from gridtrain.store.unsaved import with_unsaved
 from gridtrain.store.view import MARKS, Progress, RunView
 
 
@@ -93,6 +94,8 @@ def read_run(path: str | os.PathLike[str]) -> RunView:
         )
     marks = np.array([MARKS.index(stored["marks"].get(id_, "")) for id_ in table.id], np.int8)
     progress = dataclasses.replace(saves.progress(table, tuple(stored["metrics"])), mark=marks)
+    if info["live"]:
+        progress = with_unsaved(run, progress)
     cuts = stored.get("cuts")
     if cuts:
         ends = zip(table.id, progress.step.tolist(), strict=True)

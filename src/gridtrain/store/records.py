@@ -1,5 +1,6 @@
 """records.npz: what a save knows of its members, apart from their states."""
 
+import dataclasses
 import io
 import json
 import zipfile
@@ -11,7 +12,7 @@ import numpy as np
 from gridtrain.grid.table import ABSENT, MemberTable, columns_of
 from gridtrain.store.files import read_bytes
 from gridtrain.store.history import History
-from gridtrain.store.view import Progress
+from gridtrain.store.view import MARKS, Progress
 
 
 class Records(NamedTuple):
@@ -47,6 +48,7 @@ def write_records(path: Path, records: Records, extra: dict[str, Any]) -> None:
     history = progress.history
     columns = {"id": progress.table.id, "program": program, "step": progress.step}
     columns |= {"diverged": progress.diverged, "version": version, "evaluations": history.lengths}
+    columns |= {"steps": progress.table.steps, "marks": np.array(MARKS)[progress.mark]}
     header = extra | {"metrics": history.metrics}
     header |= {name: column.tolist() for name, column in columns.items()}
     encoded = np.frombuffer(json_with_settings(header, progress.table).encode(), np.uint8)
@@ -73,7 +75,9 @@ def _parse(raw: io.BytesIO) -> tuple[Records, dict[str, Any]]:
         header = json.loads(file["header"].tobytes())
         arrays = (np.array(header["evaluations"]), file["eval_steps"], file["history"])
     step, diverged, version = (np.array(header[name]) for name in ("step", "diverged", "version"))
-    table = MemberTable.of(columns_of(**header["settings"]), header["id"], header["id"], step)
+    table = MemberTable.of(columns_of(**header["settings"]), header["id"], header["id"], 0)
+    table = dataclasses.replace(table, steps=np.array(header.get("steps", step)))
+    marks = np.array([*map(MARKS.index, header.get("marks", [""] * len(step)))], np.int8)
     history = History(tuple(header["metrics"]), *arrays)
-    progress = Progress(table, step, diverged, np.zeros(len(step), np.int8), history)
+    progress = Progress(table, step, diverged, marks, history)
     return Records(progress, np.array(header["program"], object), version), header

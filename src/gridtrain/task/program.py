@@ -41,6 +41,7 @@ class BoundProgram:
 
     source: BatchSource = field(default_factory=BatchSource)
     step_metrics: tuple[str, ...] = ()
+    watches_loss: bool = False
     starting: StartingWeights | None = None
     partitions: Mapping[str, tuple[Any, ...]] = field(default_factory=dict)
     x64: bool = False
@@ -79,6 +80,7 @@ def to_learner(program: BoundProgram, transform: Transform | None = None) -> Lea
         state_shape=shapes.state,
         step_jaxpr=jaxprs.pruned(jaxpr) if program.reruns_init else jaxpr,
         step_metrics=program.step_metrics,
+        watches_loss=program.watches_loss,
         shared=shared,
         initial_weights=starting.stacked if starting else lambda seeds: None,
         source=source,

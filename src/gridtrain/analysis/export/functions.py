@@ -11,6 +11,7 @@ from gridtrain.errors import InputError
 from gridtrain.jaxprs.rows import FEW, MANY, dependences, resized
 from gridtrain.task.blame import blaming
 from gridtrain.task.models.heads import Head
+from gridtrain.task.trees import named_leaves
 
 if TYPE_CHECKING:
     from gridtrain.analysis.trained import Trained
@@ -41,7 +42,7 @@ def serialized(
             results.append((member.encoder.in_own_units(outputs), head))
         outputs, head = averaged(results)
         heads.append(head)
-        return outputs
+        return _in_plain_containers(outputs)
 
     with blaming("exporting the model"):
         exported = _for_any_rows(model, examples)
@@ -57,6 +58,15 @@ def serialized(
         except InputError:  # the member does not answer that question either
             continue
     return files
+
+
+def _in_plain_containers(outputs: Any) -> Any:
+    """A class of the user's, such as a named tuple, becomes a dict. No export can import it."""
+    if type(outputs) is dict:
+        return {name: _in_plain_containers(each) for name, each in outputs.items()}
+    if type(outputs) in (tuple, list):
+        return type(outputs)(map(_in_plain_containers, outputs))
+    return outputs if outputs is None or isinstance(outputs, jax.Array) else named_leaves(outputs)
 
 
 def _exported(function: Callable[..., Any], shapes: Sequence[Any]) -> jax.export.Exported:

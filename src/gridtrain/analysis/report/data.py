@@ -35,6 +35,7 @@ def chart_data(view: RunView, configs: RankedConfigs, verdict: Verdict) -> dict[
         "digits": digits_of(configs),
         "aggregate": configs.ranking.aggregate.replace("iqm", "interquartile mean"),
         "replicate": replicate_noun(view),
+        "sharedStep": configs.ranking.until,
         "hasResults": bool(configs.has_result.any()),
         "axes": [axis for axis in axes if axis],
         "results": [result.as_data(view) for result in results],

@@ -1,33 +1,37 @@
 """Fills the templates. Every value is escaped, except the assets and the JSON."""
 
+import dataclasses
 import functools
 import importlib.util
 import json
 import time
 import uuid
 from pathlib import Path
+from typing import Any
 
 import jinja2
 import numpy as np
 
 from gridtrain.analysis.axes import levels
+from gridtrain.analysis.commands import continuing_command
 from gridtrain.analysis.leaderboard import Leaderboard, comparison_board, leaderboard
 from gridtrain.analysis.report.counts import counts
 from gridtrain.analysis.report.data import chart_data
 from gridtrain.analysis.report.schedule import schedule_data
 from gridtrain.analysis.shell import shell_command, shell_line
+from gridtrain.analysis.standing import standing
 from gridtrain.analysis.verdict import Verdict, verdict
 from gridtrain.errors import RunError
-from gridtrain.search.ranked_configs import RankedConfigs, rank_configs
+from gridtrain.search.ranked_configs import RankedConfigs
 from gridtrain.search.winners import of_winners, perturbed_keys
 from gridtrain.store.files import replace_file
-from gridtrain.store.info import RunInfo
+from gridtrain.store.info import RunInfo, is_running, page_status
 from gridtrain.store.view import RunView
 from gridtrain.text import count, printable, spell
 
 _ASSETS = Path(__file__).parent / "assets"
 _SCRIPTS = {
-    "page": ["text", "data", "selection", "columns", "filter", "table"],
+    "page": ["text", "data", "selection", "columns", "filter", "table", "memory"],
     "drawing": ["colours", "scales", "key", "marks", "chart", "save"],
     "charts": [
         *("comparison", "rates", "budget", "schedule"),
@@ -40,10 +44,11 @@ _NOTEBOOK_ROWS = 10
 _MOST_ARMS = 200
 
 
-def write_report(view: RunView, directory: str | Path) -> Path:
-    """Writes report.html: one file that needs no network."""
+def write_report(view: RunView, directory: str | Path, drawn: str = "") -> Path:
+    """Writes report.html: one file that needs no network. A running command names it `drawn`."""
+    view = dataclasses.replace(view, info=view.info | {"is_read_elsewhere": True})
     ranked = of_winners(view)  # a population's members have no settings that last
-    configs = rank_configs(ranked)
+    configs = standing(ranked)
     judged, ranking = verdict(view, configs), configs.ranking
     data = chart_data(ranked, configs, judged)
     if view.lineage:
@@ -54,7 +59,7 @@ def write_report(view: RunView, directory: str | Path) -> Path:
     path = Path(directory) / "report.html"
     place = uuid.uuid4().hex  # stands for Plotly's source
     text = page.render(
-        _frame(view.info, directory),
+        _frame(view.info, directory, drawn),
         counts=counts(view, configs),
         ranked_by=printable(ranking.column),
         aggregate=data["aggregate"],
@@ -83,15 +88,18 @@ def write_placeholder(info: RunInfo, directory: str | Path) -> None:
     """Writes the report.html of a run that has only begun. It stays true if the run is killed."""
     page = _templates().get_template("placeholder.html.jinja")
     with replace_file(Path(directory) / "report.html") as file:
-        file.write(page.render(_frame(info, directory)))
+        file.write(page.render(_frame(info | {"is_read_elsewhere": True}, directory, "")))
 
 
-def _frame(info: RunInfo, directory: str | Path) -> dict[str, str]:
+def _frame(info: RunInfo, directory: str | Path, drawn: str) -> dict[str, Any]:
     """What the report and its placeholder both show."""
     return {
         "title": printable(Path(info["out"] or directory).name or "sweep"),
         "style": (_ASSETS / "report.css").read_text("utf-8"),
         "written": time.strftime("%Y-%m-%d %H:%M:%S %Z"),
+        "status": json.dumps(page_status(info, drawn)) if is_running(info) else None,
+        "watch": (_ASSETS / "watch.js").read_text("utf-8"),
+        "resume": printable(continuing_command(info) or ""),
         "redraw": printable(shell_command(["report", str(Path(directory).absolute())])),
     }
 
@@ -99,7 +107,7 @@ def _frame(info: RunInfo, directory: str | Path) -> dict[str, str]:
 def summary_html(view: RunView) -> str:
     """The top of the table and the verdict, with no scripts, in the notebook's own style."""
     ranked = of_winners(view)
-    configs = rank_configs(ranked)
+    configs = standing(ranked)
     judged, fragment = verdict(view, configs), _templates().get_template("summary.html.jinja")
     return fragment.render(
         board=leaderboard(ranked, configs, _NOTEBOOK_ROWS),

@@ -41,6 +41,7 @@ def schedule_data(view: RunView, winners: RankedConfigs) -> dict[str, Any]:
                 "name": describe(view.grid.table.settings_of(row), replicates)
                 if replicates
                 else "",
+                "members": view.grid.table.id[changes.member[line == index]].tolist(),
                 "end": int(view.grid.step[row]),
                 **columns(changes.take(line == index)),
             }

@@ -1,11 +1,10 @@
 """The axes, and the command, that grow a grid past its edges."""
 
-import os
 from collections.abc import Sequence
 from typing import Any
 
 from gridtrain.analysis.axes import combined, config_axes, distinct, is_number, levels
-from gridtrain.analysis.commands import changed_command, not_overwriting, typed_key
+from gridtrain.analysis.commands import continuing_command, typed_key
 from gridtrain.analysis.verdict.edges import Edge
 from gridtrain.grid.axes import Interval
 from gridtrain.grid.table import ABSENT
@@ -49,21 +48,10 @@ def _is_free(view: RunView, configs: RankedConfigs, axis: str) -> bool:
 
 def extending_command(info: RunInfo, extension: Extension) -> str | None:
     """The run's own command with these axes, into the same folder. None for a Python run."""
-    if info["command"] is None or not extension:
-        return None
-    # The command may name files and modules that are found only from where it was first run.
-    folder = info["cwd"]
-    if not (folder and os.path.isdir(folder)) or os.path.samefile(folder, "."):
-        folder = None
-    overwrite, out = typed_key(info, "overwrite"), info["out"]
     changes = {typed_key(info, k): override_value(v) for k, v in info.get("overrides", {}).items()}
     for axis, values in extension.items():
         changes[typed_key(info, axis, is_setting=True)] = _override(values)
-    if out is not None:
-        out = os.path.abspath(os.path.expanduser(out)) if folder else out
-        changes[typed_key(info, "out")] = override_value(out)
-    # To overwrite would delete what is to be extended.
-    return changed_command(info, changes | not_overwriting(info), [overwrite], folder)
+    return continuing_command(info, changes) if extension else None
 
 
 def _override(values: list[Any] | Interval) -> str:

@@ -9,6 +9,7 @@ import numpy as np
 from gridtrain.analysis.axes import defining_axes
 from gridtrain.analysis.evidence import Evidence
 from gridtrain.analysis.scores import interval, natural_range
+from gridtrain.analysis.standing import standing
 from gridtrain.analysis.verdict.comparison import Comparison, compare_arms
 from gridtrain.analysis.verdict.comparison.wording import ComparisonWording
 from gridtrain.analysis.verdict.edges import Edge, find_edges, find_losers_edges, split
@@ -16,10 +17,11 @@ from gridtrain.analysis.verdict.extension import Extension, extend_axes, extendi
 from gridtrain.analysis.verdict.held_out import held_out_lines
 from gridtrain.analysis.verdict.population import population_lines
 from gridtrain.analysis.verdict.rivals import Rivals, compare_with_best
+from gridtrain.analysis.verdict.state import left_out_lines, unfinished_lines
 from gridtrain.analysis.verdict.trend import Trend, find_trend
 from gridtrain.analysis.verdict.variation import Variation, explain_variation
-from gridtrain.analysis.verdict.wording import Line, Wording, unfinished_lines
-from gridtrain.search.ranked_configs import RankedConfig, RankedConfigs, rank_configs
+from gridtrain.analysis.verdict.wording import Line, Wording
+from gridtrain.search.ranked_configs import RankedConfig, RankedConfigs
 from gridtrain.search.winners import of_winners
 from gridtrain.store.view import RunView
 
@@ -66,12 +68,12 @@ class Verdict:
 
 
 def verdict(view: RunView, configs: RankedConfigs | None = None) -> Verdict:
-    """Judges a run. A caller that has `rank_configs(view)` at hand can pass it."""
+    """Judges a run. A caller that has `standing(view)` at hand can pass it."""
     if view.lineage:
         found = verdict(of_winners(view))
         lines = population_lines(view, found.best, found.lines)
         return replace(found, lines=lines, edges=[], extension={}, command=None, under_tuned={})
-    configs = rank_configs(view) if configs is None else configs
+    configs = standing(view) if configs is None else configs
     ranking, evidence = configs.ranking, Evidence(configs)
     say = Wording(view, configs, evidence)
     comparison = compare_arms(view, configs, evidence) if configs and ranking.compare else None
@@ -84,8 +86,9 @@ def verdict(view: RunView, configs: RankedConfigs | None = None) -> Verdict:
         ]
         return Verdict(lines, comparison=comparison)
     best = configs[0]
-    if best.status != "done":
-        lines = [*say.best(None), *unfinished_lines(view), *say.incomparable(), *say.caveats()]
+    if best.status != "done" or view.grid.marked("").any():
+        lines = [*say.best(None), *say.finished(), *unfinished_lines(view, ranking.until)]
+        lines += [*say.incomparable(), *say.caveats()]
         return Verdict(lines, best, comparison=comparison)
 
     limits = natural_range(configs)
@@ -126,7 +129,7 @@ def verdict(view: RunView, configs: RankedConfigs | None = None) -> Verdict:
     if not defining:
         lines += say.variation(variation)
     lines += say.budget(_budgets(view, configs, comparison))
-    lines += say.stopped_by_search()
+    lines += [*say.stopped_by_search(), *left_out_lines(view)]
     return Verdict(
         lines,
         best,

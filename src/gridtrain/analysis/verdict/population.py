@@ -6,7 +6,8 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from gridtrain.analysis.verdict.wording import Line, unfinished_lines
+from gridtrain.analysis.verdict.state import unfinished_lines
+from gridtrain.analysis.verdict.wording import Line
 from gridtrain.grid.table import rows_by
 from gridtrain.search.ranked_configs import RankedConfig
 from gridtrain.search.winners import (

@@ -1,7 +1,6 @@
 """The verdict's findings as sentences. Each method gives no line if there is nothing to say."""
 
 import functools
-from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
@@ -20,7 +19,7 @@ from gridtrain.analysis.verdict.trend import Trend
 from gridtrain.analysis.verdict.variation import Variation
 from gridtrain.grid.axes import Interval
 from gridtrain.search.direction import sign_by_name
-from gridtrain.search.ranked_configs import RankedConfig, RankedConfigs
+from gridtrain.search.ranked_configs import RankedConfig, RankedConfigs, rank_configs
 from gridtrain.search.ranking import STEPS_TO_TARGET, Ranking
 from gridtrain.search.roles import numbered, unassigned
 from gridtrain.store.view import RunView
@@ -92,8 +91,19 @@ class Wording:
     def best(self, bounds: Bounds | None) -> Iterator[Line]:
         """The best config, with its score and that score's interval."""
         best, score = self._configs[0], self._score(self._configs, self._evidence, 0, bounds)
-        topic = "Best" if best.status == "done" else "Best so far"
-        yield Line(topic, f"{self._name(best)}, with {self._scored} {score}.")
+        is_final = best.status == "done" and not self._view.grid.marked("").any()
+        step = "" if self._ranking.until is None else f" at step {self._ranking.until:,}"
+        text = f"{self._name(best)}, with {self._scored} {score}{step}."
+        yield Line("Best" if is_final else "Best so far", text)
+
+    def finished(self) -> Iterator[Line]:
+        """Where the configs are compared part-way: the best of those that have got to their end."""
+        if self._ranking.until is not None and self._configs.done.any():
+            best = rank_configs(self._view)[0]
+            done = count(int(self._configs.done.sum()), "finished config")
+            if best.status == "done" and best.has_result:
+                score = f"{self._scored} {self._number(best.score)} at its end"
+                yield Line("Finished", f"the best of {done} is {self._name(best)}, with {score}.")
 
     def missing(self) -> Iterator[Line]:
         """The folds that every config's score leaves out, and the metrics that the best lacks."""
@@ -139,9 +149,12 @@ class Wording:
             )
         if not self._defining:
             return
+        cause = f"the function behind {self._metric} takes {self._defining}"
+        if "folders" in view.info:
+            cause = f"the data or the function behind {self._metric} differs with {self._defining}"
         text = (
-            f"the function behind {self._metric} takes {self._defining}, so configs that differ "
-            "there are measured differently, and no winner is called among them. "
+            f"{cause}, so configs that differ there are measured differently, and no winner is "
+            "called among them. "
         )
         usable = [
             m for m in view.metrics if not m.startswith("test_") and not defining_axes(view, m)
@@ -316,25 +329,13 @@ class Wording:
         schedules = distinct(self._view.grid.table.column("schedule"), stopped)
         decays = "cosine" in schedules or "linear" in schedules
         configs = int(np.count_nonzero(self._configs.tally(stopped)))
+        search = self._view.info["options"]["search"]
         yield Line(
-            self._view.info["options"]["search"].capitalize(),
+            "Stopped" if search == "grid" else search.capitalize(),
             f"{count(configs, 'config')} stopped early and took no part in the comparison. "
             "That misjudges late bloomers, as in grokking"
             + (", and high rates that this run's schedule would have lowered" if decays else "")
             + ". search=grid in the same out= finishes them.",
-        )
-
-
-def unfinished_lines(view: RunView) -> Iterator[Line]:
-    """How many members are pending or have failed."""
-    grid = view.grid
-    left = Counter(grid.status[grid.marked("", "failed")])
-    if left:
-        parts = ", ".join(f"{amount:,} {status}" for status, amount in sorted(left.items()))
-        yield Line(
-            "Unfinished",
-            f"{parts} of {count(len(grid), 'member')}, so the ranking may change. "
-            "The same command takes them up again.",
         )
 
 

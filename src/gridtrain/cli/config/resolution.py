@@ -173,6 +173,7 @@ def _exclusions(variant: Variant, reader: TextReader) -> Iterator[Match]:
 def not_an_axis(key: str) -> InputError:
     """The error for a run key with several values."""
     hint = "Write a list, as in trackers=[tensorboard,mlflow]." if key == "trackers" else ""
+    hint = "Write a list, as in callbacks=[a.One,a.Two]." if key == "callbacks" else hint
     return InputError(
         f"{key} applies to the whole run, so it cannot be an axis or depend on one. "
         + (hint or "Give it one value.")

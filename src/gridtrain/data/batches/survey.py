@@ -50,6 +50,8 @@ def survey(loader: Loader, first: Batch, sample: Batch) -> dict[str, Any]:
         if loader.split != "train":
             raise
         found["unknown"] = "fails part-way"  # training reports that, if it gets so far
+    if reading.batch_rows:
+        found["batch_rows"] = reading.batch_rows
     order = reading.starts[0] if len(set(reading.starts)) == 1 else None
     if order is None and loader.source is not None:
         found["recipe"] = loader.source.recipe()
@@ -63,11 +65,14 @@ class _Reading:
         """A digest of the start of each pass."""
         self.shapes: set[tuple[Any, ...]] = set()
         """Those of the batches, apart from the last of each pass."""
+        self.batch_rows = 0.0
+        """The mean size of a batch, once a whole pass has been read."""
 
     def rows(self) -> tuple[str, bool]:
         """A digest of the rows that passes draw on, and whether each pass leaves some out."""
         seen, sizes = self._pass()
         rows = len(seen)
+        self.batch_rows = rows / len(sizes)
         for passes in range(2, _MOST_PASSES + 1):
             new, new_sizes = self._pass()
             before, seen = len(seen), np.union1d(seen, new)

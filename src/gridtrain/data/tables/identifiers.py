@@ -1,6 +1,7 @@
 """Columns that say which row this is, or whose it is, and nothing about what to predict."""
 
 import re
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -21,6 +22,7 @@ _OWNER_NAME = re.compile(
 _MEASURE_NAME = re.compile(r"(?i)year|date|time|rank")
 _FEW_ROWS = 20
 _FEW_OWNERS = 8
+_RANKINGS = 3
 
 
 def is_row_id(table: Table, name: str) -> bool:
@@ -32,7 +34,14 @@ def is_row_id(table: Table, name: str) -> bool:
     return not is_measured and len(set(map(str, cells))) == len(cells)
 
 
-def numbers_the_rows(column: Column, rows: int) -> bool:
+def row_numbers(columns: Sequence[Column], rows: int) -> list[str]:
+    """The columns that number the first `rows`. Several that are out of order are rankings."""
+    found = [c for c in columns if isinstance(c, NumberColumn) and _is_numbering(c, rows)]
+    in_order = [c for c in found if len(np.unique(np.sign(np.diff(c.values[:rows])))) == 1]
+    return [c.name for c in (in_order if len(found) - len(in_order) >= _RANKINGS else found)]
+
+
+def _is_numbering(column: Column, rows: int) -> bool:
     """Whether the first `rows` are whole numbers that lie too close to differ by chance.
 
     Measurements from so narrow a range would often repeat. A numbering does not, in any order.
@@ -43,6 +52,8 @@ def numbers_the_rows(column: Column, rows: int) -> bool:
     if values.min() >= 1500 and values.max() <= 2100:  # a row for each year
         return False
     span = np.ptp(values) + 1
+    if span < 0.9 * len(values):  # too many repeat, which needs no sort to see
+        return False
     by_chance = len(values) + span * np.expm1(-len(values) / span)
     return bool(by_chance >= 5 + 10 * (len(values) - len(np.unique(values))))
 

@@ -60,11 +60,8 @@ class Roles:
         self, columns: list[Column], rows: int
     ) -> tuple[list[Column], list[str]]:
         """The columns that do more than number the first `rows`, and a note on the others."""
-        names = [
-            column.name
-            for column in columns
-            if column.name not in self._trusted and identifiers.numbers_the_rows(column, rows)
-        ]
+        doubted = [column for column in columns if column.name not in self._trusted]
+        names = identifiers.row_numbers(doubted, rows)
         note = f"Left out {listed(names)}: it only numbers the rows (data.keep uses it)."
         return [column for column in columns if column.name not in names], [note] if names else []
 

@@ -90,6 +90,8 @@ def from_columns(columns: Mapping[Any, Any], source: str) -> Table:
 
 
 def _cells(column: Any) -> np.ndarray:
+    if str(getattr(column, "dtype", "")).startswith("period"):
+        column = column.array.to_timestamp()
     # NumPy would turn the numbers in a mixed list into text.
     cells = np.atleast_1d(np.asarray(column, None if hasattr(column, "__array__") else object))
     if is_numeric(cells):

@@ -5,6 +5,7 @@ This is for accelerators. On CPU the rule's layout is so near the best that timi
 
 import contextlib
 import json
+import math
 import os
 import time
 from collections.abc import Callable, Iterable
@@ -98,8 +99,13 @@ def _identity(group: CompiledGroup, spec: GroupSpec, candidates: list[Candidate]
 
 
 def _rate(group: CompiledGroup, spec: GroupSpec) -> float:
-    """Member-steps per second of one tile, on states that are then thrown away."""
-    count, shape = group.layout.width, group.learner.hparams_shape
+    return rates(group, spec, with_evaluation=False)[0]
+
+
+def rates(group: CompiledGroup, spec: GroupSpec, *, with_evaluation: bool) -> tuple[float, float]:
+    """Member-steps and evaluations per second, of a tile on each lane that is then thrown away."""
+    count = group.layout.width * min(group.layout.lanes, -(-spec.size // group.layout.width))
+    shape = group.learner.hparams_shape
     constants = group.learner.lifted.constants(spec.settings) if group.learner.lifted else None
     first = HParams(
         spec.settings["seed"], {key: spec.settings[key] for key in shape.values}, constants
@@ -115,5 +121,11 @@ def _rate(group: CompiledGroup, spec: GroupSpec) -> float:
             return time.perf_counter() - started
 
         seconds(1)
-        steps = max(1, min(int(_TRIAL_SECONDS / seconds(1)), 1000))
-        return count * steps / min(seconds(steps) for _ in range(3))
+        steps = max(1, min(int(_TRIAL_SECONDS / seconds(1)), 1000, chunk.longest_round))
+        rate = count * steps / min(seconds(steps) for _ in range(3))
+        if not with_evaluation:
+            return rate, math.inf
+        chunk.evaluate()
+        started = time.perf_counter()
+        chunk.evaluate()
+        return rate, count / (time.perf_counter() - started)

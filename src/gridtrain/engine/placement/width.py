@@ -20,6 +20,7 @@ from gridtrain.engine import devices
 from gridtrain.engine.compiled import TRACING, CompiledGroup
 from gridtrain.engine.cost import cost, step_seconds
 from gridtrain.engine.cpu_rewrites import rewrite
+from gridtrain.engine.debugging import Debugging
 from gridtrain.engine.group import GroupSpec
 from gridtrain.engine.layouts import TILED, Layout
 from gridtrain.engine.placement import memory, rule, tuning
@@ -45,8 +46,12 @@ class Placement:
         budget: int,
         rewrites: bool,
         tile: TileSize | None = None,
+        debugging: Debugging | None = None,
     ) -> None:
         def start(learner: Learner) -> CompiledGroup:
+            if debugging:
+                alone = Layout("loop", 1, chosen[:1], scan=False, debugging=debugging)
+                return self._compile(learner, alone)
             layout = rule.by_rule(learner, spec.settings, spec.seeds, self.budget, spec.key)
             layout = dataclasses.replace(layout, is_brief=rule.is_brief(learner, spec.member_steps))
             if tile and layout.name in TILED and layout.spread == 1:
@@ -55,8 +60,8 @@ class Placement:
 
         chosen = rule.devices_for(learner, spec.settings, spec.size, spec.key)
         self.budget = memory.on_devices(budget, len(chosen))
-        self._as_written, self._spec, self._is_tuned = learner, spec, False
-        self._may_rewrite = rewrites
+        self._as_written, self._spec, self._is_tuned = learner, spec, bool(debugging)
+        self._may_rewrite = rewrites = rewrites and not debugging
         self._narrower: list[CompiledGroup] = []
         self.compiled, self.note = _with_rewrites(start, learner, spec, self.budget, rewrites)
 

@@ -3,7 +3,10 @@
 from collections.abc import Callable, Iterable
 from typing import Any
 
+from gridtrain.errors import InputError
 from gridtrain.store.view import MemberView, RunView
+from gridtrain.task.blame import blaming
+from gridtrain.task.import_paths import locate
 
 
 class Callback:
@@ -17,6 +20,18 @@ class Callback:
 
     def on_end(self, view: RunView) -> None:
         """Called after training, with the results."""
+
+
+def load_callback(path: str) -> Callback:
+    """The callback at an import path. A class is made with no arguments."""
+    with blaming(f"loading callbacks={path}"):
+        found = locate(path, "callbacks")
+        callback = found() if isinstance(found, type) and issubclass(found, Callback) else found
+    if not isinstance(callback, Callback):
+        raise InputError(
+            f"callbacks={path}: this must name a subclass of gridtrain.Callback, or an instance."
+        )
+    return callback
 
 
 class Guarded(Callback):

@@ -1,10 +1,10 @@
 """The last lines of a run: what was done, or how to go on."""
 
-from gridtrain.analysis.commands import changed_command, not_overwriting, typed_key
+from gridtrain.analysis.commands import continuing_command
 from gridtrain.grid.options import Options
-from gridtrain.runner.output.progress import Console, duration
+from gridtrain.runner.output.progress import Console
 from gridtrain.store.info import RunInfo
-from gridtrain.text import count, override_value
+from gridtrain.text import count, duration
 
 
 def sign_off(console: Console, info: RunInfo, options: Options, *, is_old_kept: bool) -> None:
@@ -31,10 +31,7 @@ def how_to_continue(options: Options, info: RunInfo) -> str:
     if info["command"] is None:
         but = " and without overwrite" if options.overwrite else ""
         return f"interrupted, and saved. To continue, call again with out={options.out!r}{but}."
-    out, overwrite = typed_key(info, "out"), typed_key(info, "overwrite")
-    changes = not_overwriting(info) | {out: override_value(options.out)}
-    line = changed_command(info, changes, [out, overwrite])
-    return f"interrupted, and saved. To continue:\n  {line}"
+    return f"interrupted, and saved. To continue:\n  {continuing_command(info)}"
 
 
 def _closing_line(info: RunInfo, options: Options) -> str:

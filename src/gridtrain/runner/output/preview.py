@@ -1,5 +1,6 @@
 """The plan in words, and whether its results will fit on disk."""
 
+import itertools
 import math
 import shutil
 from collections.abc import Iterator
@@ -8,20 +9,24 @@ from pathlib import Path
 import numpy as np
 
 from gridtrain.data.splits import count_bytes
+from gridtrain.engine.compiled import CompiledGroup
 from gridtrain.engine.cost import cost
-from gridtrain.engine.placement import memory
+from gridtrain.engine.group import GroupSpec
+from gridtrain.engine.placement import memory, tuning
 from gridtrain.engine.placement.width import Placement
 from gridtrain.errors import InputError
 from gridtrain.grid.options import Options
 from gridtrain.grid.rules import format_size
+from gridtrain.grid.table import MemberTable
 from gridtrain.jax_config import x64_if
 from gridtrain.plan.group import Group
 from gridtrain.plan.plan import Plan
 from gridtrain.search.base import Outlook
 from gridtrain.search.ranking import Ranking
 from gridtrain.store.saves import Saves
+from gridtrain.task.blame import blaming
 from gridtrain.task.trees import named_leaves
-from gridtrain.text import count, printable
+from gridtrain.text import count, duration, printable
 
 PRUNE_BYTES = 256_000_000
 """Under `keep=best`, the losers' states are dropped each time this much more has been saved."""
@@ -102,9 +107,14 @@ def dry_run(plan: Plan, options: Options, ranking: Ranking, outlook: Outlook) ->
         is_stored = Saves(Path(options.out)).has_state(plan.members.id)
     if is_stored.any():
         lines.append(f"  already in {options.out}: {count(int(is_stored.sum()), 'member')}")
-    lines += [
-        _group_line(group, budget, options.rewrites) for group in plan.groups[:_MOST_GROUPS_SHOWN]
-    ]
+    times = []
+    for group, members in itertools.islice(plan.by_group(), _MOST_GROUPS_SHOWN):
+        with x64_if(group.learner.x64):
+            placement = Placement(group.learner, group.spec, budget, options.rewrites)
+            placement.fit()
+            lines.append(_group_line(group, placement))
+            if not plan.has_whole_runs:
+                times.append(_seconds(placement.compiled, group.spec, members))
     if len(plan.groups) > _MOST_GROUPS_SHOWN:
         lines.append(f"and {len(plan.groups) - _MOST_GROUPS_SHOWN:,} more groups")
     needed, path = disk_needed(plan, options, outlook, is_stored), Path(options.out or "outputs")
@@ -115,6 +125,7 @@ def dry_run(plan: Plan, options: Options, ranking: Ranking, outlook: Outlook) ->
         work += f" at most, as {options.search} stops members early"
     lines += [
         work,
+        _time_line(times, len(plan.groups), outlook),
         f"memory: {format_size(budget)} may be used",
         f"disk: {format_size(needed)} with keep={options.keep}, of "
         f"{format_size(_free_disk(path.absolute()))} free",
@@ -122,12 +133,28 @@ def dry_run(plan: Plan, options: Options, ranking: Ranking, outlook: Outlook) ->
     print("\n".join(map(printable, lines)))
 
 
-def _group_line(group: Group, budget: int, rewrites: bool) -> str:
-    spec = group.spec
-    with x64_if(group.learner.x64):
-        placement = Placement(group.learner, spec, budget, rewrites)
-        placement.fit()
-    compiled = placement.compiled
+def _seconds(compiled: CompiledGroup, spec: GroupSpec, members: MemberTable) -> tuple[float, float]:
+    """How long a group takes to compile, and to train, going by a few real steps."""
+    with blaming("timing a few steps"):
+        steps, evaluations = tuning.rates(compiled, spec, with_evaluation=True)
+    padding = len(compiled.layout.cut(members.seed)) * compiled.layout.width / len(members)
+    work = members.steps.sum() / steps + (members.steps / members.eval_every).sum() / evaluations
+    return compiled.compile_seconds, padding * work
+
+
+def _time_line(times: list[tuple[float, float]], groups: int, outlook: Outlook) -> str:
+    if not times:
+        return "time: unknown, as a function has no steps to try by themselves"
+    compiling, training = np.mean(times, axis=0) * groups
+    about = "at most about" if outlook.rungs else "about"
+    return (
+        f"time: {about} {duration(training * (1 + outlook.to_come))} to train all members here, "
+        f"and {duration(compiling)} to compile"
+    )
+
+
+def _group_line(group: Group, placement: Placement) -> str:
+    spec, compiled = group.spec, placement.compiled
     size = min(spec.size, memory.chunk_size(compiled, placement.budget))
     return (
         f"group{f' {spec.label}' if spec.label else ''}: {count(spec.size, 'member')} in "

@@ -6,7 +6,7 @@ import time
 from collections import deque
 from typing import Any
 
-from gridtrain.text import printable
+from gridtrain.text import duration, printable
 
 _LINE_SECONDS = 10.0
 _RATE_SECONDS = 20.0
@@ -69,6 +69,20 @@ class Console:
             self._samples.popleft()
 
     @property
+    def share(self) -> float:
+        """How much of the stage is done."""
+        return min(1.0, self._done / max(1, self._total))
+
+    @property
+    def seconds_left(self) -> float | None:
+        """How long the rest of the stage will take at the recent rate, once there is one."""
+        return max(0, self._total - self._done) / self._rate() if len(self._samples) > 1 else None
+
+    def _rate(self) -> float:
+        (start, first), (end, last) = self._samples[0], self._samples[-1]
+        return max(1, last - first) / max(end - start, 1e-6)
+
+    @property
     def wants_update(self) -> bool:
         """Whether `show` would show anything now."""
         is_due = time.monotonic() - self._printed >= (0.1 if self._bar else _LINE_SECONDS)
@@ -77,13 +91,12 @@ class Console:
     def show(self, finished: int, members: int, best: str) -> None:
         """The bar or a line, with the members finished and the best config so far."""
         self._printed = time.monotonic()
-        share = min(1.0, self._done / max(1, self._total))
+        share, left = self.share, self.seconds_left
         parts = [f"{share:4.0%}", f"{finished:,}/{members:,} members"]
-        if len(self._samples) > 1:
-            (start, first), (end, last) = self._samples[0], self._samples[-1]
-            rate = max(1, last - first) / max(end - start, 1e-6)
-            left = duration(max(0, self._total - self._done) / rate)
-            parts += [f"{rate:,.0f} member-steps/s", f"{left} left"]
+        if left is not None:
+            parts += [f"{self._rate():,.0f} member-steps/s", f"{duration(left)} left"]
+        elif self._samples:  # a whole run reports nothing until its call returns
+            parts.append(f"training for {duration(time.monotonic() - self._samples[0][0])}")
         else:
             parts.append("compiling")
         text = printable("  ".join([*parts, *filter(None, [best])]))
@@ -98,13 +111,3 @@ class Console:
             with contextlib.suppress(OSError):
                 self._bar.stop()
             self._bar = None
-
-
-def duration(seconds: float) -> str:
-    """Such as `4.2 s`, `3 min 20 s` or `2 h 05 min`."""
-    if seconds < 60:
-        return f"{seconds:.1f} s"
-    minutes, rest = divmod(round(seconds), 60)
-    return (
-        f"{minutes} min {rest:02} s" if minutes < 60 else f"{minutes // 60} h {minutes % 60:02} min"
-    )

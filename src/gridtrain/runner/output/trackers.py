@@ -1,7 +1,8 @@
-"""Callbacks that copy a run to TensorBoard or MLflow, inside the run directory."""
+"""Callbacks that copy a run to TensorBoard, MLflow or W&B. Their files are in the run directory."""
 
 import abc
 import importlib.util
+import json
 import logging
 import math
 import os
@@ -12,10 +13,12 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import quote
 
+from gridtrain.analysis.axes import config_axes
 from gridtrain.errors import InputError, suggest
 from gridtrain.runner.output.callbacks import Callback
+from gridtrain.store.files import write_json
 from gridtrain.store.view import MemberView, RunView
-from gridtrain.text import printable, spell
+from gridtrain.text import describe, printable, spell
 
 _Evaluations = dict[int, dict[str, float]]
 """The metrics at each step."""
@@ -25,7 +28,7 @@ _FLUSH_SECONDS = 10.0
 
 def make_trackers(names: Iterable[str], directory: str | Path) -> list[Callback]:
     """Checks that each tracker's extra is installed. Nothing is written before `on_start`."""
-    kinds: dict[str, Any] = {"tensorboard": TensorBoard, "mlflow": MLflow}
+    kinds: dict[str, Any] = {"tensorboard": TensorBoard, "mlflow": MLflow, "wandb": WandB}
     trackers = []
     for name in dict.fromkeys(names):
         if name not in kinds:
@@ -227,3 +230,82 @@ class MLflow(_Tracker):
 def _mlflow_name(name: str) -> str:
     """MLflow refuses most punctuation, and anything that could be read as a relative path."""
     return re.sub(r"[^\w. -]|^\.|\.\.", "_", name)[:250]
+
+
+class WandB(_Tracker):
+    """A W&B run per member, grouped by config. Its account and its mode come from W&B's settings.
+
+    Each open run has a cost, so past a few dozen, a member is logged once it has ended.
+    """
+
+    needs = ("wandb",)
+
+    _MOST_OPEN = 32
+
+    def on_start(self, view: RunView) -> None:
+        os.environ.setdefault("WANDB_ERROR_REPORTING", "false")
+        self._sweep, self._axes = view.info["run_id"] or "", config_axes(view)
+        self._project = os.environ.get("WANDB_PROJECT", "gridtrain")
+        self._open: dict[str, Any] = {}
+        self._held: dict[str, tuple[MemberView, _Evaluations]] = {}
+        self._logged_path = self._directory / "logged.json"
+        self._logged: dict[str, int] = {}
+        """By member, the last step that W&B was given. Offline, it cannot be asked."""
+        if self._logged_path.exists():
+            self._logged = json.loads(self._logged_path.read_text())
+        super().on_start(view)
+
+    def on_end(self, view: RunView) -> None:
+        super().on_end(view)
+        for member in (*view.members, *view.confirmations):
+            if member.id in self._open or member.id in self._held:
+                self._log(member, {}, has_ended=True)
+        self._flush()
+
+    def _flush(self) -> None:
+        super()._flush()
+        write_json(self._logged_path, self._logged)
+
+    def _register(self, member: MemberView) -> int:
+        return self._logged.get(member.id, -1)
+
+    def _write(self, member: MemberView, evaluations: _Evaluations) -> None:
+        has_ended = max(evaluations) >= member.total_steps or member.status != "pending"
+        if has_ended or member.id in self._open or len(self._open) < self._MOST_OPEN:
+            self._log(member, evaluations, has_ended=has_ended)
+        else:
+            self._held.setdefault(member.id, (member, {}))[1].update(evaluations)
+
+    def _log(self, member: MemberView, evaluations: _Evaluations, *, has_ended: bool) -> None:
+        if member.id not in self._open:
+            self._open[member.id] = self._start(member)
+        run, held = self._open[member.id], self._held.pop(member.id, (member, {}))[1]
+        for step, metrics in (held | evaluations).items():
+            run.log(metrics, step=step)
+            self._logged[member.id] = step
+        if has_ended:
+            self._open.pop(member.id).finish(int(member.status in ("diverged", "failed")))
+
+    def _start(self, member: MemberView) -> Any:
+        import wandb
+
+        settings = wandb.Settings(
+            silent=True,
+            console="off",
+            disable_git=True,
+            save_code=False,
+            x_disable_meta=True,
+            x_disable_stats=True,
+            x_save_requirements=False,
+        )
+        return wandb.init(
+            project=self._project,
+            dir=self._directory,
+            id=f"{self._sweep[:8]}-{member.id}",
+            name=member.id,
+            group=describe(member.settings, self._axes, 8)[:100] + f" ({member.config[1:7]})",
+            config=member.settings,
+            resume="allow",
+            reinit="create_new",
+            settings=settings,
+        )

@@ -21,7 +21,7 @@ from gridtrain.plan.plan import Plan
 from gridtrain.runner.jobs import RunSpec
 from gridtrain.runner.output import preview
 from gridtrain.runner.output.progress import Console
-from gridtrain.runner.resume import course, fingerprints, staleness
+from gridtrain.runner.resume import course, fingerprints, rescoring, staleness
 from gridtrain.runner.resume.corrections import check_lost_weights, correct
 from gridtrain.runner.resume.idle_constants import with_earlier_ids
 from gridtrain.store import shared
@@ -69,6 +69,9 @@ class Admission:
         plan.members = self._with_stored_ids(plan.members)
         stored = _usable(plan.members, run_spec, saves, rungs).stored
         check_lost_weights(plan, stored, run_spec, saves)
+        rescoring.check_curve_is_known(
+            rescoring.lacking_metrics(plan, stored.table, saves), run_spec
+        )
         is_final = stored.diverged | (stored.step >= plan.members.steps)
         needed = preview.disk_needed(plan, options, run_spec.outlook, is_final)
         preview.check_disk(needed, Path(run_spec.shown), options, freed)
@@ -86,6 +89,7 @@ class Admission:
         if is_used:
             _describe(plan, stored, has_work, saves, console)
         correct(plan, plan.members.row, run_spec, saves, self._info, console.say)
+        rescoring.score_new_metrics(plan, plan.members.row, run_spec, saves, console.say)
 
     def admit(self, rows: np.ndarray, groups: Sequence[Group], *, is_ranked: bool) -> None:
         """Checks members that a search has added, and any new `groups`, against the folder."""
@@ -104,6 +108,7 @@ class Admission:
         is_continuing[rows] = run_spec.has_work(stored, stored.table.steps) & (stored.step > 0)
         _drop_unusable_states(plan, is_continuing, saves, console)
         correct(plan, rows, run_spec, saves, self._info, console.say)
+        rescoring.score_new_metrics(plan, rows, run_spec, saves, console.say)
 
     def foresee(self, view: RunView, members: MemberTable) -> RunView:
         """The view once a search has added the rest of `members`, as they are stored."""

@@ -44,6 +44,10 @@ def compare_parts(
     """The changes, or else the doubts. `versions` names those of then that are not today's."""
     if (old.keys() - {STEP, EVALUATION}).isdisjoint(new):
         return [Finding(Kind.CHANGE, "with other code")]
+    if "model" in new and _metrics_of(old) != _metrics_of(new):
+        # A Task's metrics take no part in its training, so a new one is scored from the weights.
+        moved = {*(_metrics_of(old) ^ _metrics_of(new)), "list of metrics", EVALUATION}
+        old, new = ({k: v for k, v in each.items() if k not in moved} for each in (old, new))
     is_reshaped = any(
         was[kind] != now[kind] for _, was, now in _loaders(old, new) for kind in ("shape", "sample")
     )
@@ -83,6 +87,10 @@ def compare_parts(
         Finding(Kind.CHANGE, f"with {'other' if part.startswith(_PLURALS) else 'another'} {part}")
         for part in causes
     ]
+
+
+def _metrics_of(parts: Mapping[str, Digests]) -> set[str]:
+    return {name for name in parts if name.startswith("metric ")}
 
 
 def _not_stored(part: str) -> Finding:

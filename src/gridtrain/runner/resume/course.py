@@ -65,7 +65,8 @@ def _misleads(stored: Progress, run_spec: RunSpec, cuts: list[np.ndarray]) -> np
     regular = np.bincount(owners[is_regular], minlength=len(stored))
     misleads = regular < (stored.step - stored.diverged) // every
     others = [history.steps == steps[owners] for steps in (stored.table.steps, *cuts)]
-    is_own = np.any([is_regular, *others], axis=0)
+    is_last_finite = stored.diverged[owners] & (history.steps == history.last_step[owners])
+    is_own = np.any([is_regular, is_last_finite, *others], axis=0)
     own = dataclasses.replace(stored, history=history.where(is_own))
     if ranking.at_mean:  # where every evaluation counts
         misleads |= own.history.lengths < history.lengths

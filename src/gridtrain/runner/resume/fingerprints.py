@@ -18,6 +18,7 @@ from gridtrain.grid.table import MemberTable, alike_in
 from gridtrain.jax_config import x64_if
 from gridtrain.plan.group import Group
 from gridtrain.runner.resume.digests import digest_parts
+from gridtrain.runner.sizes import size_of
 from gridtrain.store import shared
 from gridtrain.store.directory import read_program, write_program
 from gridtrain.store.files import writing
@@ -47,6 +48,8 @@ def take(group: Group, weights: shared.Listing | None = None) -> tuple[str, Fing
         "objects": [key for key, value in spec.settings.items() if not is_json(value)],
         "parts": parts_of(group, spec.seeds),
         "manifest": group.info.manifest,
+        "size": size_of(group),
+        "data_keys": sorted(binding.data_keys),
     }
     fingerprint |= {"shared": weights} if weights else {}
     precision = jax.default_matmul_precision.value

@@ -48,7 +48,7 @@ def with_earlier_ids(table: MemberTable, plan: Plan, saves: Saves) -> tuple[Memb
             for row, id_ in zip(rows, others, strict=True):
                 if id_ in stored and is_same(saves.program(id_), table.group[row]):
                     ids[row] = id_
-                    keys.update(earlier)
+                    keys.update(key for key in earlier if not key.startswith("metrics."))
     return dataclasses.replace(table, id=ids), keys
 
 
@@ -64,7 +64,12 @@ def _earlier_constants(run: Path, plan: Plan) -> Iterator[dict[str, Any]]:
     for id_ in program_ids(run):
         old: Fingerprint = read_program(run, id_)
         dropped = old["static"].keys() - plan.members.settings.keys() if CONFIG in today else ()
-        keys = {*constants, *filter(path_of, dropped)}
+        metrics = {key for key in today.keys() ^ old["static"].keys() if key.startswith("metrics.")}
+        keys = {
+            *constants,
+            *filter(path_of, dropped),
+            *(k for k in metrics if not varies(plan.members, k)),
+        }
         keys -= {*old["traced"], *old.get("lifted", ()), *old["objects"], *group.spec.mapped}
         earlier = {
             key: to_hashable(old["static"].get(key, _UNSET))

@@ -61,7 +61,7 @@ def check(
         related = [
             group
             for group, static in sorted(statics, key=lambda each: len(each[1] ^ old_static))
-            if {key for key, _ in static ^ old_static} <= {*free, *group.spec.mapped}
+            if _differing(static, old_static) <= {*free, *group.spec.mapped}
         ]
         if not related:
             continue
@@ -93,6 +93,12 @@ def check(
             "out=, or add overwrite=true."
         )
     return Checked(sorted(notices), renewed)
+
+
+def _differing(one: set[tuple[str, str]], other: set[tuple[str, str]]) -> set[str]:
+    """The keys whose values differ, but for metrics that only one of the two has."""
+    both = dict(one).keys() & dict(other).keys()
+    return {key for key, _ in one ^ other if key in both or not key.startswith("metrics.")}
 
 
 def is_same(old: Fingerprint, group: Group, members: MemberTable, plan: Plan) -> bool:

@@ -44,6 +44,8 @@ class Binding(ABC):
     """Values for the keys that the grid does not set."""
     own_keys: Collection[str]
     """The keys that gridtrain acts on itself."""
+    has_batches = True
+    """Whether its code reads the batches of `load_data`, if it has that."""
     always_traced: tuple[str, ...] = ()
     """Traced even when they have one value, so that the next sweep finds its program cached."""
     pinned: tuple[str, ...] = ()
@@ -88,6 +90,16 @@ class Binding(ABC):
     def is_read_on_host(self, key: str) -> bool:
         """Whether a function that runs outside any trace takes the setting."""
         return any(function.uses(key) for function in self.on_host)
+
+    @property
+    def data_keys(self) -> set[str]:
+        """The settings that the data depends on."""
+        load = self.load_data
+        return (
+            {key for f in (*load.functions, load.splitter) for key in f.keys_read}
+            if load
+            else set()
+        )
 
     def run_on_host(self, settings: Mapping[str, Any]) -> None:
         """Calls the functions in `on_host`, unless they have served these settings."""

@@ -38,7 +38,6 @@ class Bindings:
         names = {p.name for each in filter(callable, functions) for p in parameters(each)}
         return name in names and "lr" not in names
 
-    @property
     def folds(self) -> int | None:
         """The value that the task's `cv` gives `data.folds`."""
         count = count_folds(self._task) if isinstance(self._task, Task) else None

@@ -12,7 +12,7 @@ from gridtrain.data import splits
 from gridtrain.data.arrays import split_arrays
 from gridtrain.data.dataset import Dataset
 from gridtrain.data.frames import columns_of, in_order, is_frame
-from gridtrain.data.own import own_data
+from gridtrain.data.own import check_no_row_numbers, own_data
 from gridtrain.data.prepared import Prepared
 from gridtrain.data.splitting import Scheme
 from gridtrain.errors import InputError
@@ -144,6 +144,8 @@ class DataBinding:
         if "train" not in named:
             raise InputError("the task has no training data. Give it train=(inputs, targets).")
         if not asked and (self._whole or not is_frame(named["train"])):
+            if not self._whole and splits.is_pair(named["train"]):
+                check_no_row_numbers(named["train"][0])
             return Dataset(**{name: self._bound(name, s, settings) for name, s in named.items()})
         pairs = {}
         for name, part in named.items():
@@ -180,8 +182,13 @@ def count_folds(task: Task) -> int | None:
     inputs, targets = given if isinstance(given, tuple) and len(given) == 2 else (given, None)
     if isinstance(groups, str):
         groups = inputs[groups] if is_frame(inputs) and groups in inputs.columns else None
-    with blaming("asking cv for its number of splits"):
+    try:
         return cv.get_n_splits(inputs if hasattr(inputs, "shape") else None, targets, groups)
+    except ValueError as error:
+        raise InputError(
+            f"{type(cv).__name__} counts its splits from data that the task loads later ({error}). "
+            "Add data.folds with that number."
+        ) from error
 
 
 def check_batch_axis(key: str, load: Callable[[], Prepared]) -> None:

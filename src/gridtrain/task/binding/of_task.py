@@ -60,14 +60,14 @@ class TaskBinding(Binding):
         has_data = any(
             each is not None for each in (chosen["data"], task.train, task.val, task.test)
         )
-        self._has_batches = self._objective is None or self._objective.takes_batch
-        if has_data and not self._has_batches:
+        self.has_batches = self._objective is None or self._objective.takes_batch
+        if has_data and not self.has_batches:
             raise InputError(
                 "the objective has no argument for a batch, so the data would not be used. Make "
                 "its first two arguments (model, batch)."
             )
         if not has_data:
-            chosen["data"] = _DEFAULT_PARTS["data"] if self._has_batches else _no_data
+            chosen["data"] = _DEFAULT_PARTS["data"] if self.has_batches else _no_data
         self.filled = {"seed": 0, "batch_size": MEMBER_KEYS["batch_size"].default}
         self.filled |= {part: name for part, name in chosen.items() if isinstance(name, str)}
         keys = {*settings, *self.filled, "steps"}
@@ -198,12 +198,12 @@ class TaskBinding(Binding):
         return decays or super().depends_on_length(settings)
 
     def check_axis(self, key: str, settings: Mapping[str, Any]) -> None:
-        if key in ("batch_size", "batch_order") and not (self._has_batches or key in self.routed):
+        if key in ("batch_size", "batch_order") and not (self.has_batches or key in self.routed):
             raise InputError(f"{key} has no effect: the objective takes no batch. Drop the axis.")
         super().check_axis(key, settings)
 
     def steps_in(self, settings: Mapping[str, Any]) -> int:
-        if not self._has_batches:
+        if not self.has_batches:
             raise InputError("epochs needs data, and the objective takes no batch. Set steps.")
         return super().steps_in(settings)
 

@@ -144,6 +144,10 @@ class Model(ABC):
         """
         return {name: name.partition("/")[2] for name in names}
 
+    def aliases(self) -> dict[str, set[str]]:
+        """By parameter, the names that `freeze` takes beside its path."""
+        return {}
+
     def note_sown(self, collection: str, name: str) -> None:
         """Says what becomes of a sown value, unless it is plainly only there to be looked at."""
         if is_loss_collection(collection):

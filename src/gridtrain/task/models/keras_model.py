@@ -94,6 +94,15 @@ class KerasModel(Model):
     def initial_weights(self, seed: int) -> Variables:
         return jax.tree.map(np.asarray, _values(self._build(seed)))
 
+    def aliases(self) -> dict[str, set[str]]:
+        """Each weight's path in Keras, from any of the layers that hold it."""
+        found = {}
+        for name, path in self.own_names(()).items():
+            parts = path.split("/")
+            ends = {"/".join(parts[at:]) for at in range(len(parts) - 1)}
+            found[name.removeprefix("params/")] = ends
+        return found
+
     def own_names(self, names: Collection[str]) -> dict[str, str]:
         """The paths of `model.weights`, in that order."""
         # Keras numbers its layers for each thread, so a new one gives the names of a first build.

@@ -89,7 +89,8 @@ def freeze(model: Model, params: Any, patterns: Sequence[str]) -> Any:
     """
     if not patterns:
         return None
-    every = [_names_of(name, model.tied) for name in named_leaves(params)]
+    aliases = model.aliases()
+    every = [_names_of(n, model.tied) | aliases.get(n, set()) for n in named_leaves(params)]
     names = [name for own in every for name in own]
 
     def covers(pattern: str, name: str) -> bool:

@@ -63,6 +63,7 @@ class Training:
             describe=self._describe,
             source=self._trainee.source,
             step_metrics=self._update.diagnostics(self._member.state),
+            watches_loss=self._own["precision"] != "float16" and not self._optimizer.skips,
             starting=self._trainee.starting,
             partitions=self._trainee.model.partitions,
             x64=self._own["precision"] == "float64",
@@ -130,6 +131,10 @@ class Training:
         if loss and ConstantPredictor.fits(of_outputs[0], data):
             member, rows = self._trainee.untrained, self._own["eval_batch_size"]
             constant = ConstantPredictor(of_outputs[0], loss, data, member, rows)
+        classes = None
+        if loss and loss.takes_logits and not data.has_labels:  # as with one-hot targets
+            shape = getattr(of_outputs[0].outputs, "shape", ())
+            classes = max([2, *shape[1:][-1:]]) if shape else None
         if data.dataset.official_test:
             name = data.dataset.official_test
             caveats += (
@@ -142,6 +147,7 @@ class Training:
                 "sizes": self._trainee.sizes,
                 "encoder": data.dataset.encoder and data.dataset.encoder.to_json(),
                 "has_labels": data.has_labels,
+                "classes": classes,
                 "multilabel": bool(of_outputs) and of_outputs[0].reading.is_multilabel,
                 "routes": self._parts.model.routes,
                 "inputs": described(data.pairs["train"][0]) if of_outputs else None,

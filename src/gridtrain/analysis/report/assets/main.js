@@ -89,3 +89,4 @@ setUpBudget();
 setUpParallel();
 setUpTable();
 chooseResult();
+setUpMemory();

@@ -19,6 +19,7 @@ from gridtrain.analysis.verdict.comparison.scaling import Scaling, find_scalings
 from gridtrain.analysis.verdict.edges import RATE, find_edges, is_tunable, split
 from gridtrain.search.blank_folds import scores_at
 from gridtrain.search.ranked_configs import RankedConfigs
+from gridtrain.search.ranking import Ranking
 from gridtrain.store.view import RunView
 from gridtrain.text import describe, label, printable
 
@@ -55,7 +56,7 @@ def compare_arms(
     """Compares the arms of a run that has `compare`."""
     ranking, reader = configs.ranking, _ArmReader(view, configs, evidence or Evidence(configs))
     found = [reader.read(ranks, own) for ranks, own in split(configs, configs.arm)]
-    found.sort(key=lambda each: _place(each[0], ranking.column_sign))
+    found.sort(key=lambda each: _place(each[0], ranking))
     arms, estimates = [arm for arm, _ in found], [each for _, each in found]
 
     definition = reader.definition[[arm.ranks[0] for arm in arms]]
@@ -115,9 +116,10 @@ def _gap(size: float, leads: np.ndarray, row: int) -> Gap:
     return Gap(size, float(leads[0, row]), 0.0 - float(leads[row, 0]))  # never -0
 
 
-def _place(arm: ArmResult, sign: int) -> tuple[int, float, int]:
+def _place(arm: ArmResult, ranking: Ranking) -> tuple[int, float, int]:
     """A sort key: sound scores first, and then the other arms in the order of the run's ranking."""
-    is_sound = arm.best.complete and arm.status != "unstable"
+    is_sound = arm.best.complete and arm.status != "unstable" and ranking.until is None
+    sign = ranking.column_sign
     return not is_sound, sign * arm.score if is_sound else 0, arm.ranks[0]
 
 
@@ -209,6 +211,8 @@ class _ArmReader:
             score=best.score if best.status == "done" else math.nan,
             seeds=int(self._evidence.samples.counts[ranks[0]]),
         )
+        if ranking.until is not None and status in ("done", "pending"):
+            return replace(arm, score=best.score), None
         if status != "done":
             return arm, None
 

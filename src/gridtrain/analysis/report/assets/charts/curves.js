@@ -49,10 +49,11 @@ function togglePlotted(config) {
 function followSelection() {
   if (hasTicked) return;
   const [longest] = [...data.axes].sort((a, b) => b.labels.length - a.labels.length);
-  const held = selection.order.filter(hasCurve);
+  const isSound = (config) => hasCurve(config) && !hasBlownUp(config);
+  const held = selection.order.filter(isSound);
   const varied = firstOfEach(held.filter(isScored), (config) => longest?.at[config]);
   const leaders = data.comparison
-    ? firstOfEach(selection.order, comparedKey).filter(hasCurve)
+    ? firstOfEach(selection.order, comparedKey).filter(isSound)
     : [...new Set([...varied, ...held])];
   plotted.clear();
   leaders.slice(0, data.comparison ? MOST_UNASKED : 3).forEach((config, index) => {

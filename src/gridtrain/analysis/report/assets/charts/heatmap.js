@@ -5,6 +5,8 @@ const MOST_DOTS = 2000;
 const DENSE = 30; // values on an axis, past which cells have no gaps and no marks
 const PICTURE = 64; // values on both, from which the map gets a row to itself
 const FINEST = 400; // values on an axis that each get a pixel on a laptop's screen
+const MARGINS = 170; // pixels, for the labels and the colour bar
+const CAPTION = 42; // pixels that a number needs
 
 function setUpHeatmap() {
   if (!data.axes.length || !data.results.length) return;
@@ -18,6 +20,7 @@ function setUpHeatmap() {
   const isPicture = x !== y && sizes[y] >= PICTURE && !isScattered(data.axes[x], data.axes[y]);
   $("heatmap-section").classList.toggle("picture", isPicture);
   addChart($("heatmap"), heatmapFigure);
+  addEventListener("resize", () => drawChart($("heatmap")));
 }
 
 // Zipped axes fill only a diagonal, which among many cells would be too thin to see.
@@ -136,9 +139,8 @@ function rivalry(rivals) {
 }
 
 function hasRoom({ across, up }) {
-  return (
-    across.labels.length <= Math.min(12, $("heatmap").clientWidth / 48) && up.labels.length <= 12
-  );
+  const cell = ($("heatmap").clientWidth - MARGINS) / across.labels.length;
+  return cell >= CAPTION && Math.max(across.labels.length, up.labels.length) <= 12;
 }
 
 function captions(plot) {

@@ -18,9 +18,9 @@ function setUpRates() {
 // The verdict's optimum, between the values tried, or else the best of those.
 function optimumStar({ arm, name, color, items: [best] }, x, isFitted) {
   const optimum = isFitted && arm.optimum;
-  const bounds = optimum && optimumBounds(comparedKey(best));
+  const bounds = optimum && optimumBounds(comparedKey(best))?.map(x.place);
   return {
-    x: [optimum ? optimum.value : x.at(best)],
+    x: [optimum ? x.place(optimum.value) : x.at(best)],
     y: [valueOf(best)],
     mode: "markers",
     marker: {
@@ -29,7 +29,7 @@ function optimumStar({ arm, name, color, items: [best] }, x, isFitted) {
       symbol: optimum && !optimum.inside ? "star-open" : "star",
       line: { color: colour("card"), width: optimum && !optimum.inside ? 2 : 1 },
     },
-    error_x: bounds ? errorBars([optimum.value], [bounds], false, color) : undefined,
+    error_x: bounds ? errorBars([x.place(optimum.value)], [bounds], false, color) : undefined,
     describe: () => [name, ...(optimum ? optimumText(optimum) : []), ...describe(best)],
     configAt: () => best,
   };

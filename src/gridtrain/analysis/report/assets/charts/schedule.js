@@ -8,6 +8,19 @@ function setUpSchedule() {
   });
 }
 
+// Which member held a winner's weights at a point of its line, and whose they were before.
+function holderOf({ members }, point) {
+  const at = Math.min(point, members.length - 1);
+  return `member ${members[at]}${at ? `, copied from ${members[at - 1]}` : ""}`;
+}
+
+// The last members that a winner's weights passed through.
+function descentOf({ members, steps }) {
+  const named = members.map((member, i) => `${member} from step ${whole(steps[i])}`);
+  const shown = named.length > 4 ? ["…", ...named.slice(-4)] : named;
+  return `The first winner's weights were in ${shown.join(", then ")}.`;
+}
+
 // It shows the configs that the learning curves show, in the same colours.
 function scheduleFigure(index) {
   const { keys, winners, tried } = data.schedule;
@@ -29,9 +42,10 @@ function scheduleFigure(index) {
         width: isLeader ? 2.5 : 1,
       },
       opacity: isLeader ? 1 : 0.6,
-      describe: ({ x, y }) => [
+      describe: ({ x, y, pointNumber }) => [
         `${keys[index]} = ${format(y, 4)}`,
         `${x < winner.end ? "from" : "until"} step ${whole(x)}`,
+        holderOf(winner, pointNumber),
         nameOf(winner),
       ],
     };
@@ -57,6 +71,7 @@ function scheduleFigure(index) {
     ].filter(Boolean),
     note: sentences(
       "A line follows the winner's weights back through each member that it was copied from.",
+      shown.length && descentOf(shown[0]),
       `Winners are by ${data.results[0]?.name ?? "the ranking"}, and schedule.csv has every change.`,
     ),
     ignoresToolbar: true,

@@ -16,6 +16,15 @@ function ceilingOf(values) {
   return sorted.findLast((value) => value <= BLOWN_UP * quartile);
 }
 
+// Whether a config diverged, or has a loss so far above the best that its curve would hide the rest.
+function hasBlownUp(config) {
+  const { best, sign } = selection;
+  if (best === undefined) return false;
+  const usual = Math.max(valueOf(best), 1); // the best may be next to zero
+  const isHuge = sign > 0 && valueOf(best) > 0 && valueOf(config) > BLOWN_UP * usual;
+  return isHuge || statusOf(config) === "diverged";
+}
+
 // Maps these configs' scores onto 0 (lowest) to 1 (highest). It reaches well past the best one's
 // noise, or the second of two equal configs would get the worst colour.
 function resultScale(items) {
@@ -80,30 +89,22 @@ function valueAxis(name, values, log) {
 // [place, text] for an axis whose values are spaced evenly: each value, or round ones among many.
 function levelMarks(axis) {
   const { labels, numbers, log } = axis;
-  if (labels.length <= 12 || !isNumeric(axis)) {
+  if (labels.length <= 12 || !isNumeric(axis) || hasOutlier(axis)) {
     const stride = Math.ceil(labels.length / 24);
     return [...shorten(labels, 22).entries()].filter(([index]) => index % stride === 0);
   }
-  const scale = log ? Math.log : (value) => value;
   const ticks = roundTicks(numbers[0], numbers.at(-1), log);
-  return tickTexts(ticks).map((text, index) => {
-    const above = Math.max(
-      numbers.findIndex((value) => value >= ticks[index]),
-      1,
-    );
-    const [low, high] = [scale(numbers[above - 1]), scale(numbers[above])];
-    return [above - 1 + (scale(ticks[index]) - low) / (high - low), text];
-  });
+  return tickTexts(ticks).map((text, index) => [levelOf(axis, ticks[index]), text]);
 }
 
 // A Plotly axis for a swept setting, and where on it each config lies. Numbers keep their
 // distances, unless they are to be spaced `evenly`.
 function settingAxis(axis, evenly) {
-  if (axis.sampled || (!evenly && isNumeric(axis))) {
+  if (axis.sampled || (!evenly && isNumeric(axis) && !hasOutlier(axis))) {
     const layout = valueAxis(axis.name, axis.numbers, axis.log);
     if (!axis.sampled && axis.labels.length <= 6)
       Object.assign(layout, { tickvals: axis.numbers, ticktext: axis.labels });
-    return { layout, at: (config) => axis.numbers[axis.at[config]] };
+    return { layout, at: (config) => axis.numbers[axis.at[config]], place: (value) => value };
   }
   const marks = levelMarks(axis);
   return {
@@ -115,7 +116,24 @@ function settingAxis(axis, evenly) {
       range: [-0.5, axis.labels.length - 0.5],
     },
     at: (config) => axis.at[config],
+    place: (value) => levelOf(axis, value),
   };
+}
+
+// Where any number lies among an axis's values, when those are spaced evenly.
+function levelOf({ numbers, log }, value) {
+  const scale = log ? Math.log : (each) => each;
+  const next = numbers.findIndex((each) => each >= value);
+  const above = next < 0 ? numbers.length - 1 : Math.max(next, 1);
+  const [low, high] = [scale(numbers[above - 1]), scale(numbers[above])];
+  return above - 1 + (scale(value) - low) / (high - low);
+}
+
+// Whether one gap takes most of an axis of ratios, as that up to a rate of 1e30 does.
+function hasOutlier({ numbers, log }) {
+  if (!log || numbers.length < 3) return false;
+  const gaps = numbers.slice(1).map((value, i) => Math.log(value / numbers[i]));
+  return extent(gaps)[1] > 0.8 * Math.log(numbers.at(-1) / numbers[0]);
 }
 
 // Whether a line along it reads better with even gaps, as for a decay of 0, 0.001, 0.01 and 0.1.

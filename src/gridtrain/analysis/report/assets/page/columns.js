@@ -41,7 +41,7 @@ function resultColumn(result) {
     number: (config) => values[config],
     text: (config) => {
       if (values[config] === null) return isDone(config) ? missing : "-";
-      return isDone(config) || result.atRung
+      return isOnPar(config) || result.atRung
         ? aligned(values[config])
         : `(${aligned(values[config])})`;
     },

@@ -13,7 +13,15 @@ const unquoted = (text) => text.replace(/^"(.*)"$/, "$1");
 const lower = (text) => text.toLowerCase();
 const listed = (names) => names.slice(0, 12).join(", ") + (names.length > 12 ? ", …" : ".");
 
+// Words for what a config may be beside its status.
+const STATES = new Map([
+  ["tied", (config) => config === data.leader || tied.has(config)],
+  ["diverged", (config) => data.diverged[config] > 0],
+]);
+
 function parseQuery(query) {
+  // A space beside a comma is inside a list of values.
+  query = query.replace(/("[^"]*")|\s*,\s*/g, (_, quoted) => quoted ?? ",");
   const tests = [...query.matchAll(TERM)].map(([term, name, operator, wanted]) =>
     operator ? comparison(unquoted(name), operator, unquoted(wanted)) : search(unquoted(term)),
   );
@@ -22,7 +30,7 @@ function parseQuery(query) {
 
 // Text to find in any setting or status.
 function search(text) {
-  if (lower(text) === "tied") return (config) => config === data.leader || tied.has(config);
+  if (STATES.has(lower(text))) return STATES.get(lower(text));
   const tests = columns
     .filter(({ labels }) => labels)
     .map(({ labels, at }) => {
@@ -73,6 +81,7 @@ function equality(column, wanted) {
   const isLabel = column.labels?.some((label) => lower(label) === lower(wanted));
   const values = isLabel ? [wanted] : wanted.split(/,(?![^[]*\])/).filter(Boolean);
   const tests = values.map((value) => {
+    if (column.name === "status" && STATES.has(lower(value))) return STATES.get(lower(value));
     const side = column.number && !Number.isNaN(Number(value)) && sideOf(column, value);
     const equals = (config) =>
       (side && side(config) === 0) || lower(column.text(config)) === lower(value);

@@ -9,16 +9,20 @@ const selection = {
   best: undefined,
 };
 
-// Values from different steps cannot be compared. Until a config is done, the furthest ones count.
+// Values from different steps cannot be compared. While members train, all values are from
+// `data.sharedStep`. If they have all failed or stopped instead, the furthest ones count.
 const shareTrained = (config) => data.leastStep[config] / data.steps[config];
-const furthest = configs.some(isDone)
+const furthest = data.sharedStep || configs.some(isDone)
   ? null
   : extent(configs.filter((config) => statusOf(config) !== "diverged").map(shareTrained))[1];
+
+const isOnPar = (config) =>
+  isDone(config) || (data.sharedStep !== null && statusOf(config) === "pending");
 
 const valueOf = (config) => selection.result.values[config];
 const isScored = (config) =>
   valueOf(config) !== null &&
-  (selection.result.atRung || isDone(config) || shareTrained(config) === furthest);
+  (selection.result.atRung || isOnPar(config) || shareTrained(config) === furthest);
 const isPartial = (config) =>
   isScored(config) && selection.result.counts[config] < data.seeds[config];
 const isFiltered = () => selection.order.length < configs.length;
@@ -78,7 +82,8 @@ function describe(config) {
   const known = valueOf(config) !== null;
   let value = known ? format(valueOf(config)) + spreadText(config, result) : "-";
   if (!known && isDone(config)) value = result.missing;
-  if (known && !isDone(config) && !result.atRung) value += ` at step ${stepOf(config)}`;
+  if (known && data.sharedStep && isOnPar(config)) value += ` at step ${whole(data.sharedStep)}`;
+  else if (known && !isDone(config) && !result.atRung) value += ` at step ${stepOf(config)}`;
   const lines = [`#${config + 1} ${result.name} ${value}`];
   lines.push(...data.axes.map((axis) => `${axis.name} = ${labelOf(axis, config)}`));
   if (isPartial(config))
@@ -108,6 +113,9 @@ function selectionNote() {
     isFiltered() &&
       `${whole(order.length)} of ${count(configs.length, "config")} pass the filter ` +
         `“${$("filter").value.trim()}”.`,
+    data.sharedStep &&
+      !result.atRung &&
+      `Results are at step ${whole(data.sharedStep)}, which all that began have reached.`,
     furthest > 0 &&
       !result.atRung &&
       "No config has finished, so the charts compare only those that got furthest.",

@@ -25,7 +25,7 @@ function sortedRows() {
   const { column, descending } = sorting;
   if (!column) return selection.order;
   const order = column.at ?? column.number;
-  const isEarly = (config) => Boolean(column.result && !column.result.atRung && !isDone(config));
+  const isEarly = (config) => Boolean(column.result && !column.result.atRung && !isOnPar(config));
   return [...selection.order].sort((first, second) => {
     const [a, b] = [order(first), order(second)];
     // In either direction, values from before the end of training come late, and no value last.
@@ -53,7 +53,7 @@ function drawTable() {
       `Results are the ${data.aggregate} over ${data.replicate}s${spread ? `, with ${spread}` : ""}.`,
     data.results.some(({ atRung }) => atRung) &&
       "A name that ends in @ and a step is the result then.",
-    shown.some((config) => !isDone(config) && data.results[0]?.values[config] != null) &&
+    shown.some((config) => !isOnPar(config) && data.results[0]?.values[config] != null) &&
       "Values in brackets are from before the end of training.",
     tied.size &&
       `Rows marked tied ${data.comparison ? "are the best of a compared value, and " : ""}` +
