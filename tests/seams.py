@@ -104,10 +104,11 @@ def learners(task, **axes):
 
 def layout_by_rule(task, **axes):
     """The layout that a grid of one group gets before any timing, with ample memory."""
+    from gridtrain.engine.budget import Budget
     from gridtrain.engine.placement import rule
 
     (group,) = _plan(task, axes)[0].groups
-    return rule.by_rule(group.learner, group.spec.settings, group.spec.seeds, 10**9)
+    return rule.by_rule(group.learner, group.spec.settings, group.spec.seeds, Budget(10**9))
 
 
 def state_partitions(task, **axes):

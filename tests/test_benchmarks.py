@@ -1,12 +1,15 @@
 """The benchmarks run, and their checks can fail. No time is judged here."""
 
+import contextlib
 import json
 import re
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import numpy as np
+import psutil
 import pytest
 
 BENCHMARKS = Path(__file__).parents[1] / "benchmarks"
@@ -29,14 +32,25 @@ def test_sweeps_learn_what_their_baselines_do():
 
 @pytest.mark.slow
 @pytest.mark.cpu
-def test_the_accelerators_command_runs_small():
-    command = [sys.executable, BENCHMARKS / "accelerator.py", "--small", "--json", "device.json"]
-    done = subprocess.run(command, capture_output=True, text=True)
-    assert done.returncode == 0, done.stdout + done.stderr
-    figures = json.loads(Path("device.json").read_text())
-    assert " passed" in figures["parity"]["summary"]
-    assert [row["members"] for row in figures["rates"]] == [1, 8]
-    assert max(row["difference"] for row in figures["rates"]) < 1e-4
+def test_the_accelerators_benchmark_keeps_its_results_when_a_case_is_killed():
+    def running(case):
+        with contextlib.suppress(psutil.Error):
+            return [each for each in process.children() if case in each.cmdline()]
+
+    def cases():
+        return json.loads(Path("accelerator.json").read_text())["cases"]
+
+    command = [sys.executable, BENCHMARKS / "accelerator.py", "--small"]
+    with psutil.Popen([*command, "tiny-8", "search", "parity"]) as process:
+        while not (found := running("search")):
+            assert process.poll() is None
+            time.sleep(0.05)
+        first = cases()
+        found[0].kill()
+        assert process.wait() == 1
+    assert first["tiny-8"]["difference"] < 1e-4 and first["tiny-8"] == cases()["tiny-8"]
+    assert cases()["search"]["summary"] == "FAILED: exit status -9"
+    assert " passed" in cases()["parity"]["summary"]
 
 
 @pytest.mark.slow

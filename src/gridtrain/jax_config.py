@@ -36,14 +36,14 @@ def adopt(options: Mapping[str, Any]) -> None:
 
 def carried(function: Callable[..., T]) -> Callable[..., T]:
     """A function that runs with this thread's present options, on whichever thread calls it."""
-    options = current()
+    options = [(option, option.value) for option in (*_OPTIONS, jax.default_device)]
 
     @functools.wraps(function)
     def run(*args: Any, **kwargs: Any) -> T:
         with contextlib.ExitStack() as stack:
-            for option in _OPTIONS:
-                if option.value != options[option.name]:
-                    stack.enter_context(option(options[option.name]))
+            for option, value in options:
+                if option.value != value:
+                    stack.enter_context(option(value))
             return function(*args, **kwargs)
 
     return run

@@ -15,6 +15,7 @@ from processes import saves, snapshot, trained
 import gridtrain as gt
 from gridtrain.cli.main import main
 from gridtrain.engine import devices
+from gridtrain.engine.budget import Budget
 from gridtrain.engine.placement import memory, tuning
 
 LARGE = gt.Program(lambda key, seed: {"w": jnp.ones(2**16) + seed}, step, evaluate)
@@ -47,7 +48,7 @@ def test_one_member_that_cannot_fit_is_refused_before_starting():
 
 def test_states_that_cannot_fit_on_disk_are_refused_before_starting(monkeypatch):
     free = shutil.disk_usage(".").free
-    monkeypatch.setattr(memory, "budget", lambda most: 2**60)
+    monkeypatch.setattr(memory, "budget", lambda most: Budget(2**60))
     vast = gt.Program(lambda key: {"w": jnp.ones((2**20, free // 2**22))}, step, evaluate)
     with pytest.raises(gt.InputError, match=r"keep=all: .* need .* free\. Set keep=best"):
         descend(RATES, program=vast)
@@ -63,7 +64,7 @@ def test_out_of_memory_halves_the_chunk(monkeypatch, capsys):
 
         return {"w": jax.lax.cond(step < 0, waste, lambda w: w * (1 - lr), state["w"])}
 
-    monkeypatch.setattr(memory, "budget", lambda most: 2**50)
+    monkeypatch.setattr(memory, "budget", lambda most: Budget(2**50))
     before = resource.getrlimit(resource.RLIMIT_AS)
     limit = psutil.Process().memory_info().vms + 7 * 2**30
     resource.setrlimit(resource.RLIMIT_AS, (limit, before[1]))

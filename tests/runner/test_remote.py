@@ -16,6 +16,7 @@ from descent import descend
 
 import gridtrain as gt
 from gridtrain.engine import devices
+from gridtrain.engine.budget import Budget
 from gridtrain.runner.executors import worker
 from gridtrain.runner.executors.local import LocalExecutor
 from gridtrain.runner.executors.packed_task import PackedTask
@@ -133,11 +134,11 @@ def test_a_task_that_cannot_travel():
 
 
 def test_a_worker_keeps_to_its_memory(monkeypatch):
-    monkeypatch.setattr(worker.memory, "budget", lambda most: most or 8000)
+    monkeypatch.setattr(worker.memory, "budget", lambda most: Budget(most or 8000, 10**9))
     monkeypatch.setattr(worker.psutil, "cpu_count", lambda: 8)
-    assert worker.budget(Resources(2), None) == 2000
-    assert worker.budget(Resources(2), 3000) == 3000
-    assert worker.budget(Resources(2, memory=1000), 3000) == 700
+    assert worker.budget(Resources(2), None) == (2000, 10**9)
+    assert worker.budget(Resources(2), 3000) == (3000, 10**9)
+    assert worker.budget(Resources(2, memory=1000), 3000) == (700, 10**9)
     monkeypatch.setenv("SLURM_CPUS_ON_NODE", "4")
     monkeypatch.setenv("SLURM_MEM_PER_CPU", "100")
     assert Resources().within_slurm() == Resources(4, None, 400 << 20)

@@ -23,6 +23,7 @@ from gridtrain.cli.hydra_internals import Callbacks
 from gridtrain.cli.launched_job import JobLoader, job_function
 from gridtrain.engine import devices
 from gridtrain.errors import InputError, RunError
+from gridtrain.runner.executors.cards import Cards, find_cards
 from gridtrain.runner.executors.dispatch import Dispatcher
 from gridtrain.runner.executors.launchers.mailbox import Mailbox
 from gridtrain.runner.executors.launchers.pool import Launcher, LauncherPool
@@ -103,6 +104,17 @@ class _Plugin:
 class Blocking(_Plugin):
     """joblib, or any launcher that tells nothing until all of its jobs have ended."""
 
+    def __init__(self, command: Command) -> None:
+        super().__init__(command)
+        self._cards = find_cards() if "n_jobs" in self._keys else Cards()
+        most = self._cards.most_workers or self.workers
+        if (command.options.workers or 0) > most:
+            raise InputError(
+                f"workers={self.workers}: each needs an accelerator of its own, and this machine "
+                f"has room for {most}. Lower it, or set JAX_PLATFORMS=cpu."
+            )
+        self.workers = min(self.workers, most)
+
     def _default_workers(self) -> int:
         jobs = self._keys.get("n_jobs", -1)
         if jobs == 0:
@@ -112,7 +124,8 @@ class Blocking(_Plugin):
         return jobs if jobs > 0 else max(1, devices.cores() + 1 + jobs)
 
     def resources(self, jobs: int) -> Resources:
-        return Resources(devices.cores() / jobs if "n_jobs" in self._keys else None)
+        cpus = devices.cores() / jobs if "n_jobs" in self._keys else None
+        return Resources(cpus, self._cards.devices // jobs or None, cards=self._cards.names)
 
     def launch(self, mailbox: Mailbox, logs: Path, numbers: list[int]) -> None:
         # A batch would put two jobs in a row on one process.

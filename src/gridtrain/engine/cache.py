@@ -56,6 +56,9 @@ def enabled(setting: bool | str) -> Iterator[None]:
             "jax_compilation_cache_dir": path and str(path),
             "jax_persistent_cache_min_compile_time_secs": 0,
         }
+    # XLA would keep its GPU timings in the same place, and any trouble there fails a compile.
+    if "JAX_PERSISTENT_CACHE_ENABLE_XLA_CACHES" not in os.environ:
+        settings["jax_persistent_cache_enable_xla_caches"] = "none"
     # JAX takes a lock for each entry of a cache that has a limit. The user's own limit stays.
     if path and _can_lock(path):
         _add_access_times(path)

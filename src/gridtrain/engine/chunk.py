@@ -267,11 +267,15 @@ class Chunk:
 
     def _copy(self, wanted: np.ndarray, into: HostArrays, prefix: str, tile: _Tile) -> None:
         slots = np.flatnonzero(wanted[tile.rows])
-        for name, leaf in tile.carry.items():
-            array = into.get(prefix + name)
-            if array is not None:
-                host = self._transpose(name, self._layout.get(leaf))
-                array[tile.rows[slots]] = host if len(slots) == len(host) else host[slots]
+        arrays = {name: leaf for name, leaf in tile.carry.items() if prefix + name in into}
+        if len(slots) == len(tile.rows):
+            found = {name: self._layout.get(leaf)[: len(slots)] for name, leaf in arrays.items()}
+        elif devices.on_cpu():  # where the host reads a tile in place
+            found = {name: self._layout.get(leaf)[slots] for name, leaf in arrays.items()}
+        else:
+            found = self._layout.get_some(arrays, slots)
+        for name, host in found.items():
+            into[prefix + name][tile.rows[slots]] = self._transpose(name, host)
 
     def retain(self, wanted: np.ndarray) -> None:
         """Stops work on the members outside the mask, repacking the tiles if that saves a call."""

@@ -13,8 +13,9 @@ import numpy as np
 from gridtrain.data.batches.feeds import FeedSpec
 from gridtrain.data.splits import count_bytes, signature
 from gridtrain.engine import devices
+from gridtrain.engine.budget import Budget
 from gridtrain.engine.cost import cost
-from gridtrain.engine.layouts import Layout
+from gridtrain.engine.layouts import TILED, Layout
 from gridtrain.engine.packing import Arrays, Packing
 from gridtrain.engine.rewritten import Rewritten
 from gridtrain.engine.vectorize import (
@@ -33,6 +34,9 @@ TRACING = threading.RLock()
 
 _MOST_STEPS_PER_CALL = 256
 _FEED_BYTES = 8_000_000
+_CARD_FEED_BYTES = 128_000_000
+"""For a feed that is made on the card, and so is not copied to it."""
+_MANY_SEEDS = 256
 _COMPILER = ThreadPool(devices.cores() + 1, "gridtrain-compile")
 # At the default level, XLA:CPU can take minutes over the random bits of a vmapped init. A step
 # also compiles in half the time at this one, and runs no slower.
@@ -69,30 +73,37 @@ def compile_for(layout: Layout, lowered: Any) -> Any:
             options = known
 
 
-def _feed_spec(learner: Learner, layout: Layout, seeds: int, budget: int) -> FeedSpec:
+def _feed_spec(learner: Learner, layout: Layout, seeds: int, budget: Budget) -> FeedSpec:
     """The smallest form of feed for the layout's tiles, and the most steps in one call."""
     differs = learner.source.per_seed and not layout.one_seed
     # Every device is sent a whole table, but only its own members' part of a mapped feed.
     table = seeds if differs and 2 * seeds <= layout.width // layout.spread else 0
     step_bytes = learner.source.feed_bytes * (table or layout.width if differs else 1)
-    most = min(_MOST_STEPS_PER_CALL, min(_FEED_BYTES, budget // 32) // max(1, step_bytes))
-    return FeedSpec(max(1, most) if layout.scan else 1, budget // 8, differs and not table, table)
+    # One core shuffles for a few hundred seeds in the time that a card takes to train them.
+    is_for_card = differs and seeds >= _MANY_SEEDS and layout.name not in TILED
+    card = layout.devices[0] if is_for_card and not devices.on_cpu() else None
+    room = (budget.device // len(layout.devices) if card else budget.host) // 8
+    size = min(_CARD_FEED_BYTES if card else _FEED_BYTES, min(room, budget.device // 8) // 4)
+    most = max(1, min(_MOST_STEPS_PER_CALL, size // max(1, step_bytes))) if layout.scan else 1
+    if most > layout.block:  # steps outside a whole block would wait for the host
+        most -= most % layout.block
+    return FeedSpec(most, room, differs and not table, table, card)
 
 
 class CompiledGroup:
     """Starts compiling when it is made. A call waits for its own program only."""
 
     def __init__(
-        self, learner: Learner, layout: Layout, seeds: Mapping[int, int], budget: int
+        self, learner: Learner, layout: Layout, seeds: Mapping[int, int], budget: Budget
     ) -> None:
-        """The group has `seeds[s]` members of each seed, and may use `budget` bytes."""
+        """The group has `seeds[s]` members of each seed, and may use `budget`."""
         self.learner, self.layout, self.members = learner, layout, sum(seeds.values())
         rewritten, packing = Rewritten.of(learner), Packing(learner.state_shape)
         self.transposed, self._load_data = rewritten.transposed, rewritten.load_data
         self._ready_arrays = rewritten.ready_arrays
         self._member = OneMember(learner, packing, layout)
         self.feed = _feed_spec(learner, layout, len(seeds), budget)
-        room = min(16_000_000 if devices.on_cpu() else 1_000_000_000, budget // 8)
+        room = min(16_000_000 if devices.on_cpu() else 1_000_000_000, budget.device // 8)
         self.eval_bytes = room * layout.spread // layout.width
         self.compile_seconds = 0.0
 

@@ -52,8 +52,28 @@ def _check_one_process() -> None:
 
 
 def on_cpu() -> bool:
-    """Whether there is no accelerator."""
-    return jax.default_backend() == "cpu"
+    """Whether there is no accelerator, or the user has chosen the CPU."""
+    chosen = _chosen()
+    return (chosen.platform if chosen else jax.default_backend()) == "cpu"
+
+
+def _chosen() -> jax.Device | None:
+    """The user's `jax.default_device`, which may be given as the name of a platform."""
+    chosen = jax.default_device.value
+    return jax.local_devices(backend=chosen)[0] if isinstance(chosen, str) else chosen
+
+
+def present() -> tuple[jax.Device, ...]:
+    """The devices that a run takes unasked: the one that the user has chosen, or else all."""
+    chosen = _chosen()
+    return (chosen,) if chosen else tuple(jax.local_devices())
+
+
+def _from_the_chosen_on() -> tuple[jax.Device, ...]:
+    chosen = _chosen()
+    others = jax.local_devices(backend=chosen.platform if chosen else None)
+    first = others.index(chosen) if chosen else 0
+    return (*others[first:], *others[:first])
 
 
 def shared_by(settings: Mapping[str, Any]) -> int:
@@ -86,22 +106,22 @@ def provide(placements: Iterable[Mapping[str, Any]]) -> None:
 
 def select(settings: Mapping[str, Any]) -> tuple[jax.Device, ...]:
     """The devices that a group's programs may span."""
-    present, shared = jax.local_devices(), shared_by(settings)
+    usable, shared = _from_the_chosen_on(), shared_by(settings)
     asked = settings.get("devices", "auto")
     count = asked
     if asked == "auto":
-        count = min(len(present), _host_devices(settings)) if on_cpu() else len(present)
+        count = min(len(usable), _host_devices(settings)) if on_cpu() else len(present())
         count = 1 if settings.get("layout") == "vmap" and shared == 1 else count
         count = max(shared, count - count % shared)
     mesh = " ".join(
         f"{k}={settings[k]}" for k in ("mesh.data", "mesh.model") if settings.get(k, 1) > 1
     )
-    if count > len(present):
+    if count > len(usable):
         what = mesh if asked == "auto" else f"devices={asked}"
-        fix = f"Use {len(present)} or fewer."
+        fix = f"Use {len(usable)} or fewer."
         if on_cpu():
             fix = f"Set JAX_NUM_CPU_DEVICES={count} before JAX starts."
-        raise InputError(f"{what}: this needs {count} devices, and JAX has {len(present)}. {fix}")
+        raise InputError(f"{what}: this needs {count} devices, and JAX has {len(usable)}. {fix}")
     if count % shared:
         below = count - count % shared
         nearest = " or ".join(f"devices={n}" for n in (below, below + shared) if n)
@@ -111,12 +131,12 @@ def select(settings: Mapping[str, Any]) -> tuple[jax.Device, ...]:
         )
     if shared > 1 and settings.get("layout") == "pmap":
         raise InputError(f"layout=pmap {mesh}: pmap only spreads members. Use layout=auto.")
-    return tuple(present[:count])
+    return usable[:count]
 
 
-def is_mesh(settings: Mapping[str, Any], layout: str) -> bool:
-    """Whether a tile's arrays are sharded under `jit`, and not divided by `pmap`."""
-    return shared_by(settings) > 1 or (layout == "vmap" and len(select(settings)) > 1)
+def is_mesh(settings: Mapping[str, Any], layout: str, count: int) -> bool:
+    """Whether a tile on `count` devices is sharded under `jit`, and not divided by `pmap`."""
+    return shared_by(settings) > 1 or (layout == "vmap" and count > 1)
 
 
 def name(device: jax.Device) -> str:

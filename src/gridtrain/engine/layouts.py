@@ -132,6 +132,20 @@ class Layout:
         """A tile's array on the host, with shape [members, ...]."""
         return np.asarray(leaf).reshape((self.width, *leaf.shape[len(self.tile_shape) :]))
 
+    def get_some(self, arrays: Mapping[str, Any], slots: np.ndarray) -> dict[str, np.ndarray]:
+        """Some members of a tile's arrays on the host. They are picked out on the devices."""
+        size = 1 << (len(slots) - 1).bit_length()  # so that few sizes are compiled
+        if size >= self.width:
+            return {name: self.get(leaf)[slots] for name, leaf in arrays.items()}
+        places = np.unravel_index(np.resize(slots, size), self.tile_shape)
+        picked = jax.device_get(_pick(arrays, places))
+        return {name: leaf[: len(slots)] for name, leaf in picked.items()}
+
+
+@jax.jit
+def _pick(arrays: Any, places: tuple[Any, ...]) -> Any:
+    return jax.tree.map(lambda leaf: leaf[places], arrays)
+
 
 @dataclass(frozen=True)
 class PmapLayout(Layout):

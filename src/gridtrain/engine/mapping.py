@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from gridtrain.engine.budget import Budget
 from gridtrain.engine.compiled import compile_for
 from gridtrain.engine.group import GroupSpec, hparams_of
 from gridtrain.engine.packing import Arrays, Packing
@@ -15,7 +16,7 @@ from gridtrain.task.contract import HParams, Learner
 
 
 def map_group(
-    learner: Learner, spec: GroupSpec, members: MemberTable, budget: int
+    learner: Learner, spec: GroupSpec, members: MemberTable, budget: Budget
 ) -> dict[int, Any]:
     """Each member's state after one step, by its row. The step is compiled once."""
     hparams, packing = hparams_of(members, learner), Packing(learner.state_shape)

@@ -80,7 +80,7 @@ def open_saves(stack: contextlib.ExitStack, folder: Folder, plan: Plan, outlook:
     size = sum(cost(g.learner).state_bytes * (g.spec.size + outlook.unranked) for g in plan.groups)
     may_buffer = outlook.copies and plan.local  # workers in other processes read the disk
     saves: Saves
-    if may_buffer and STATES_IN_MEMORY * size <= memory.budget(folder.options.max_memory):
+    if may_buffer and STATES_IN_MEMORY * size <= memory.budget(folder.options.max_memory).host:
         saves = BufferedSaves(folder.path, folder.options.checkpoint_every, size)
     else:
         saves = Saves(folder.path)

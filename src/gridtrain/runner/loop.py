@@ -36,7 +36,7 @@ class Loop:
     ) -> None:
         self._plan, self._run_spec, self._saves = plan, run_spec, saves
         self._executor, self._recorder, self._admission = executor, recorder, admission
-        self._budget = memory.budget(run_spec.options.max_memory) if plan.local else None
+        self._budget = memory.budget(run_spec.options.max_memory).host if plan.local else None
         self._admitted_groups = len(plan.groups)
         self._in_stage = np.zeros(0, int)
         """The rows whose many legs to their end are being shown as one stage."""

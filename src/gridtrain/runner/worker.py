@@ -12,6 +12,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from gridtrain.engine import cache, devices
+from gridtrain.engine.budget import Budget
 from gridtrain.engine.compiled import TRACING, CompiledGroup
 from gridtrain.engine.group import GroupSpec
 from gridtrain.engine.placement import memory
@@ -60,8 +61,8 @@ class Worker:
         self.interrupted = threading.Event()
         """Set it to have running jobs save and return."""
 
-    def run(self, job: Job, budget: int, emit: Emit) -> None:
-        """Runs the job in `budget` bytes. Only a failed save raises: the rest is `Failed`."""
+    def run(self, job: Job, budget: Budget, emit: Emit) -> None:
+        """Runs the job within `budget`. Only a failed save raises: the rest is `Failed`."""
 
         def train(part: Job) -> None:
             started = self.compile(part, budget)
@@ -82,7 +83,7 @@ class Worker:
     def _lock(self, spec: GroupSpec) -> threading.RLock:
         return self._locks.setdefault(spec.key, threading.RLock())
 
-    def compile(self, job: Job, budget: int) -> _Started:
+    def compile(self, job: Job, budget: Budget) -> _Started:
         """Starts compiling the programs of the job's group, unless that has been done."""
         spec, rewrites = job.group, self._run_spec.options.rewrites
         with self._lock(spec):

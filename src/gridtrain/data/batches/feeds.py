@@ -51,10 +51,12 @@ class FeedSpec:
     capacity: int
     """The steps that a feed has room for."""
     room: int
-    """The bytes that the host may hold to make feeds from."""
+    """The bytes that may be held to make feeds from."""
     is_mapped: bool = False
     table: int = 0
     """The seeds in a `BySeed`, if the feed is one."""
+    card: jax.Device | None = None
+    """The device that shuffles, where the host could not keep up."""
 
     def blocks(self, start: int, count: int) -> Iterator[tuple[int, int]]:
         """The first step and the length of each feed that covers `count` steps."""

@@ -1,4 +1,4 @@
-"""Shuffled epochs of arrays that stay on the device. The host sends their row numbers."""
+"""Shuffled epochs of arrays that stay on the device. A feed has their row numbers."""
 
 import threading
 from collections.abc import Iterator, Sequence
@@ -9,6 +9,7 @@ import jax
 import numpy as np
 
 from gridtrain.data import splits
+from gridtrain.data.batches.device_order import DeviceOrder, epochs_at_once
 from gridtrain.data.batches.feeds import BySeed, FeedSpec, PaddedFeed
 from gridtrain.data.batches.order import RowOrder
 from gridtrain.data.batches.sources import BatchSource, Reader, gather_rows
@@ -36,10 +37,31 @@ class Shuffled(BatchSource):
         return [gather_rows(resident, feed)]
 
     def open(self, start: int, spec: FeedSpec, seeds: int) -> Reader:
+        rows, longest = splits.count_rows(self.resident), spec.capacity * self.feed_bytes // 4
+        epochs = epochs_at_once(rows, seeds, longest, spec.room)
+        if spec.card and epochs:
+            return _DeviceReader(self, start, spec, DeviceOrder(rows, epochs, spec.card))
         return _ShuffledReader(self, start, spec, seeds if self.per_seed else 1)
 
     def example_feed(self) -> np.ndarray:
         return np.zeros(self.step_shape, np.int32)
+
+
+class _DeviceReader(Reader):
+    """Makes each feed on the device that will read it."""
+
+    def __init__(self, source: Shuffled, start: int, spec: FeedSpec, order: DeviceOrder) -> None:
+        super().__init__(source, start, spec)
+        self._step_shape, self._order = source.step_shape, order
+
+    def _blocks(self, start: int, count: int, seeds: Sequence[int]) -> Iterator[PaddedFeed]:
+        spec, step_rows = self._spec, int(np.prod(self._step_shape))
+        if spec.table:
+            seeds = sorted(set(seeds))
+            seeds += seeds[-1:] * (-len(seeds) % spec.table)
+        for first, steps in spec.blocks(start, count):
+            rows = self._order.read(seeds, first * step_rows, (spec.capacity, *self._step_shape))
+            yield BySeed(np.array(seeds, np.uint32), rows) if spec.table else rows, steps
 
 
 class _ShuffledReader(Reader):

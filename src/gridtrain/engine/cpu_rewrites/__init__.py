@@ -23,7 +23,8 @@ def rewrite(as_written: Learner, spec: GroupSpec, budget: int) -> Learner:
     learner = as_products(as_written)
     if not devices.on_cpu():  # an accelerator's tuner tries the convolutions alone
         return learner
-    if devices.is_mesh(spec.settings, layout):  # partitioning annotations name the original axes
+    if devices.is_mesh(spec.settings, layout, len(devices.select(spec.settings))):
+        # Partitioning annotations name the original axes.
         return learner
     learner = with_features(learner, as_written, spec, budget // 8)
     room = _SEEDED_BYTES // (spec.size if layout in ("vmap", "pmap") else 1)

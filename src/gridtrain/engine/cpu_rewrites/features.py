@@ -135,7 +135,7 @@ def _aligned(shape: jax.ShapeDtypeStruct) -> np.ndarray:
 def _compiled(before: core.ClosedJaxpr, then: Callable[..., Any] = list) -> Callable[..., Any]:
     """A function of the frozen weights and a batch."""
     function = jax.jit(lambda *leaves: then(core.jaxpr_as_fun(before)(*leaves)))
-    on_one_core = Layout("loop", 1, (jax.local_devices()[0],), serial=True)
+    on_one_core = Layout("loop", 1, devices.present()[:1], serial=True)
     program = compile_for(on_one_core, function.lower(*map(editing.shape_of, before.jaxpr.invars)))
     return lambda weights, batch: program(*jax.tree.leaves((weights, batch)))
 

@@ -9,6 +9,7 @@ import jax
 
 from gridtrain import jaxprs
 from gridtrain.engine import devices
+from gridtrain.engine.budget import Budget, Need
 from gridtrain.engine.cost import cost, own_cost, step_seconds
 from gridtrain.engine.group import GroupSpec
 from gridtrain.engine.layouts import TILED, Layout, MeshLayout, PmapLayout, model_axis
@@ -53,10 +54,10 @@ def by_rule(
     learner: Learner,
     settings: Mapping[str, Any],
     seeds: Mapping[int, int],
-    budget: int,
+    budget: Budget,
     group: int = 0,
 ) -> Layout:
-    """The layout for a group with `seeds[s]` members of each seed, in `budget` bytes."""
+    """The layout for a group with `seeds[s]` members of each seed, within `budget`."""
     chosen, cpu = devices_for(learner, settings, sum(seeds.values()), group), devices.on_cpu()
     data, model = settings.get("mesh.data", 1), settings.get("mesh.model", 1)
     name = settings.get("layout", "auto")
@@ -74,7 +75,7 @@ def by_rule(
         name = "pmap" if len(chosen) > 1 and data * model == 1 else "vmap"
 
     layout = Layout(name, 1, chosen, scan=not native)
-    if devices.is_mesh(settings, name):
+    if devices.is_mesh(settings, name, len(chosen)):
         partitions = learner.partitions
         layout = MeshLayout(
             name, 1, chosen, scan=not native, data=data, model=model, partitions=partitions
@@ -89,8 +90,8 @@ def by_rule(
     layout = dataclasses.replace(layout, has_small_products=is_small)
 
     step = cost(learner)
-    member = 5 * step.state_bytes + max(step.work_bytes // 4, step.peak_bytes)
-    fits = max(1, budget // max(1, member) // layout.spread)
+    member = Need(step.state_bytes, max(step.work_bytes // 4, step.peak_bytes))
+    fits = max(1, budget.times(member) // layout.spread)
     each = {"loop": 1, "tiles": max(tile, 2)}.get(name, fits)
     per_seed, narrow = learner.source.per_seed, _NARROW_TILE * layout.spread
     layout = with_width(layout, each * layout.spread, seeds, per_seed)

@@ -17,6 +17,7 @@ import numpy as np
 
 from gridtrain.data.splits import signature
 from gridtrain.engine import devices
+from gridtrain.engine.budget import Budget
 from gridtrain.engine.chunk import Chunk
 from gridtrain.engine.compiled import CompiledGroup
 from gridtrain.engine.cost import cost, step_seconds
@@ -55,7 +56,7 @@ def fastest(
     candidates: Iterable[Candidate],
     build: Callable[[Candidate], CompiledGroup],
     spec: GroupSpec,
-    budget: int,
+    budget: Budget,
     folder: Path,
 ) -> CompiledGroup:
     """The best of `first` and the candidates. `folder` notes it, so a rerun has equal bits."""
@@ -74,7 +75,7 @@ def fastest(
             break
         try:
             other = build(candidate)
-            if memory.needed(other, other.layout.width) > budget:
+            if budget.times(memory.needed(other, other.layout.width)) < 1:
                 continue
             other_rate = _rate(other, spec)
         except Exception as error:

@@ -17,6 +17,7 @@ from typing import TypeVar
 import jax
 
 from gridtrain.engine import devices
+from gridtrain.engine.budget import Budget
 from gridtrain.engine.compiled import TRACING, CompiledGroup
 from gridtrain.engine.cost import cost, step_seconds
 from gridtrain.engine.cpu_rewrites import rewrite
@@ -43,7 +44,7 @@ class Placement:
         self,
         learner: Learner,
         spec: GroupSpec,
-        budget: int,
+        budget: Budget,
         rewrites: bool,
         tile: TileSize | None = None,
         debugging: Debugging | None = None,
@@ -78,18 +79,16 @@ class Placement:
     def fit(self) -> None:
         """Narrows the tiles until the compiled programs fit in the budget."""
         while True:
-            compiled, needed = self.compiled, memory.needed(self.compiled, 1)
-            if needed <= self.budget:
+            compiled = self.compiled
+            width, times = compiled.layout.width, self.budget.times(memory.needed(compiled, 1))
+            if times >= 1:
                 return
-            width = compiled.layout.width
             if width == compiled.layout.spread:
                 state, working = cost(compiled.learner).state_bytes, compiled.working_bytes()
-                if 2 * state + working + compiled.data_bytes > self.budget:
-                    sizes = (state, working, compiled.data_bytes, self.budget)
-                    raise memory.too_large(self._spec.label, *sizes)
+                sizes = (state, working, compiled.data_bytes)
+                memory.check_least(self._spec.label, *sizes, self.budget)
                 return
-            most = min(width // 2, width * self.budget // needed)
-            self.compiled = self._narrowed(most, self._spec.seeds)
+            self.compiled = self._narrowed(min(width // 2, int(width * times)), self._spec.seeds)
 
     def tune(self, folder: Path, *, thins_out: bool) -> None:
         """Times other layouts, if the job is long enough. `folder` remembers the winner.
@@ -118,7 +117,7 @@ class Placement:
 
     def _with_products(self) -> Learner:
         with TRACING:
-            return rewrite(self._as_written, self._spec, self.budget)
+            return rewrite(self._as_written, self._spec, self.budget.device)
 
     def _build(self, candidate: Candidate) -> CompiledGroup:
         learner, layout = self.compiled.learner, self.compiled.layout
@@ -176,22 +175,21 @@ def local_tiles(learner: Learner, spec: GroupSpec, rewrites: bool) -> Layout | N
         or settings.get("mesh.data", 1) * settings.get("mesh.model", 1) > 1
     ):
         return None
-    by_rule = functools.partial(
-        rule.by_rule, settings=settings, seeds=spec.seeds, budget=sys.maxsize
-    )
-    layout, _ = _with_rewrites(by_rule, learner, spec, sys.maxsize, rewrites)
+    ample = Budget(sys.maxsize)
+    by_rule = functools.partial(rule.by_rule, settings=settings, seeds=spec.seeds, budget=ample)
+    layout, _ = _with_rewrites(by_rule, learner, spec, ample, rewrites)
     return layout if layout.name in TILED else None
 
 
 def _with_rewrites(
-    use: Callable[[Learner], T], learner: Learner, spec: GroupSpec, budget: int, rewrites: bool
+    use: Callable[[Learner], T], learner: Learner, spec: GroupSpec, budget: Budget, rewrites: bool
 ) -> tuple[T, str | None]:
     """`use` of the rewritten learner or, with a note, of the user's own if rewriting fails."""
     if not (rewrites and devices.on_cpu()):
         return use(learner), None
     try:
         with TRACING:
-            rewritten = rewrite(learner, spec, budget)
+            rewritten = rewrite(learner, spec, budget.device)
         return use(rewritten), None
     except Exception:  # if the fault is the user's, their own program raises it again
         pass

@@ -5,10 +5,12 @@ import queue
 import threading
 from collections.abc import Generator, Sequence
 from concurrent.futures import Future, wait
+from fractions import Fraction
 
 import jax
 
 from gridtrain.engine import devices
+from gridtrain.engine.budget import Budget, Need
 from gridtrain.engine.cost import cost
 from gridtrain.engine.placement import memory, rule, tuning
 from gridtrain.jax_config import ThreadPool
@@ -32,7 +34,7 @@ class LocalExecutor:
     ) -> None:
         self._worker, self._groups = Worker(bindings, run_spec, saves, groups), groups
         self._budget = memory.budget(run_spec.options.max_memory)
-        cards = [] if devices.on_cpu() or jax.local_device_count() == 1 else jax.local_devices()
+        cards = [] if devices.on_cpu() or len(devices.present()) == 1 else devices.present()
         self._cards = {card: threading.Lock() for card in cards}
         self._at_once = len(cards) or max(2, devices.cores())
         self._alone: set[int] = set()
@@ -49,14 +51,15 @@ class LocalExecutor:
         spec = self._groups[group].spec
         return rule.devices_for(self._groups[group].learner, spec.settings, spec.size, group)
 
-    def _share(self, group: int) -> int:
-        """The bytes for a group that runs beside others."""
-        return self._budget * len(self._devices(group)) // self._at_once
+    def _share(self, group: int) -> Budget:
+        """The memory for a group that runs beside others."""
+        return self._budget.part(Fraction(len(self._devices(group)), self._at_once))
 
     def _needs_machine(self, group: Group) -> bool:
         learner, spec, spanned = group.learner, group.spec, len(self._devices(group.spec.key))
         state, shared, work, *_ = cost(learner)
-        if learner.streams or 2 * shared + spec.size * (5 * state + work) > self._share(spec.key):
+        need = Need(spec.size * state, 2 * shared + spec.size * work)
+        if learner.streams or self._share(spec.key).times(need) < 1:
             return True
         if self._cards:
             return spanned == len(self._cards)
@@ -108,7 +111,7 @@ class LocalExecutor:
             wait(running)
             pool.shutdown()
 
-    def _run(self, job: Job, budget: int, emit: Emit) -> None:
+    def _run(self, job: Job, budget: Budget, emit: Emit) -> None:
         with contextlib.ExitStack() as stack:
             for card in filter(self._cards.__contains__, self._devices(job.group.key)):
                 stack.enter_context(self._cards[card])

@@ -2,7 +2,7 @@
 
 import math
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 
 @dataclass(frozen=True)
@@ -12,6 +12,8 @@ class Resources:
     cpus: float | None = None
     gpus: float | None = None
     memory: int | None = None
+    cards: tuple[str, ...] = ()
+    """The GPUs of this machine that it may see, as `CUDA_VISIBLE_DEVICES` names them."""
 
     @property
     def cores(self) -> int:
@@ -26,8 +28,16 @@ class Resources:
         elif self.gpus == 0:
             variables["JAX_PLATFORMS"] = "cpu"
         elif self.gpus < 1:
-            variables["XLA_PYTHON_CLIENT_MEM_FRACTION"] = f"{0.75 * self.gpus:.3f}"
+            variables["XLA_CLIENT_MEM_FRACTION"] = f"{0.75 * self.gpus:.3f}"
+            variables["XLA_PYTHON_CLIENT_MEM_FRACTION"] = ""  # JAX refuses to start with both
+        if self.cards:
+            variables["CUDA_VISIBLE_DEVICES"] = ",".join(self.cards)
         return variables
+
+    def of_job(self, index: int) -> "Resources":
+        """Those of one of several jobs that start together, and that share no card."""
+        each = int(self.gpus or 0)
+        return replace(self, cards=self.cards[index * each : (index + 1) * each])
 
     def within_slurm(self) -> "Resources":
         """Cut to the Slurm job that this process is in. Not every cluster enforces its grants."""
@@ -37,4 +47,5 @@ class Resources:
         megabytes = int(os.environ.get("SLURM_MEM_PER_NODE", 0))
         megabytes = megabytes or cpus * int(os.environ.get("SLURM_MEM_PER_CPU", 0))
         own = min(self.cpus or cpus, cpus)  # joblib's workers can share one allocation
-        return Resources(own, self.gpus, self.memory or int(megabytes * own / cpus) << 20 or None)
+        memory = self.memory or int(megabytes * own / cpus) << 20 or None
+        return replace(self, cpus=own, memory=memory)

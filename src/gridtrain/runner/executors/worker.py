@@ -11,6 +11,7 @@ from typing import Any
 import psutil
 
 from gridtrain.engine import cache, devices
+from gridtrain.engine.budget import Budget
 from gridtrain.engine.group import GroupSpec
 from gridtrain.engine.placement import memory
 from gridtrain.errors import InputError, RunError
@@ -99,14 +100,15 @@ class RemoteWorker(Worker):
         self._post(event)
 
 
-def budget(resources: Resources, max_memory: int | None) -> int:
-    """The bytes that a worker may use. Without a limit, it has as much of them as of the cores."""
+def budget(resources: Resources, max_memory: int | None) -> Budget:
+    """What a worker may use. Without a grant, its share of the host is that of its cores."""
     whole = memory.budget(max_memory)
     if resources.memory:
-        return min(whole, int(_SHARE_OF_GRANT * resources.memory))
+        return whole._replace(host=min(whole.host, int(_SHARE_OF_GRANT * resources.memory)))
     if max_memory or resources.cpus is None or (resources.gpus and not devices.on_cpu()):
         return whole
-    return int(whole * min(1, (resources.cpus or 1) / (psutil.cpu_count() or 1)))
+    share = min(1, (resources.cpus or 1) / (psutil.cpu_count() or 1))
+    return whole._replace(host=int(whole.host * share))
 
 
 def _surprises(resources: Resources, versions: Mapping[str, str]) -> Iterator[str]:

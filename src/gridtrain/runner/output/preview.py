@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from gridtrain.data.splits import count_bytes
+from gridtrain.engine.budget import Budget
 from gridtrain.engine.compiled import CompiledGroup
 from gridtrain.engine.cost import cost
 from gridtrain.engine.group import GroupSpec
@@ -126,7 +127,7 @@ def dry_run(plan: Plan, options: Options, ranking: Ranking, outlook: Outlook) ->
     lines += [
         work,
         _time_line(times, len(plan.groups), outlook),
-        f"memory: {format_size(budget)} may be used",
+        f"memory: {_in_words(budget)} may be used",
         f"disk: {format_size(needed)} with keep={options.keep}, of "
         f"{format_size(_free_disk(path.absolute()))} free",
     ]
@@ -153,6 +154,12 @@ def _time_line(times: list[tuple[float, float]], groups: int, outlook: Outlook) 
     )
 
 
+def _in_words(budget: Budget) -> str:
+    if budget.cards is None:
+        return format_size(budget.host)
+    return f"{format_size(budget.cards)} (device) and {format_size(budget.host)} (host)"
+
+
 def _group_line(group: Group, placement: Placement) -> str:
     spec, compiled = group.spec, placement.compiled
     size = min(spec.size, memory.chunk_size(compiled, placement.budget))
@@ -160,5 +167,5 @@ def _group_line(group: Group, placement: Placement) -> str:
         f"group{f' {spec.label}' if spec.label else ''}: {count(spec.size, 'member')} in "
         f"{count(math.ceil(spec.size / size), 'chunk')}, layout {compiled.layout.name} of width "
         f"{compiled.layout.width}, {format_size(cost(group.learner).state_bytes)} of state each, "
-        f"{format_size(memory.needed(compiled, size))} of memory"
+        f"{_in_words(placement.budget.used_by(memory.needed(compiled, size)))} of memory"
     )

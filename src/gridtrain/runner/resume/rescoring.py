@@ -8,6 +8,7 @@ from typing import Any
 import jax
 import numpy as np
 
+from gridtrain.engine import devices
 from gridtrain.engine.chunk import Chunk, host_arrays
 from gridtrain.engine.compiled import CompiledGroup
 from gridtrain.engine.group import hparams_of
@@ -91,7 +92,7 @@ def score_again(
         members = stored.take(rows)
         group = plan.groups[members.table.group[0]]
         with x64_if(group.learner.x64):
-            layout = Layout("loop", 1, (jax.devices()[0],))
+            layout = Layout("loop", 1, devices.present()[:1])
             compiled = CompiledGroup(group.learner, layout, group.spec.seeds, memory.budget(None))
             program = fingerprints.store(run_spec.run, group)
             fingerprints.store_variants(run_spec.run, program, group, members.table)

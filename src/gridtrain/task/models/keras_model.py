@@ -255,15 +255,17 @@ def _layers(model: keras.Model) -> list[keras.Layer]:
 
 @contextlib.contextmanager
 def _without_cudnn(model: keras.Model) -> Iterator[None]:
-    """Keeps recurrent layers from cuDNN's kernel, which cannot be mapped over members."""
-    chosen = [(each, each.use_cudnn) for each in _layers(model) if hasattr(each, "use_cudnn")]
+    """Keeps recurrent and attention layers from cuDNN's kernels, which `vmap` cannot map."""
+    # Keras turns the public `flash_attention=False` into None, which means to use it.
+    switches = ("use_cudnn", "_flash_attention")
+    chosen = [(x, n, getattr(x, n)) for x in _layers(model) for n in switches if hasattr(x, n)]
     try:
-        for layer, _ in chosen:
-            layer.use_cudnn = False
+        for layer, name, _ in chosen:
+            setattr(layer, name, False)
         yield
     finally:
-        for layer, choice in chosen:
-            layer.use_cudnn = choice
+        for layer, name, choice in chosen:
+            setattr(layer, name, choice)
 
 
 def _widened(outputs: Any) -> Any:

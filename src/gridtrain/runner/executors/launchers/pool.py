@@ -63,10 +63,11 @@ class LauncherPool:
         jobs = {}
         with writing(self._run):
             self._logs.mkdir(parents=True, exist_ok=True)
-            for parts, number in zip(loads, self._numbers, strict=False):
+            for index, parts in enumerate(loads):
+                number = next(self._numbers)
                 log = self._logs / f"{number}.log"
                 jobs[number] = _Status(parts, log)
-                self._mailbox.put(f"job-{number}", LaunchedJob(parts, resources, log))
+                self._mailbox.put(f"job-{number}", LaunchedJob(parts, resources.of_job(index), log))
         self._launcher.launch(self._mailbox, self._logs, list(jobs))
         self._jobs |= jobs
 
