@@ -83,8 +83,27 @@ def run_json():
     return json.loads(Path("run", "run.json").read_text())
 
 
+def is_evaluation(history, members):
+    """Up to 0.2.0, a diverged member's history lacked its last finite step."""
+    has_diverged = history.member.isin(members.member[members.status == "diverged"])
+    return ~(has_diverged & history.isna().any(axis=1))
+
+
+def numbers(results):
+    found, history = answers.numbers(results), results.history
+    is_kept = is_evaluation(history, results.members)
+    found["tables"]["history"] = answers.plain(history[is_kept])
+    for member in found["tables"]["view"]["members"]:
+        if member["id"] in {*history.member[~is_kept]}:
+            member["eval_steps"]["values"].pop(), member["history"]["values"].pop()
+    return found
+
+
 def result_files():
     found = {path.name: pd.read_csv(path) for path in Path("run").glob("*.csv")}
+    found["history.csv"] = found["history.csv"][
+        is_evaluation(found["history.csv"], found["results.csv"])
+    ]
     found |= {path.name: yaml.safe_load(path.read_text()) for path in Path("run").glob("*.yaml")}
     return answers.plain(found)
 
@@ -191,14 +210,14 @@ def test_a_stored_run(release, name):
     # It continues, with more steps and more members.
     results = sweep.run("run", continued=True)
     assert results.view.info["member_steps"] == old["continued_steps"] > 0
-    assert_kept(answers.numbers(results), old["continued"], sweep.tolerance, "continued")
+    assert_kept(numbers(results), old["continued"], sweep.tolerance, "continued")
 
     # An empty folder gets the same ids and numbers as it did under the latest release.
     if release == RELEASES[-1]:
         shutil.rmtree("run")
         results = sweep.run("run")
         assert_same_command(old_info, sweep)
-        assert_kept(answers.numbers(results), old["repeated"], sweep.tolerance, "fresh")
+        assert_kept(numbers(results), old["repeated"], sweep.tolerance, "fresh")
         if not sweep.interrupted_at:
             assert results.view.info["member_steps"] == old_info["member_steps"]
             assert_kept(result_files(), old_files, sweep.tolerance, "fresh files")

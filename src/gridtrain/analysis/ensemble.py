@@ -31,6 +31,8 @@ class Ensemble(Predictor):
         [0, 1]
     """
 
+    _averages = True
+
     def __init__(self, members: Sequence[Trained]) -> None:
         self.members = list(members)
 

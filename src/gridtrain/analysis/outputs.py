@@ -13,8 +13,6 @@ from gridtrain.task.models.heads import Head, is_single
 
 def averaged(results: Sequence[tuple[Any, Head | None]]) -> tuple[Any, Head | None]:
     """Several members' outputs and heads as those of one model. It can be traced."""
-    if len(results) == 1:
-        return results[0]
     outputs, heads = zip(*results, strict=True)
     if set(heads) in ({Head.SOFTMAX}, {Head.SIGMOID}) or None in heads:
         mean = jax.tree.map(lambda *each: jnp.stack(each).mean(0), *outputs)

@@ -20,6 +20,8 @@ if TYPE_CHECKING:
 class Predictor(ABC):
     """One model, made of one trained member or of several."""
 
+    _averages = False
+
     @property
     @abstractmethod
     def _members(self) -> Sequence["Trained"]: ...
@@ -91,11 +93,11 @@ class Predictor(ABC):
         """
         from gridtrain.analysis.export.folder import write_export
 
-        return write_export(self._members, Path(folder).expanduser(), inputs)
+        return write_export(self._members, Path(folder).expanduser(), inputs, self._averages)
 
     def _with_head(self, inputs: Any) -> tuple[Any, Head | None]:
         """The outputs, and their head if they are logits or probabilities of classes."""
         results = [member.outputs_and_head(inputs) for member in self._members]
         with x64_if(self._members[0].is_double):
-            outputs, head = averaged(results)
+            outputs, head = averaged(results) if self._averages else results[0]
             return jax.tree.map(np.array, outputs), head

@@ -38,8 +38,8 @@ _MOST_BYTES = 2_000_000_000
 Files = dict[Path, bytes | bytearray | str]
 
 
-def write_export(members: Sequence["Trained"], folder: Path, inputs: Any) -> Path:
-    """Exports the members as one model. `inputs` are raw rows, or None for the stored shapes."""
+def write_export(members: Sequence["Trained"], folder: Path, inputs: Any, averages: bool) -> Path:
+    """Exports a member or an ensemble. `inputs` are raw rows, or None for the stored shapes."""
     _check_is_free(folder)
     with x64_if(members[0].is_double):
         examples = [_example(member, inputs) for member in members]
@@ -51,7 +51,7 @@ def write_export(members: Sequence["Trained"], folder: Path, inputs: Any) -> Pat
         files: Files = {Path("config.yaml"): _config(members, weights)}
         if examples[0] is not None:
             _check_size(weights)
-            files |= _predicting(members, examples)
+            files |= _predicting(members, examples, averages)
     files[Path("weights.safetensors")] = safetensors.numpy.save(weights)
     try:
         _replace(folder, files)
@@ -99,7 +99,7 @@ def _example(member: "Trained", inputs: Any) -> Any:
     return np.zeros((FEW, *shape), float if member.is_double else np.float32)
 
 
-def _predicting(members: Sequence["Trained"], examples: Sequence[Any]) -> Files:
+def _predicting(members: Sequence["Trained"], examples: Sequence[Any], averages: bool) -> Files:
     """The files of predict.py. Members of different folds each prepare their inputs as they did."""
     encoders = list(dict.fromkeys(member.encoder for member in members))
     encoder_of = [encoders.index(member.encoder) for member in members]
@@ -113,7 +113,7 @@ def _predicting(members: Sequence["Trained"], examples: Sequence[Any]) -> Files:
         "float64": members[0].is_double,
     }
     files: dict[str, Any] = {
-        **serialized(members, distinct, encoder_of),
+        **serialized(members, distinct, encoder_of, averages),
         "predict.py": Path(__file__).with_name("predict.py").read_bytes(),
         "preprocessing.json": json.dumps(about, indent=1),
         "requirements.txt": f"jax>={jax.__version__}\nflatbuffers  # JAX reads model.jax with it\n",

@@ -20,7 +20,7 @@ _PLATFORMS = ("cpu", "cuda", "tpu")
 
 
 def serialized(
-    members: Sequence["Trained"], examples: Sequence[Any], example_of: Sequence[int]
+    members: Sequence["Trained"], examples: Sequence[Any], example_of: Sequence[int], averages: bool
 ) -> dict[str, bytearray]:
     """The content of model.jax and, for a classifier, of the functions that read its outputs.
 
@@ -28,6 +28,7 @@ def serialized(
         members: Those to average.
         examples: Prepared inputs, for each way that the members prepare them.
         example_of: For each member, the index of its example. That is its argument of model.jax.
+        averages: Whether they are an ensemble, whose logits are log-probabilities.
     """
     programs = [
         member.program(examples[at]) for member, at in zip(members, example_of, strict=True)
@@ -40,7 +41,7 @@ def serialized(
             outputs = program(inputs[at])
             head = member.output_kind.head(outputs, proved)
             results.append((member.encoder.in_own_units(outputs), head))
-        outputs, head = averaged(results)
+        outputs, head = averaged(results) if averages else results[0]
         heads.append(head)
         return _in_plain_containers(outputs)
 
