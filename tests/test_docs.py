@@ -23,8 +23,11 @@ import pytest
 import seams
 from pages import FENCE, run_examples
 
+import gridtrain
+
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+MANUAL = sorted((ROOT / "docs").glob("*.md"))
+PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *MANUAL]
 each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
 
 
@@ -74,7 +77,12 @@ def test_links_lead_somewhere(page):
 
 def test_the_readme_lists_every_page():
     listed = set(re.findall(r"\]\(docs/(\w+)\.md", PAGES[0].read_text()))
-    assert listed == {page.stem for page in PAGES[1:]}
+    assert listed == {page.stem for page in MANUAL}
+
+
+def test_the_api_page_has_every_public_name():
+    shown = re.findall(r"^::: gridtrain\.(\w+)$", (ROOT / "docs" / "api.md").read_text(), re.M)
+    assert sorted(shown) == sorted(gridtrain.__all__)
 
 
 def test_the_reference_has_every_key():

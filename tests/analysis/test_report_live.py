@@ -98,15 +98,21 @@ def test_an_open_tab_learns_of_ctrl_c_and_its_command_continues_from_anywhere(sh
     assert trained(run) == 400 - int(pending["steps"]) and not Path("run").exists()
 
 
-def test_a_tab_that_hears_nothing_more_says_interrupted(show):
-    Path("slow").touch()
-    with started(f"gridtrain {STEERED} report=true out=run") as process:
-        wait_until(Path("run/store/status.js").exists, process)
+def test_after_a_kill_the_tab_says_interrupted_and_shows_no_earlier_command(show):
+    line = f"{STEERED} report=true out=run"
+    assert main([*line.split(), "lr=0.5", "steps=8"]) == 0
+    Path("slow").touch(), Path("read").unlink()
+    with started(f"gridtrain {line}") as process:
+        wait_until(Path("read").exists, process)
         page = show(Path("run/report.html"))
     assert page.text(".badge") == "running"
     page.tab.evaluate("const now = Date.now; Date.now = () => now() + 3600e3")
     page.tab.wait_for_selector("#interrupted")
     assert page.text(".badge") == "interrupted" and "steps=1000" in page.text("#resume")
+    assert "lr=0.5" not in page.text()
+    command = shlex.split(page.text("#redraw"))
+    assert main(command[command.index("report") :]) == 0
+    assert "had not finished" in Path("run/report.html").read_text("utf-8")
 
 
 def test_after_back_the_menus_and_the_charts_agree(show):

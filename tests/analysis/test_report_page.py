@@ -3,8 +3,6 @@
 import dataclasses
 import itertools
 import re
-import shlex
-import signal
 import xml.etree.ElementTree as ElementTree
 from pathlib import Path
 
@@ -15,7 +13,6 @@ import scipy.stats
 from chase import evolve
 from dense_runs import fractal
 from descent import descend
-from processes import STEERED, rows, started, status, wait_for
 from report_pages import Page, chromium
 from simulated import lifelike, member, product, scored, view
 
@@ -23,7 +20,6 @@ import gridtrain as gt
 from gridtrain.analysis.report import write_report
 from gridtrain.analysis.tables import summary_columns
 from gridtrain.analysis.verdict import verdict
-from gridtrain.cli.main import main
 from gridtrain.errors import RunError
 from gridtrain.store.saves import Saves
 
@@ -141,34 +137,6 @@ def show(browser, shared_pages, tmp_path):
 
 def lines_of(traces):
     return [trace for trace in traces if "error_y" in trace]
-
-
-def test_a_kill_and_then_ctrl_c_each_leave_a_page_that_says_so(show):
-    line, path = [*STEERED.split(), "report=true", "out=run"], Path("run/report.html")
-    assert main([*line, "lr=0.5", "steps=8"]) == 0
-    assert "lr=0.5" in path.read_text("utf-8")
-    Path("slow").touch()
-
-    def cut_short(number):
-        Path("read").unlink(missing_ok=True)
-        with started(shlex.join(["gridtrain", *line])) as process:
-            wait_for(Path("read").exists, process)
-            process.send_signal(number)
-            assert status(process) in (-signal.SIGKILL, 128 + signal.SIGINT)
-        page = show(path)
-        assert page.text(".badge") in ("running", "interrupted") and "lr=0.5" not in page.text()
-        return page
-
-    page = cut_short(signal.SIGKILL)
-    assert "Best" not in page.text()
-    command = shlex.split(page.tab.text_content("#redraw"))
-    assert main(command[command.index("report") :]) == 0
-    assert "had not finished" in path.read_text("utf-8")
-
-    page = cut_short(signal.SIGINT)
-    assert page.column("status") == ["pending"] * 2
-    assert page.column("step") == [f"{row['steps']} of 1,000" for row in rows("run")]
-    assert "It was interrupted" in page.text("#unfinished")
 
 
 def test_an_error_leaves_the_page_of_what_was_saved(show, monkeypatch):

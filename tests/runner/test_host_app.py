@@ -42,7 +42,9 @@ def test_a_cache_at_a_url_is_left_to_jax(source, monkeypatch):
 
     with pytest.raises(KeyboardInterrupt):
         gt.run(PROGRAM, compile_cache=setting, callbacks=[Looking()])
-    assert during == [before | {"jax_compilation_cache_dir": url}]
+    # XLA would take the URL for a local path, and fail every compile on a GPU.
+    changed = {"jax_compilation_cache_dir": url, "jax_persistent_cache_enable_xla_caches": "none"}
+    assert during == [before | changed]
     assert jax.config.values == before
     assert seams.find(seams.CACHE_FOLDER)(setting).parent == Path("default").absolute()
     assert [path.name for path in Path().iterdir()] == ["default"]

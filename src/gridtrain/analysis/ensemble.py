@@ -16,7 +16,7 @@ class Ensemble(Predictor):
     Attributes:
         members: The members that are averaged, each as `Results.load` returns it.
 
-    Example:
+    Examples:
         >>> import numpy as np
         >>> import gridtrain as gt
         >>> x = np.linspace(-1, 1, 32, dtype=np.float32)[:, None]

@@ -51,7 +51,7 @@ def open(
     Returns:
         The run's `Results`.
 
-    Example:
+    Examples:
         >>> import gridtrain as gt
         >>> descent = gt.Program(lambda: 1.0, lambda w, lr: w - lr * w, lambda w: {"loss": w})
         >>> _ = gt.run(descent, gt.Grid(lr=[0.1, 0.5]), steps=2, out="runs/descent", quiet=True)

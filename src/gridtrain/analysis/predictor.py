@@ -52,7 +52,7 @@ class Predictor(ABC):
         Returns:
             An array of shape [rows, classes], with a column for each of `classes`.
 
-        Example:
+        Examples:
             >>> import numpy as np
             >>> import gridtrain as gt
             >>> x = np.linspace(-1, 1, 32, dtype=np.float32)[:, None]

@@ -54,7 +54,7 @@ class Results:
     Attributes:
         path: The run's folder.
 
-    Example:
+    Examples:
         >>> import numpy as np
         >>> import gridtrain as gt
         >>> x = np.linspace(-1, 1, 32, dtype=np.float32)[:, None]
@@ -179,7 +179,7 @@ class Results:
         Raises:
             InputError: If the run has no such member, or did not keep those weights.
 
-        Example:
+        Examples:
             >>> import gridtrain as gt
             >>> descent = gt.Program(lambda: 1.0, lambda w, lr: w - lr * w, lambda w: {"loss": w})
             >>> results = gt.run(descent, gt.Grid(lr=[0.1, 0.5]), steps=2, quiet=True)
@@ -243,7 +243,7 @@ class Results:
         Returns:
             A study with a trial for each config. Only those that finished have a value.
 
-        Example:
+        Examples:
             >>> import gridtrain as gt
             >>> descent = gt.Program(lambda: 1.0, lambda w, lr: w - lr * w, lambda w: {"loss": w})
             >>> results = gt.run(descent, gt.Grid(lr=[0.1, 0.5]), steps=2, quiet=True)

@@ -48,7 +48,7 @@ def folder(setting: bool | str) -> Path | None:
 def enabled(setting: bool | str) -> Iterator[None]:
     """Uses the cache that `compile_cache` names, and then puts JAX's settings back."""
     settings: dict[str, Any]
-    if setting and "://" in _place(setting):  # at a URL, all else is left to JAX
+    if setting and "://" in _place(setting):  # at a URL, the entries are left to JAX
         path, settings = None, {"jax_compilation_cache_dir": _place(setting)}
     else:
         path = folder(setting)

@@ -21,11 +21,12 @@ class Grid:
     A list, tuple, range, 1-d array or interval is an axis, and anything else is a constant.
     Dotted keys go in the mapping, or are written as nested dicts.
 
-    >>> len(Grid(lr=[1e-3, 1e-2], seed=range(3)))
-    6
-    >>> sgd = Grid(optimizer="sgd", momentum=[0, 0.9])
-    >>> [*((sgd + Grid(optimizer="adam")) * Grid(lr=0.1)).exclude(momentum=0)]
-    [{'optimizer': 'sgd', 'momentum': 0.9, 'lr': 0.1}, {'optimizer': 'adam', 'lr': 0.1}]
+    Examples:
+        >>> len(Grid(lr=[1e-3, 1e-2], seed=range(3)))
+        6
+        >>> sgd = Grid(optimizer="sgd", momentum=[0, 0.9])
+        >>> [*((sgd + Grid(optimizer="adam")) * Grid(lr=0.1)).exclude(momentum=0)]
+        [{'optimizer': 'sgd', 'momentum': 0.9, 'lr': 0.1}, {'optimizer': 'adam', 'lr': 0.1}]
     """
 
     labels: frozenset[str] = frozenset()

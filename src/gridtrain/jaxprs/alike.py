@@ -12,7 +12,7 @@ _DEEPEST = 12
 class Alike:
     """Equal to another if it holds the same code over the same values. A tracer equals nothing.
 
-    Example:
+    Examples:
         >>> def scaling(factor):
         ...     return lambda x: factor * x
         >>> Alike(scaling(2)) == Alike(scaling(2)), Alike(scaling(2)) == Alike(scaling(3))

@@ -28,7 +28,7 @@ def sources(jaxpr: Any, labels: Sequence[Any]) -> list[Sources]:
         labels: A label for each of its first inputs. Labels may repeat, and any further inputs
             are labelled None.
 
-    Example:
+    Examples:
         >>> import jax
         >>> jaxpr = jax.make_jaxpr(lambda x, y: (x, x * y))(1.0, 2.0)
         >>> [(sorted(each.inputs), each.is_copy) for each in sources(jaxpr, ["x", "y"])]

@@ -58,7 +58,7 @@ def are_equivalent(one: Any, other: Any, values: Mapping[int, Any]) -> bool:
 
     True is a proof, up to the rounding of constants. False only means that none was found.
 
-    Example:
+    Examples:
         >>> import jax
         >>> traced = jax.make_jaxpr(lambda x, rate: x * (1 - rate))(1.0, 0.25)
         >>> plain = jax.make_jaxpr(lambda x, rate: x * 0.75)(1.0, 0.25)

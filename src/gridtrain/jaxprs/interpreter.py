@@ -31,7 +31,7 @@ def interpret(
     Returns:
         The value of each of the jaxpr's outputs.
 
-    Example:
+    Examples:
         The longest chain of operations behind a result:
 
         >>> import jax

@@ -31,7 +31,7 @@ _REDUCING = ("reduce_", "argm")
 def time_axes(jaxpr: Any) -> list[Axes]:
     """What is known of each axis of each of a closed jaxpr's results.
 
-    Example:
+    Examples:
         >>> def run(x):
         ...     return jax.lax.scan(lambda w, _: (w / 2, w), x, length=5)[1]
         >>> [axis.name for axis in time_axes(jax.make_jaxpr(run)(np.ones(3)))[0]]

@@ -58,7 +58,7 @@ def run(
         InputError: Before any training, for a mistake in the settings, the data or the code.
         RunError: If the results cannot be written.
 
-    Example:
+    Examples:
         >>> import gridtrain as gt
         >>> results = gt.run(gt.Task(), {"lr": [1e-4, 1e-2], "seed": [0, 1]}, steps=50, quiet=True)
         >>> len(results.members), results.best_config
@@ -99,7 +99,7 @@ def map(
     Returns:
         What the function returned for each member, as NumPy arrays, in the order of the grid.
 
-    Example:
+    Examples:
         >>> import gridtrain as gt
         >>> [float(each) for each in gt.map(lambda scale: 2 * scale, {"scale": [1.0, 4.0]})]
         [2.0, 8.0]

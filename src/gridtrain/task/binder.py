@@ -32,7 +32,7 @@ _OF_A_PROGRAM = ("init", "step", "evaluate")
 class BoundFunction:
     """A function of the user's, and the settings that fill its arguments.
 
-    Example:
+    Examples:
         >>> def model(width, dropout=0.0):
         ...     return width, dropout
         >>> bound = BoundFunction("model", model)

@@ -85,7 +85,7 @@ def accuracy(outputs: jax.Array, targets: jax.Array) -> jax.Array:
     Returns:
         A value for each example. For a sequence, it is the mean over the positions.
 
-    Example:
+    Examples:
         >>> accuracy(jnp.array([[0.1, 0.9], [0.8, 0.2]]), jnp.array([1, 1])).tolist()
         [1.0, 0.0]
     """

@@ -34,7 +34,7 @@ class Task:
         groups: A value for each training row, or the name of a table's column. The rows of a
             group never cross a split.
 
-    Example:
+    Examples:
         >>> import flax.linen as nn
         >>> import numpy as np
         >>> import gridtrain as gt
@@ -79,7 +79,7 @@ class Program:
         val: The same, for validation.
         test: The same. It is reported and never ranked on.
 
-    Example:
+    Examples:
         >>> import jax
         >>> import gridtrain as gt
         >>> def step(w, lr):

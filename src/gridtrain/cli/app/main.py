@@ -56,7 +56,7 @@ def main(
         argument named `cfg` or `config` gets the member's config. To call the result with no
         arguments runs the command line, and returns the `Results`.
 
-    Example:
+    Examples:
         >>> import gridtrain as gt
         >>> @gt.main(config_path="conf", config_name="config")
         ... def train(key, cfg):

@@ -23,7 +23,7 @@ Values = Mapping[str, Any]
 class Config:
     """A config as the user gave it. It counts as code: a member's id has only what the grid sets.
 
-    Example:
+    Examples:
         >>> Config({"optim": {"lr": 0.1, "betas": [0.9, 0.99]}}).fill({"cfg.optim.lr": 0.5})
         {'optim': {'lr': 0.5, 'betas': [0.9, 0.99]}}
     """

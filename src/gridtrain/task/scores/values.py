@@ -65,7 +65,7 @@ def weighted(values: ArrayLike, weights: ArrayLike) -> Weighted:
     Returns:
         Both arrays, in a form that gridtrain averages exactly.
 
-    Example:
+    Examples:
         >>> def loss(outputs, targets):
         ...     return weighted((outputs - targets) ** 2, targets >= 0)
         >>> loss(jnp.array([1.0, 5.0]), jnp.array([3.0, -1.0])).products.tolist()
@@ -85,7 +85,7 @@ def on_host(function: Callable[..., Any]) -> OnHost:
     Returns:
         The function, ready for a `Task`'s `metrics`.
 
-    Example:
+    Examples:
         >>> median_error = on_host(lambda outputs, targets: np.median(abs(outputs - targets)))
         >>> float(median_error(np.array([1.0, 2.0, 9.0]), np.zeros(3)))
         2.0
