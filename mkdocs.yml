@@ -26,7 +26,8 @@ plugins:
 nav:
   - Start: [README.md, docs/tutorial.md, docs/recipes.md]
   - Reference:
-      - Keys and commands: docs/reference.md
+      - docs/reference.md
+      - docs/keys.md
       - docs/api.md
       - docs/sweeps.md
       - docs/python.md

@@ -14,6 +14,7 @@
 import doctest
 import importlib
 import re
+import runpy
 import shlex
 import subprocess
 import sys
@@ -24,6 +25,7 @@ import seams
 from pages import FENCE, run_examples
 
 import gridtrain
+from gridtrain.cli.main import main
 
 ROOT = Path(__file__).parents[1]
 MANUAL = sorted((ROOT / "docs").glob("*.md"))
@@ -85,9 +87,15 @@ def test_the_api_page_has_every_public_name():
     assert sorted(shown) == sorted(gridtrain.__all__)
 
 
-def test_the_reference_has_every_key():
-    named = set(re.findall(r"`([\w.]+)`", (ROOT / "docs" / "reference.md").read_text()))
-    assert seams.every_key() <= named
+def test_the_page_of_keys_is_what_the_registry_gives(capsys):
+    runpy.run_path(str(ROOT / "scripts" / "keys_page.py"), run_name="__main__")
+    assert (ROOT / "docs" / "keys.md").read_text() == capsys.readouterr().out
+
+
+def test_the_help_names_every_key(capsys):
+    main(["--help"])
+    words = set(re.findall(r"\w+", capsys.readouterr().out.partition("== Keys ==")[2]))
+    assert {key.rpartition(".")[2] for key in seams.every_key()} <= words
 
 
 def test_the_architecture_names_code_that_exists():

@@ -1,6 +1,6 @@
 """Medians and interquartile means, against scipy.stats and on scores whose truth is known.
 
-`pytest -s -m ""` on this file prints the rates that docs/results.md gives.
+`pytest -s -m ""` on this file prints the rates that docs/verdict.md gives.
 """
 
 import functools

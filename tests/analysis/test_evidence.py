@@ -1,6 +1,6 @@
 """What counts as evidence: folds, replicates, copied seeds and metrics that a fold lacks.
 
-`pytest -s -m ""` on this file prints the rates that docs/results.md gives.
+`pytest -s -m ""` on this file prints the rates that docs/verdict.md gives.
 """
 
 import math

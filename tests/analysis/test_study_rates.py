@@ -1,6 +1,6 @@
 """How often a comparison is right, on simulated studies whose truth is known.
 
-`pytest -s -m ""` on this file prints the rates that docs/studies.md gives.
+`pytest -s -m ""` on this file prints the rates that docs/verdict.md gives.
 """
 
 import numpy as np

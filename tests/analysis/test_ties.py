@@ -1,6 +1,6 @@
 """Ties and intervals, against scipy.stats and on simulated scores whose truth is known.
 
-`pytest -s -m ""` on this file prints the rates that docs/results.md gives.
+`pytest -s -m ""` on this file prints the rates that docs/verdict.md gives.
 """
 
 import math

@@ -25,8 +25,9 @@ template: |
   $APP_CONFIG_GROUPS
   == Keys ==
   Set any of these with KEY=VALUE. <part>.<argument> sets an argument, as in optimizer.b2=0.98.
-  ema, diagnostics, eval_batch_size and schedule.floor are keys too, and are off unless set.
-  So are compare=AXES, replicates=AXES, aggregate=median or iqm, sampler and round.
+  These are keys too: ema, diagnostics, eval_batch_size, eval_batches, schedule.floor, refit,
+  callbacks, compare=AXES, replicates=AXES, aggregate=median or iqm, sampler and round.
+  docs/keys.md says what each key means.
 
   $CONFIG
   ${hydra.help.footer}

@@ -60,7 +60,8 @@ def enabled(setting: bool | str) -> Iterator[None]:
     if "JAX_PERSISTENT_CACHE_ENABLE_XLA_CACHES" not in os.environ:
         settings["jax_persistent_cache_enable_xla_caches"] = "none"
     # JAX takes a lock for each entry of a cache that has a limit. The user's own limit stays.
-    if path and _can_lock(path):
+    is_locked = path is not None and _can_lock(path)
+    if path and is_locked:
         _add_access_times(path)
         if jax.config.values["jax_compilation_cache_max_size"] == -1:
             settings["jax_compilation_cache_max_size"] = _MOST_BYTES
@@ -81,9 +82,11 @@ def enabled(setting: bool | str) -> Iterator[None]:
                 if trouble[1] == "writing" or isinstance(sys.exception(), OSError):
                     return
                 # JAX never replaces an entry, so a damaged one would be missed for ever.
-                for entry in path.glob(f"{trouble[2]}-*"):
-                    with contextlib.suppress(OSError):
-                        entry.unlink()
+                # Another thread's write reads every entry under the lock, and fails if one goes.
+                lock = _lock(path, timeout=10) if is_locked else contextlib.nullcontext()
+                with contextlib.suppress(OSError), lock:
+                    for entry in path.glob(f"{trouble[2]}-*"):
+                        entry.unlink(missing_ok=True)
 
             warnings.showwarning = heal
             yield
@@ -91,10 +94,15 @@ def enabled(setting: bool | str) -> Iterator[None]:
         _configure(before)
 
 
+def _lock(path: Path, timeout: float) -> filelock.BaseFileLock:
+    """The lock that JAX takes on a cache."""
+    return filelock.FileLock(path / ".lockfile", timeout=timeout, fallback_to_soft=False)
+
+
 def _can_lock(path: Path) -> bool:
     """False for a read-only folder, and without flock, where a kill would leave a lock held."""
     try:
-        with filelock.FileLock(path / ".lockfile", timeout=0, fallback_to_soft=False):
+        with _lock(path, timeout=0):
             return True
     except OSError as error:
         return isinstance(error, filelock.Timeout)

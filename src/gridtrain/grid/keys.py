@@ -1,4 +1,4 @@
-"""The registry: every key that gridtrain acts on, with its default and its rule.
+"""The registry: every key that gridtrain acts on, with its default, its rule and its meaning.
 
 The command line's config, the keywords of `gt.run` and the checks of values all come from `KEYS`.
 """
@@ -43,6 +43,8 @@ class Key(NamedTuple):
     default: Any
     """A member's default is part of the stored format, because ids leave it out."""
     rule: rules.Rule
+    meaning: str
+    """Its line in docs/keys.md, which scripts/keys_page.py writes."""
     may_clash: bool = False
     """Whether users often have a setting of their own by this name. To set the key while one of
     their functions takes the name is then an error, which gives the spelling for each meaning."""
@@ -129,75 +131,339 @@ def _cache(key: str, value: Any) -> bool | str:
 
 
 KEYS = {
-    "lr": Key("member", 1e-3, rules.number(least=0, noun="a learning rate")),
-    "weight_decay": Key("member", 0.0, rules.number(least=0, noun="weight decay"), traceable=True),
-    "seed": Key("member", 0, rules.whole(0, 2**32 - 1)),
-    "steps": Key("member", None, rules.whole(1)),
-    "epochs": Key("member", None, rules.number(noun="the number of epochs", positive=True)),
-    "eval_every": Key("member", None, rules.whole(1)),
-    "batch_size": Key("member", 32, rules.whole(1, words=("full",))),
-    "batch_order": Key("member", "per_seed", rules.one_of("per_seed", "shared", "sampled")),
-    "eval_batch_size": Key("member", None, rules.whole(1), may_clash=True),
-    "eval_batches": Key("member", None, rules.whole(1), may_clash=True),
-    "outputs": Key("member", None, _outputs),
-    "ignore_label": Key("member", None, rules.whole(-(2**31))),
-    "data.positive": Key("member", None, _label),
-    "schedule": Key("member", "constant", rules.one_of("constant", "cosine", "linear")),
-    "schedule.warmup_steps": Key("member", 0, rules.whole(0)),
-    "schedule.floor": Key("member", None, rules.fraction, may_clash=True, traceable=True),
+    "lr": Key("member", 1e-3, rules.number(least=0, noun="a learning rate"), "The learning rate"),
+    "weight_decay": Key(
+        "member",
+        0.0,
+        rules.number(least=0, noun="weight decay"),
+        "The optimizer's own decay if it has one, and otherwise an L2 penalty",
+        traceable=True,
+    ),
+    "seed": Key(
+        "member",
+        0,
+        rules.whole(0, 2**32 - 1),
+        "Sets the first weights, dropout and the batch order",
+    ),
+    "steps": Key(
+        "member", None, rules.whole(1), "How many updates to make. Without this or `epochs`, 1,000"
+    ),
+    "epochs": Key(
+        "member",
+        None,
+        rules.number(noun="the number of epochs", positive=True),
+        "Passes over the training data, in place of `steps`",
+    ),
+    "eval_every": Key(
+        "member", None, rules.whole(1), "Steps between evaluations. If unset, a tenth of the run"
+    ),
+    "batch_size": Key("member", 32, rules.whole(1, words=("full",)), "A number of rows, or `full`"),
+    "batch_order": Key(
+        "member",
+        "per_seed",
+        rules.one_of("per_seed", "shared", "sampled"),
+        "`per_seed`, `shared` by all members, or `sampled` on the device with replacement",
+    ),
+    "eval_batch_size": Key(
+        "member",
+        None,
+        rules.whole(1),
+        "The rows that a score sees together, if it depends on its batch. Not an axis",
+        may_clash=True,
+    ),
+    "eval_batches": Key(
+        "member",
+        None,
+        rules.whole(1),
+        "How many batches of a `val` or `test` loader to evaluate. Not an axis",
+        may_clash=True,
+    ),
+    "outputs": Key(
+        "member",
+        None,
+        _outputs,
+        "Says that a classifier returns `logits` or `probabilities`, where that is not proved",
+    ),
+    "ignore_label": Key(
+        "member", None, rules.whole(-(2**31)), "The label that marks padding, as negative labels do"
+    ),
+    "data.positive": Key(
+        "member",
+        None,
+        _label,
+        "The class that binary metrics are about. If unset, 1, true or the rarer",
+    ),
+    "schedule": Key(
+        "member",
+        "constant",
+        rules.one_of("constant", "cosine", "linear"),
+        "`constant`, `cosine` or `linear`",
+    ),
+    "schedule.warmup_steps": Key(
+        "member", 0, rules.whole(0), "The steps over which the rate rises from 0"
+    ),
+    "schedule.floor": Key(
+        "member",
+        None,
+        rules.fraction,
+        "The share of `lr` that a schedule ends at",
+        may_clash=True,
+        traceable=True,
+    ),
     "clip_norm": Key(
-        "member", None, rules.number(noun="the clipping norm", positive=True), traceable=True
+        "member",
+        None,
+        rules.number(noun="the clipping norm", positive=True),
+        "The largest global norm of a gradient",
+        traceable=True,
     ),
-    "accumulate": Key("member", 1, rules.whole(1, 10_000)),
-    "ema": Key("member", None, rules.fraction, may_clash=True, traceable=True),
-    "diagnostics": Key("member", False, rules.flag, may_clash=True),
+    "accumulate": Key(
+        "member",
+        1,
+        rules.whole(1, 10_000),
+        "Batches in each update: up to 10,000, with up to 100,000,000 rows in all",
+    ),
+    "ema": Key(
+        "member",
+        None,
+        rules.fraction,
+        "Evaluates, ranks and loads an average of the weights, with this decay",
+        may_clash=True,
+        traceable=True,
+    ),
+    "diagnostics": Key(
+        "member",
+        False,
+        rules.flag,
+        "Adds norms, the rate and the batch loss to the history",
+        may_clash=True,
+    ),
     "precision": Key(
-        "member", "float32", rules.one_of("float32", "bfloat16", "float16", "float64")
+        "member",
+        "float32",
+        rules.one_of("float32", "bfloat16", "float16", "float64"),
+        "`float32`, `bfloat16`, `float16` or `float64`",
     ),
-    "layout": Key("member", "auto", rules.one_of("auto", "vmap", "pmap", "tiles", "loop")),
-    "devices": Key("member", "auto", rules.whole(1, 1024, words=("auto",))),
-    "mesh.data": Key("member", 1, rules.whole(1, 1024)),
-    "mesh.model": Key("member", 1, rules.whole(1, 1024)),
-    "out": Key("run", None, _out),
-    "overwrite": Key("run", False, rules.flag),
-    "unchanged": Key("run", False, rules.flag),
-    "dry_run": Key("run", False, rules.flag),
-    "quiet": Key("run", False, rules.flag),
-    "report": Key("run", True, rules.flag),
-    "trackers": Key("run", (), _trackers),
-    "callbacks": Key("run", (), _import_paths, may_clash=True),
-    "rank_by": Key("run", None, rules.text, decides="ranking"),
-    "rank_direction": Key("run", "auto", rules.one_of("auto", "min", "max"), decides="ranking"),
-    "rank_at": Key("run", None, rules.one_of("last", "best", "mean"), decides="ranking"),
-    "aggregate": Key("run", "mean", rules.one_of(*AGGREGATES), may_clash=True, decides="ranking"),
-    "compare": Key("run", (), _compared, may_clash=True, decides="ranking"),
-    "replicates": Key("run", (), _replicates, may_clash=True, decides="ranking"),
-    "target.metric": Key("run", None, rules.text, decides="ranking"),
-    "target.value": Key("run", None, rules.number(), decides="ranking"),
-    "target.stop": Key("run", False, rules.flag, decides="stopping"),
-    "confirm": Key("run", 0, rules.whole(0, 10_000)),
-    "refit": Key("run", False, rules.flag, may_clash=True),
-    "search": Key("run", "grid", rules.one_of(*SEARCHES)),
-    "halving.factor": Key("run", 4, rules.whole(2)),
-    "halving.first_step": Key("run", None, rules.whole(1)),
-    "pbt.every": Key("run", None, rules.whole(1)),
-    "pbt.share": Key("run", 0.25, _share),
-    "pbt.factor": Key("run", 1.25, _factor),
-    "pbt.perturb": Key("run", (), axis_names),
-    "patience": Key("run", None, rules.whole(1), decides="stopping"),
-    "samples": Key("run", None, rules.whole(1)),
-    "sampler": Key("run", "sobol", _sampler, may_clash=True),
-    "round": Key("run", None, rules.whole(1), may_clash=True),
-    "keep": Key("run", "all", rules.one_of("all", "best", "none")),
-    "checkpoint_every": Key("run", 60.0, rules.number(least=0, noun="a time in seconds")),
-    "max_memory": Key("run", None, rules.size),
-    "compile_cache": Key("run", True, _cache),
-    "rewrites": Key("run", True, rules.flag),
-    "executor": Key("run", "local", rules.one_of("local", "ray")),
-    "workers": Key("run", None, rules.whole(1, 10_000)),
-    "ray.address": Key("run", None, rules.text),
-    "ray.cpus": Key("run", 1.0, rules.number(least=0)),
-    "ray.gpus": Key("run", 0.0, rules.number(least=0)),
+    "layout": Key(
+        "member",
+        "auto",
+        rules.one_of("auto", "vmap", "pmap", "tiles", "loop"),
+        "How members are mapped: `auto`, `vmap`, `pmap`, `tiles` or `loop`",
+    ),
+    "devices": Key(
+        "member",
+        "auto",
+        rules.whole(1, 1024, words=("auto",)),
+        "How many devices to use. `auto` takes every accelerator, or every core",
+    ),
+    "mesh.data": Key("member", 1, rules.whole(1, 1024), "Devices that split a member's batch"),
+    "mesh.model": Key(
+        "member",
+        1,
+        rules.whole(1, 1024),
+        "Devices that split a member's parameters and optimizer state",
+    ),
+    "out": Key(
+        "run",
+        None,
+        _out,
+        "The run's folder. If unset, a new one under `outputs/`. `false` keeps nothing",
+    ),
+    "overwrite": Key(
+        "run", False, rules.flag, "Deletes the members stored in `out`, and starts again"
+    ),
+    "unchanged": Key(
+        "run",
+        False,
+        rules.flag,
+        "States that data and code which cannot be compared are as they were",
+    ),
+    "dry_run": Key(
+        "run",
+        False,
+        rules.flag,
+        "Prints the plan, with the memory, disk and time that it needs, and stops",
+    ),
+    "quiet": Key("run", False, rules.flag, "Hides the plan and the progress"),
+    "report": Key("run", True, rules.flag, "Writes `report.html`"),
+    "trackers": Key("run", (), _trackers, "Any of `tensorboard`, `mlflow` and `wandb`"),
+    "callbacks": Key(
+        "run",
+        (),
+        _import_paths,
+        "The import paths of your own subclasses of `gt.Callback`",
+        may_clash=True,
+    ),
+    "rank_by": Key(
+        "run",
+        None,
+        rules.text,
+        "The metric to rank on. If unset, `val_loss`, else `train_loss`, else the first",
+        decides="ranking",
+    ),
+    "rank_direction": Key(
+        "run",
+        "auto",
+        rules.one_of("auto", "min", "max"),
+        "`min` or `max`. `auto` reads it from the metric's name, or asks",
+        decides="ranking",
+    ),
+    "rank_at": Key(
+        "run",
+        None,
+        rules.one_of("last", "best", "mean"),
+        "Ranks on the `last` evaluation, as when unset, the `best` or the curve's `mean`",
+        decides="ranking",
+    ),
+    "aggregate": Key(
+        "run",
+        "mean",
+        rules.one_of(*AGGREGATES),
+        "How a config's seeds become its score: `mean`, `median` or `iqm`",
+        may_clash=True,
+        decides="ranking",
+    ),
+    "compare": Key(
+        "run",
+        (),
+        _compared,
+        "The axes that a study is about. The others are tuned for each of their values",
+        may_clash=True,
+        decides="ranking",
+    ),
+    "replicates": Key(
+        "run",
+        (),
+        _replicates,
+        "More axes to average over, as `seed` is",
+        may_clash=True,
+        decides="ranking",
+    ),
+    "target.metric": Key(
+        "run",
+        None,
+        rules.text,
+        "With `target.value`, adds the column `steps_to_target`",
+        decides="ranking",
+    ),
+    "target.value": Key(
+        "run", None, rules.number(), "The value of `target.metric` to reach", decides="ranking"
+    ),
+    "target.stop": Key(
+        "run", False, rules.flag, "Stops each member when it reaches the target", decides="stopping"
+    ),
+    "confirm": Key(
+        "run",
+        0,
+        rules.whole(0, 10_000),
+        "Trains the leaders again on this many fresh seeds, numbered from 1,000,000. At most "
+        "10,000, and 100,000 over all folds",
+    ),
+    "refit": Key(
+        "run",
+        False,
+        rules.flag,
+        "Trains the best config again, on the validation rows too",
+        may_clash=True,
+    ),
+    "search": Key("run", "grid", rules.one_of(*SEARCHES), "`grid`, `halving` or `pbt`"),
+    "halving.factor": Key(
+        "run",
+        4,
+        rules.whole(2),
+        "One in this many configs survives a rung. The next is this many times later",
+    ),
+    "halving.first_step": Key(
+        "run",
+        None,
+        rules.whole(1),
+        "The first rung of the longest members. If unset, about a tenth of the run",
+    ),
+    "pbt.every": Key(
+        "run",
+        None,
+        rules.whole(1),
+        "The steps between two selections. If unset, a twentieth of the run",
+    ),
+    "pbt.share": Key(
+        "run", 0.25, _share, "The share of a population that a selection replaces: at most 0.5"
+    ),
+    "pbt.factor": Key(
+        "run", 1.25, _factor, "What a copied value is multiplied or divided by, at random"
+    ),
+    "pbt.perturb": Key(
+        "run",
+        (),
+        axis_names,
+        "The axes to perturb. If unset, every axis of floats that share a program",
+    ),
+    "patience": Key(
+        "run",
+        None,
+        rules.whole(1),
+        "Stops a member after this many evaluations that do not beat its best",
+        decides="stopping",
+    ),
+    "samples": Key(
+        "run",
+        None,
+        rules.whole(1),
+        "Trains this many quasi-random configs, in place of the full grid",
+    ),
+    "sampler": Key(
+        "run",
+        "sobol",
+        _sampler,
+        "Who proposes the samples: `sobol`, `tpe`, `cmaes` or any Optuna sampler",
+        may_clash=True,
+    ),
+    "round": Key(
+        "run",
+        None,
+        rules.whole(1),
+        "The configs that a sampler proposes at a time. If unset, by the hardware",
+        may_clash=True,
+    ),
+    "keep": Key(
+        "run",
+        "all",
+        rules.one_of("all", "best", "none"),
+        "Whose weights stay on disk: `all`, `best` or `none`",
+    ),
+    "checkpoint_every": Key(
+        "run", 60.0, rules.number(least=0, noun="a time in seconds"), "Seconds between checkpoints"
+    ),
+    "max_memory": Key(
+        "run", None, rules.size, "The memory budget, such as `2GB`. If unset, 70% of what is free"
+    ),
+    "compile_cache": Key(
+        "run", True, _cache, "`true`, `false`, or the folder or URL of the compilation cache"
+    ),
+    "rewrites": Key(
+        "run",
+        True,
+        rules.flag,
+        "`false` runs the traced program as it is, without the rewrites for CPU",
+    ),
+    "executor": Key("run", "local", rules.one_of("local", "ray"), "`local` or `ray`"),
+    "workers": Key(
+        "run",
+        None,
+        rules.whole(1, 10_000),
+        "The most jobs at once under a launcher or Ray. If unset, what there is room for",
+    ),
+    "ray.address": Key(
+        "run",
+        None,
+        rules.text,
+        "`HOST:PORT`, `auto` or `ray://HOST:PORT`. If unset, the Ray that you initialised",
+    ),
+    "ray.cpus": Key(
+        "run", 1.0, rules.number(least=0), "The cores that each worker asks for. Fractions work"
+    ),
+    "ray.gpus": Key(
+        "run", 0.0, rules.number(least=0), "The GPUs that each worker asks for. Fractions work"
+    ),
 }
 MEMBER_KEYS = {name: key for name, key in KEYS.items() if key.scope == "member"}
 RUN_KEYS = {name: key for name, key in KEYS.items() if key.scope == "run"}

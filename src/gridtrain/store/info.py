@@ -51,46 +51,78 @@ class Size(TypedDict):
 
 
 class RunInfo(TypedDict):
-    """The content of run.json. docs/format.md describes each key."""
+    """The content of run.json. Until a command has planned its grid, it has only the version."""
 
     format_version: int
     finished: bool
+    """Whether the command ran to its end. Groups may still have failed."""
     live: Live | None
+    """None unless the command is training."""
     errors: list[str]
+    """Those of up to 20 failed members or groups."""
     left_out: str | None
+    """In words, a stored config that is better than all of this command's."""
     members: int
     member_steps: int
+    """The steps that this command trained, summed over members."""
     command: list[str] | None
+    """Its arguments. None from Python."""
     script: list[str] | None
+    """Python's arguments for the user's script, if `gt.main` started the run."""
     cwd: str | None
+    """The folder that the command was run in. None from Python."""
     out: str | None
+    """The run's folder, as it was given."""
     options: dict[str, Any]
+    """Each key that applies to the whole run."""
     intervals: dict[str, Any]
+    """Those of the sampled axes."""
     config: dict[str, Any]
+    """The resolved config, with its axes."""
     compositions: dict[str, Any]
+    """Under `gt.main`, the config as the files gave it, for each combination of options."""
     groups: int
     traced: list[str]
+    """The axes that share a program."""
     static: dict[str, str]
+    """For each other axis, the reason that it does not."""
     whole_runs: bool
+    """Whether each member was one call of a function, and so could not be stopped part-way."""
     unproved_curves: list[str]
+    """A whole run's 1-d results that may be samples, and so are ranked on only with `rank_at`."""
     has_lineage: bool
+    """Whether members have taken each other's states, so that lineage.json is needed."""
     incomparable: dict[str, list[str]]
+    """For each metric that has any, the axes that change how it is computed."""
     caveats: list[str]
+    """What the verdict says about the scores, as sentences."""
     identical_seeds: list[str]
+    """The ids of the configs whose seeds change nothing, and so are copies of one run."""
     defining_keys: dict[str, list[str]]
+    """For each metric, all keys that change how it is computed, swept or not."""
     sizes: list[Size]
+    """One for each group."""
     overlap: float | None
+    """The validation rows for each training row, where `cv` or `data.time` made the folds."""
     constant: list[Constant | None]
+    """One for each group."""
     corrected: list[str]
+    """The earlier versions whose since corrected rules some members were stored under."""
     layouts: list[str]
     tiles: list[dict[str, Any]]
+    """The `layout`, `width` and `lanes` of each group that trained."""
     devices: list[str]
     versions: dict[str, str]
+    """Of gridtrain, JAX, Flax, Optax and Python."""
     seconds: Seconds
     unwritten: list[str]
+    """The tables that could not be replaced, and so are out of date."""
     run_id: str | None
+    """Random, and new after `overwrite=true`."""
     trackers_used: list[str]
+    """The trackers whose folders `overwrite=true` deletes."""
     spared: list[str]
+    """The members that an earlier ranking or search put first. `keep=best` keeps their weights."""
     overrides: NotRequired[dict[str, Any]]
     """The keys that `gt.open` or `gridtrain show` changed in `options`. It is never stored."""
     folders: NotRequired[list[str]]

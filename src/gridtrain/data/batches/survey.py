@@ -32,12 +32,17 @@ class _Unknown(Exception):
 
 
 def survey(loader: Loader, first: Batch, sample: Batch) -> dict[str, Any]:
-    """The digests of a loader that docs/format.md describes.
+    """The digests of a loader, as a fingerprint stores them.
 
     Args:
         loader: It is read for two passes or more, unless it is long.
         first: The batch whose shapes the step is traced with.
         sample: The first rows, whose shapes the rest of the task is traced with.
+
+    Returns:
+        `shape` and `sample` for those two, and whether shapes are `ragged`. `order` is of its first
+        batches, or None if it shuffles, and `recipe` is then of its own code. `rows` is of them all
+        in any order, with `drops` if a pass leaves some out, or else `unknown` says why not.
     """
     reading = _Reading(loader)
     found: dict[str, Any] = {"shape": f"{loader.length} {_shapes(first)}"}

@@ -13,7 +13,11 @@ class Callback:
     """Override any of the three methods. All are called in the process that started the run."""
 
     def on_start(self, view: RunView) -> None:
-        """Called before training, and again each time the run is resumed or extended."""
+        """Called before training, and again each time the run is resumed or extended.
+
+        `view` has the run's `axes`, `metrics`, `members` and `info`. A member has `id` and
+        `settings`.
+        """
 
     def on_evaluation(self, member: MemberView, step: int, metrics: dict[str, float]) -> None:
         """Called for each evaluation of each member. A resumed run may repeat some."""

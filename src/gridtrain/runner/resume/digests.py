@@ -36,7 +36,15 @@ _ROUNDING = 1e-4
 def digest_parts(
     learner: Learner, info: TaskInfo, seeds: Collection[int], settings: Mapping[str, Any]
 ) -> dict[str, dict[str, Any]]:
-    """For each part, those of the digests in docs/format.md that it has."""
+    """For each part, such as the model or the data, those of these digests that it has.
+
+    - `content`: text that stands for its values.
+    - `trace`, `source`: of its jaxpr, and of its text, which is empty for a library's own.
+    - `constants`: of arrays that the trace does not show.
+    - `sketch`: of arrays drawn from a seed. It is compared in place of `content`.
+    - `host`: of Python code that runs on the host, from `host_code.digest`.
+    - `name`, `loaders`: the data's name, and the `survey` of each split that is a loader.
+    """
     with x64_if(learner.x64):
         parts = {name: _digests(part, settings) for name, part in info.parts(seeds).items()}
         # In any other task, the step and the evaluation are the user's, and are parts already.

@@ -25,6 +25,25 @@ from gridtrain.store.files import writing
 from gridtrain.task.blame import blaming
 
 Fingerprint = dict[str, Any]
+"""The content of `store/programs/<id>.json`. Its id is the digest of its first JSON, keys sorted.
+
+- `versions`: of gridtrain, JAX, Flax and Optax.
+- `static`, `traced`: the group's static settings that are not at their defaults, and one member's
+  traced ones.
+- `defaults`: those of the arguments that its settings were given to.
+- `objects`: the settings that are stored by name only.
+- `parts`: what `digest_parts` gives.
+- `manifest`: what `predict` needs, such as the model's `sizes` and the data's `encoder`.
+- `size`, `data_keys`: a member's cost, and the keys that decide its data.
+- `shared`: the frozen weights that its members have in common, if any.
+- `matmul_precision`: JAX's default, if it was set. Later commands trace under it to compare.
+- `lifted`: if the program was merged from several traces, the keys in whose plain values those
+  differ. `static` and `parts` are then the first member's.
+- `variants`: with `lifted`, a digest of the traces for each combination of those values that has
+  trained. It is added after the id is taken.
+- `checked`: after a resume under other versions, or with `unchanged=true`, the `versions`, `parts`
+  and `variants` as they were then. Later commands compare with these.
+"""
 
 
 @functools.cache

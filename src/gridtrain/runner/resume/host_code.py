@@ -40,7 +40,12 @@ _MOST_VALUES = 1_000_000
 
 
 def digest(*values: Any) -> dict[str, str]:
-    """The digests of these functions and objects that docs/format.md describes."""
+    """The digests of these functions and objects.
+
+    `code` is of bytecode, numbers and arrays, and `python` is the version that compiled it. `held`
+    is of the contents of lists, dicts and objects, and `state` of what can differ with no edit.
+    `unknown`, if it is there, says why equal digests would show nothing.
+    """
     walk = _Walk()
     try:
         walk.add(values, walk.code)

@@ -56,7 +56,11 @@ class Binding(ABC):
         """The task as a program, for the members that have these plain values."""
 
     def own(self, settings: Mapping[str, Any]) -> dict[str, Any]:
-        """The value of each of gridtrain's keys: the member's if it acts on it, or the default."""
+        """The value of each of gridtrain's keys: the member's if it acts on it, or the default.
+
+        These are the plain values of one member of a group. So they may tell whether a traceable
+        key is set, but its value must come from the step's own settings.
+        """
         defaults = {name: key.default for name, key in MEMBER_KEYS.items()}
         return defaults | {key: value for key, value in settings.items() if key in self.own_keys}
 
