@@ -39,7 +39,6 @@ def commands(block):
 
 @pytest.mark.slow
 @each_page
-@pytest.mark.optimized
 def test_examples_run(page, monkeypatch):
     run_examples(page, monkeypatch)
     for fence, block in FENCE.findall(page.read_text()):

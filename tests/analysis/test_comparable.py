@@ -56,6 +56,7 @@ def test_each_caveat_is_a_line():
     assert "Scores: One.\nScores: Two\\x1b." in str(swept(caveats=["One.", "Two\x1b."]))
 
 
+@pytest.mark.slow
 def test_a_task_records_the_axes_of_its_loss_and_metrics(tmp_path):
     x = np.random.default_rng(0).normal(size=(32, 2)).astype(np.float32)
     metrics = {"mae": lambda o, t: abs(o - t).sum(-1), "hits": lambda o, t, k: (o - t < k).sum(-1)}

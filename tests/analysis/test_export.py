@@ -185,6 +185,7 @@ def test_each_library_predicts_the_same_elsewhere_and_takes_its_weights_back():
         assert found["classify"] == member.classify(X).tolist() and found["classes"] == [0, 1, 2]
 
 
+@pytest.mark.slow
 def test_scaled_amounts_named_inputs_and_double_precision():
     class Two(nn.Module):
         @nn.compact
@@ -203,6 +204,7 @@ def test_scaled_amounts_named_inputs_and_double_precision():
         names["classify"](inputs)
 
 
+@pytest.mark.slow
 def test_probabilities_of_one_logit_and_of_several_labels_to_a_row():
     member = trained(gt.Task(model=nn.Dense(1), train=(X, (X[:, 0] > 0).astype(int))))
     chance = scipy.special.expit(member.predict(X))

@@ -49,6 +49,7 @@ def test_one_member_run_again_hides_nothing_for_good(capsys):
     assert not lines(descend([0.3], [0, 1]), "Left out")
 
 
+@pytest.mark.slow
 def test_members_of_other_lengths_and_confirmations():
     descend([0.1, 0.2], steps=20, confirm=2)
     descend([0.1], steps=5)
@@ -104,12 +105,14 @@ def test_several_folders_are_one_run_with_the_folder_as_an_axis(capsys):
         gt.open(["a", "./a"])
 
 
+@pytest.mark.slow
 def test_folders_with_other_data_are_kept_apart():
     regress("a"), regress("b", lr=0.02), regress("c", targets=X[:, 1])
     assert not lines(gt.open(["a", "b"]), "Not comparable")
     assert "differs with folder" in lines(gt.open(["a", "c"]), "Not comparable")[0]
 
 
+@pytest.mark.slow
 def test_each_member_has_its_cost():
     grid = {"model.hidden": [(4,), (8,)], "batch_size": 10}
     task = gt.Task(train=(X, X[:, 0]), val=(X, X[:, 0]))

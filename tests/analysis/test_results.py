@@ -62,6 +62,7 @@ def test_every_score_is_of_the_weights_that_load(results, rank_at, step):
 CURVES = {"loss": [3.0, 1, 2, 4], "accuracy": [0.1, 0.2, 0.9, 0.3], "error": [np.nan] * 4}
 
 
+@pytest.mark.slow
 def test_a_run_ends_with_the_weights_that_its_winner_is_ranked_on():
     def evaluate(step, shift):
         return {name: jnp.array(curve)[step - 1] + shift for name, curve in CURVES.items()}
@@ -184,6 +185,7 @@ def test_open_imports_nothing_that_the_folder_names(tmp_path, monkeypatch):
     assert "named_in_run" not in sys.modules
 
 
+@pytest.mark.slow
 def test_folds_each_validate_on_their_own_rows():
     results = gt.run(task(data=lambda: TRAIN), data={"folds": 2}, lr=0, **KEYS)
     assert list(results.members["data.fold"]) == [0, 1]

@@ -181,6 +181,7 @@ def test_words_are_quoted_for_cmd_exe_on_windows(monkeypatch):
     assert line == r'''lr=1 "h=[1],[2]" "out=""a & b""" "it's" "50"^%"PATH"^%"" "a b\\"'''
 
 
+@pytest.mark.slow
 @settings(derandomize=True, max_examples=60, deadline=None, database=None)
 @given(st.lists(st.sampled_from([*"a1 ,'\"\\$}=é[", "${", "e3", "null", "/"]), max_size=5))
 def test_any_text_survives_hydra(parts):

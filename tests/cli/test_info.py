@@ -41,6 +41,7 @@ def test_help_imports_no_jax_and_its_examples_parse():
     assert [len(c.grid.points(c.options.samples)) for c in commands] == [12, 24, 4, 32, 2, 4, 2]
 
 
+@pytest.mark.slow
 def test_cfg_prints_a_sweep_file_for_the_same_members(printed):
     line = "sweep=smoke model=mlp,cnn seed=range(2) optimizer.eps=${lr}"
     Path("same.yaml").write_text(printed(f"{line} --cfg job -m"))

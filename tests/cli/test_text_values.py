@@ -48,6 +48,7 @@ def test_none_is_none_unless_the_argument_takes_only_text(as_none, as_text):
     assert {key: point[key.lstrip("+")] for key in expected} == expected
 
 
+@pytest.mark.slow
 def test_text_is_a_switch_or_a_number_for_an_argument_that_takes_no_text(write):
     assert values("model.skip", "model.skip=no,On") == [False, True]
     assert values("model.title", "model.title=no") == ["no"]
@@ -61,6 +62,7 @@ def test_single_quotes_that_cmd_exe_leaves_on(capsys):
     assert "seed: range(3)" in capsys.readouterr().out
 
 
+@pytest.mark.slow
 def test_none_in_axes_files_exclusions_and_interpolations(write):
     assert values("model.norm", "model.norm=None,layer") == [None, "layer"]
     assert values("clip_norm", "clip_norm=[None,1]") == [None, 1]
@@ -107,6 +109,7 @@ def test_a_value_from_the_environment_has_the_type_of_its_key(cases, monkeypatch
         assert (value, type(value)) == (expected, type(expected)), key
 
 
+@pytest.mark.slow
 def test_the_environment_in_lists_run_keys_and_at_second_hand(monkeypatch):
     monkeypatch.setenv("N", "016")
     assert parse(["out=${oc.env:N}"]).options.out == "016"

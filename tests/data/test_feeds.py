@@ -61,6 +61,7 @@ def sent(monkeypatch):
     return shapes
 
 
+@pytest.mark.slow
 @settings(derandomize=True, deadline=None, max_examples=40, database=None)
 @given(
     rows=st.sampled_from([2, 7, 256, 257, 65_537]),

@@ -145,6 +145,7 @@ def test_a_task_follows_its_splitter(inputs, cv, groups):
     assert validated(results) == summed(cv if isinstance(cv, list) else cv.split(X, Y, GROUPS))
 
 
+@pytest.mark.slow
 def test_a_splitter_without_a_seed_gives_the_same_folds_again():
     task = marked(X, cv=sk.KFold(2, shuffle=True))
     results = gt.run(task, out="run", report=False, **QUICK)
@@ -152,6 +153,7 @@ def test_a_splitter_without_a_seed_gives_the_same_folds_again():
     assert gt.run(task, out="run", report=False, **QUICK).view.info["member_steps"] == 0
 
 
+@pytest.mark.slow
 def test_a_dataframe_is_encoded_as_its_file_is():
     table = TABLE.assign(kind=["x", None, "Y ", "y"] * 30, gap=[1.5, None, 2] * 40)
     keys = {"target": "label", "group": "ward", "test_fraction": 0.2}
@@ -162,6 +164,7 @@ def test_a_dataframe_is_encoded_as_its_file_is():
     assert of_frame.load(of_frame.best).classes.tolist() == ["a", "b"]
 
 
+@pytest.mark.slow
 def test_repeated_splits_are_corrected_by_their_own_sizes():
     """Nadeau and Bengio's correction takes the validation rows for each training row."""
     from scipy import stats
@@ -256,6 +259,7 @@ def test_ordinary_columns_are_not_taken_for_ids():
         assert "an id" not in notes and "the rows" not in notes
 
 
+@pytest.mark.slow
 def test_folds_of_unequal_lengths_are_one_config():
     task = gt.Task(train=(X, Y), cv=sk.TimeSeriesSplit(2))
     grid = {"lr": [0.01, 0.1], "schedule": "cosine", "epochs": [1, 2]}
@@ -269,6 +273,7 @@ def test_with_cv_the_test_rows_are_checked_against_the_groups():
         gt.run(gt.Task(**parts, groups="ward", cv=sk.GroupKFold(2)), steps=1)
 
 
+@pytest.mark.slow
 def test_a_splitter_that_counts_its_splits_from_later_data_asks_for_their_number():
     task = gt.Task(data=lambda: (X[:3], X[:3, 0]), cv=sk.LeaveOneOut())
     with pytest.raises(gt.InputError, match=r"Add data\.folds"):

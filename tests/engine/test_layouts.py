@@ -59,6 +59,7 @@ def test_five_members_match_a_plain_loop(layout, devices, used):
     assert_plain(results)
 
 
+@pytest.mark.slow
 @pytest.mark.cpu
 def test_five_members_on_four_devices_match_one_device_under_sgd():
     one, four = (run(FIVE, "sgd", devices=count) for count in (1, 4))

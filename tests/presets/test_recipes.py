@@ -110,6 +110,7 @@ def test_where_the_rate_and_decay_come_from(optimizer, expected):
     assert {key: settings[key] for key in ("lr", "weight_decay") if key in settings} == expected
 
 
+@pytest.mark.slow
 def test_data_is_loaded_once_for_each_of_its_own_settings():
     calls = []
 

@@ -95,6 +95,7 @@ def command(monkeypatch):
     sys.modules.pop("mine", None)
 
 
+@pytest.mark.slow
 def test_every_part_by_import_path_gives_what_python_gives(command):
     parts = "loss=mine.loss metrics.miss=mine.miss optimizer._target_=mine.optimizer"
     axes = "model.gain=1,2.5 loss.scale=[0.5,1] optimizer.momentum=0,0.9"
@@ -118,6 +119,7 @@ def test_every_part_by_import_path_gives_what_python_gives(command):
     np.testing.assert_allclose(found.val_miss, 100 * (1 - found.val_accuracy), atol=1e-4)
 
 
+@pytest.mark.slow
 def test_optimizers_and_widths_make_four_groups(capsys):
     main(["optimizer=sgd,adamw", "model.hidden=[],[4]", "lr=0.1,0.2", "dry_run=true"])
     printed = capsys.readouterr().out

@@ -58,6 +58,7 @@ def test_dropping_a_value_of_a_zipped_grid_trains_nothing():
     assert_exact(one)
 
 
+@pytest.mark.slow
 @pytest.mark.optimized
 def test_a_continued_model_has_the_bits_of_one_long_run():
     grid = {"lr": [0.01, 0.1]}
@@ -78,6 +79,7 @@ def test_a_schedule_that_depends_on_the_length_makes_new_members(capsys):
     assert trained("run") == 0
 
 
+@pytest.mark.slow
 def test_a_constant_becomes_an_axis_and_a_constant_again():
     train({"optimizer.b2": 0.9})
     both = train({"optimizer.b2": [0.5, 0.9]}, steps=20)

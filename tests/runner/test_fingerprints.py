@@ -120,6 +120,7 @@ def stored_as_by_the_release(edit=lambda stored: None):
     path.write_text(json.dumps(stored))
 
 
+@pytest.mark.slow
 def test_an_edited_custom_gradient_is_refused():
     def loss(slope):
         error = jax.custom_vjp(lambda x: x**2)
@@ -138,6 +139,7 @@ def test_an_edited_custom_gradient_is_refused():
             train(loss=loss(1.0))
 
 
+@pytest.mark.slow
 def test_a_table_that_encodes_to_the_same_arrays_is_still_other_data():
     def run(unit=1, names=("007", "008"), column="height", kinds="ab", mark=",", **keys):
         lines = [[column, "kind", "weight", "label"]]
@@ -177,6 +179,7 @@ def sampler(scale=1.0, rare=0.0):
     return sample
 
 
+@pytest.mark.slow
 def test_a_sampler_is_known_by_its_trace_and_by_what_the_host_hands_it():
     train(train=sampler())
     for change in ({"train": sampler(rare=1.0)}, {"train": sampler(), "val": (X, X[:, 1:2])}):
@@ -301,6 +304,7 @@ metric = make(2)
 """
 
 
+@pytest.mark.slow
 def test_a_host_metric_is_known_by_all_that_it_reaches():
     def run(*edit, **keys):
         exec(HOST.replace(*edit) if edit else HOST, found := {"__name__": "mine"})

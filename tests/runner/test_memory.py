@@ -77,6 +77,7 @@ def test_out_of_memory_halves_the_chunk(monkeypatch, capsys):
     assert results.view.info["tiles"][0]["width"] <= 2
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("phase", ["compiling", "fitting", "tuning"])
 def test_out_of_memory_before_training_halves_the_tile(phase, monkeypatch, capsys):
     """A TPU runs out while it compiles, and a GPU while it times kernels."""

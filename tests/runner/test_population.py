@@ -261,6 +261,7 @@ def test_a_diverged_member_is_replaced():
     assert "every member diverged" in text(evolve({"lr": [100.0, 200.0]}, out="lost"))
 
 
+@pytest.mark.slow
 def test_states_stay_within_a_group_and_static_axes_are_compared():
     def step(state, lr, kind):
         return chase.step(state, lr if kind == "a" else jnp.abs(lr))
@@ -310,6 +311,7 @@ def test_a_copy_inherits_what_is_not_perturbed(capsys):
     assert results.load(results.best).state["x"] == pytest.approx(x)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("layouts", ["vmap", ["vmap", "loop"]], ids=["one group", "two"])
 def test_a_loader_is_not_read_again_for_each_round(layouts):
     read = []

@@ -83,6 +83,7 @@ def test_what_cannot_be_refitted_is_refused_before_training(task, keys, message)
     assert not Path("run").exists()
 
 
+@pytest.mark.slow
 def test_best_yaml_does_not_train_on_past_its_early_stop(capsys):
     np.savez("d.npz", x=X, y=Y)
     words = ["data=file", "data.path=d.npz", "steps=4", "rank_at=best", "report=false"]

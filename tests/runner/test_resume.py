@@ -190,6 +190,7 @@ def test_repacking_after_a_divergence_keeps_the_bits():
     assert tables("run") == tables("whole")
 
 
+@pytest.mark.slow
 def test_python_is_interrupted_too_and_a_copy_carries_on(unbroken, capsys):
     def call(out):
         task = gt.Task(data="processes.steered", optimizer="sgd")

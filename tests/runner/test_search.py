@@ -15,6 +15,7 @@ from gridtrain.cli.main import main
 RATES = [round(0.001 * n, 3) for n in range(1, 17)]
 
 
+@pytest.mark.slow
 def test_halving_trains_what_it_says_and_a_later_grid_finishes_the_rest():
     with seams.step_compiles() as compiles:
         halved = descend(RATES, [0, 1], steps=100, search="halving")
@@ -36,6 +37,7 @@ def test_halving_trains_what_it_says_and_a_later_grid_finishes_the_rest():
     assert tables("run") == tables("full")
 
 
+@pytest.mark.slow
 def test_halving_in_a_used_folder_decides_as_in_a_fresh_one(capsys):
     keys = {"steps": 40, "eval_every": 10, "search": "halving"}
     fresh = descend(RATES[:8], out="fresh", **keys).members.drop(columns="member")
@@ -69,6 +71,7 @@ def test_patience_that_comes_later_stops_where_it_would_have(capsys):
     assert first.load(first.members.member[0]).step == 100
 
 
+@pytest.mark.slow
 def test_what_the_release_finished_under_mixed_spacing_repeats_without_training():
     descend(steps=20)
     descend(steps=30)

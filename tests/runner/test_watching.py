@@ -82,6 +82,7 @@ def test_a_failed_members_error_is_stored(capsys):
         assert "lr=0.02" in shown and "the rate is out of range" in shown
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("diagnostics", [False, True])
 def test_a_member_that_diverges_before_an_evaluation_keeps_its_last_finite_step(diagnostics):
     y = X[:, :1] * X[:, 1:2]
@@ -106,6 +107,7 @@ def test_a_member_that_diverges_before_an_evaluation_keeps_its_last_finite_step(
     assert kept == pytest.approx(seen[row.step - 1][: len(kept)], 1e-3)
 
 
+@pytest.mark.slow
 def test_without_jit_the_users_code_gets_concrete_arrays():
     seen = []
 
@@ -129,6 +131,7 @@ def test_debug_nans_stops_in_the_users_line():
     assert any("jnp.sqrt" in str(entry.statement) for entry in caught.traceback)
 
 
+@pytest.mark.slow
 def test_a_new_metric_is_scored_from_the_stored_weights():
     labels = X[:, 0] + X[:, 1] > 0
 

@@ -60,6 +60,7 @@ def test_each_value_is_searched_as_it_would_be_alone(make, capsys):
         results.to_optuna(center=0.2)
 
 
+@pytest.mark.slow
 def test_more_samples_and_another_value_keep_what_was_searched():
     def run(centres, samples, **keys):
         grid = LINE * gt.Grid(centre=centres)

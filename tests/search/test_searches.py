@@ -60,6 +60,7 @@ def test_survivors_are_the_best_whatever_the_order_of_the_grid(scores, factor, f
         assert steps.count(20) >= 1 and (min(finite)[0], 20) in finite
 
 
+@pytest.mark.slow
 def test_patience_is_the_same_wherever_a_run_resumes():
     curves = np.float32([[4, 3, 2, 1, 0], [1, 2, 0, 1, 0], [1, 1, 1, 0, 0], [2, 1, 3, 2, 0]])
     curves = np.concatenate([curves, np.full((1, 5), NAN, np.float32)])  # never a value to beat

@@ -103,6 +103,7 @@ def equinox_model(dropout, key):
     return eqx.nn.Sequential([eqx.nn.Dropout(float(dropout)), eqx.nn.Linear(4, 3, key=key)])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("model", [Convolving, nnx_model, keras_model, equinox_model])
 def test_each_librarys_own_dropout(model):
     assert_each_as_alone(task(model=model), {"dropout": [0.2, 0.6], "lr": 0.5})
@@ -128,11 +129,13 @@ def test_a_large_array_that_follows_a_setting_is_not_taken_for_anothers():
     assert gt.map(function, {"level": [1, 2, 3]}) == [1, 2, 3]
 
 
+@pytest.mark.slow
 def test_the_built_in_warmup_shares_a_program():
     grid = {"schedule": "cosine", "schedule.warmup_steps": [1, 3], "lr": 0.5}
     assert_each_as_alone(task(), grid)
 
 
+@pytest.mark.slow
 def test_a_function_is_traced_for_its_own_values_only():
     seen = collections.defaultdict(list)
 
@@ -176,6 +179,7 @@ def cut(split, size):
     ]
 
 
+@pytest.mark.slow
 def test_a_constant_that_follows_the_size_of_a_loaders_last_batch():
     def init(lr):
         return TrainState.create(apply_fn=None, params=net_params(), tx=optax.sgd(float(lr)))
@@ -203,6 +207,7 @@ def test_a_constant_that_follows_the_size_of_a_loaders_last_batch():
         assert_close(value, sum(parts) / len(VAL[0]))
 
 
+@pytest.mark.slow
 def test_a_loaders_last_batch_in_double_precision():
     own = task(optimizer=scheduled, train=cut(TRAIN, 32))
     assert_each_as_alone(own, {"warmup": [1, 3], "lr": 0.5, "precision": "float64"})
@@ -218,6 +223,7 @@ def test_a_step_that_names_the_mesh():
     assert losses(program, grid).tolist() == [4 / 2**STEPS, 4 * 2**STEPS]
 
 
+@pytest.mark.slow
 def test_a_sum_is_not_taken_for_a_mean_because_the_first_member_weighs_it_by_zero():
     def metric(logits, labels, weight):
         return cross_entropy(logits, labels).sum() * (float(weight) / len(labels))

@@ -90,6 +90,7 @@ def test_ordered_callbacks_keep_each_members_order():
     assert seen == {rate: [0, 1, 2] for rate in (1, 2, 3)}
 
 
+@pytest.mark.slow
 def test_a_loss_that_asks_for_a_float():
     def loss(logits, labels, smoothing=None):
         targets = jax.nn.one_hot(labels, 3)

@@ -1,6 +1,5 @@
 """A member trains the model that the user wrote, in each model library."""
 
-import equinox as eqx
 import flax
 import flax.linen as nn
 import jax
@@ -91,28 +90,33 @@ class NnxTuned(nnx.Module):
         return self.head(self.body(x))
 
 
-class EquinoxBody(eqx.Module):
-    norm: eqx.nn.BatchNorm
-    dropout: eqx.nn.Dropout
+def equinox_tuned():
+    eqx = pytest.importorskip("equinox")
 
-    def __call__(self, x, state, key):
-        x, state = self.norm(x, state)
-        return self.dropout(x, key=key), state
+    class Body(eqx.Module):
+        norm: eqx.nn.BatchNorm
+        dropout: eqx.nn.Dropout
+
+        def __call__(self, x, state, key):
+            x, state = self.norm(x, state)
+            return self.dropout(x, key=key), state
+
+    class Tuned(eqx.Module):
+        body: Body
+        head: jax.Array
+
+        def __init__(self):
+            self.body = Body(eqx.nn.BatchNorm(4, "batch", mode="batch"), eqx.nn.Dropout(0.5))
+            self.head = jnp.zeros((4, 3))
+
+        def __call__(self, x, state, key):
+            x, state = self.body(x, state, key)
+            return x @ self.head, state
+
+    return Tuned
 
 
-class EquinoxTuned(eqx.Module):
-    body: EquinoxBody
-    head: jax.Array
-
-    def __init__(self):
-        self.body = EquinoxBody(eqx.nn.BatchNorm(4, "batch", mode="batch"), eqx.nn.Dropout(0.5))
-        self.head = jnp.zeros((4, 3))
-
-    def __call__(self, x, state, key):
-        x, state = self.body(x, state, key)
-        return x @ self.head, state
-
-
+@pytest.mark.slow
 def test_a_keras_model_with_its_own_step_is_not_given_the_default_loss():
     keras = pytest.importorskip("keras")
 
@@ -127,8 +131,7 @@ def test_a_keras_model_with_its_own_step_is_not_given_the_default_loss():
 
 
 def keras_tuned():
-    import keras
-
+    keras = pytest.importorskip("keras")
     layers = [keras.layers.BatchNormalization(epsilon=1e-5), keras.layers.Dropout(0.5)]
     head = keras.layers.Dense(3, use_bias=False, kernel_initializer="zeros", name="head")
     return keras.Sequential([keras.Input((4,)), keras.Sequential(layers, name="body"), head])
@@ -139,12 +142,13 @@ def keras_tuned():
     [
         pytest.param(LinenTuned, marks=pytest.mark.core),
         pytest.param(NnxTuned, marks=pytest.mark.core),
-        pytest.param(EquinoxTuned, marks=pytest.mark.slow),
+        pytest.param(equinox_tuned, marks=pytest.mark.slow),
         pytest.param(keras_tuned, marks=pytest.mark.slow),
     ],
 )
 def test_a_frozen_layer_keeps_its_statistics_and_drops_nothing(model):
     """So the body is the identity throughout, and the head trains on the inputs themselves."""
+    model = model() if model is equinox_tuned else model
     shifted = TRAIN[0] + 3, TRAIN[1]
     freeze = ["*_gamma", "*_beta"] if model is keras_tuned else "body"
     results = run(task(model=model, freeze=freeze, train=shifted), 2, lr=0.1, batch_size=8)

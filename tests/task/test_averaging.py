@@ -126,6 +126,7 @@ def test_no_average_is_the_default_and_a_decay_of_1_is_refused():
         dry_run(task(), ema=1.0)
 
 
+@pytest.mark.slow
 def test_a_users_setting_of_the_same_name_is_set_with_its_part():
     seen = set()
 

@@ -62,6 +62,7 @@ def test_batch_norm_a_buffer_and_dropout_at_a_traced_rate():
     assert_close(row.val_loss, cross_entropy(logits, VAL[1]).mean())
 
 
+@pytest.mark.slow
 def test_a_library_class_gets_its_sizes_and_a_loaded_module_is_a_start():
     results = run(task(model=eqx.nn.MLP), lr=0.1, width_size=2, depth=1)
     module = results.load(results.best).model

@@ -187,6 +187,7 @@ class Headed(nn.Module):
         return nn.Dense(3, kernel_init=fixed, name="head")(x)
 
 
+@pytest.mark.slow
 @pytest.mark.cpu
 def test_the_heads_of_one_seed_share_a_pass_through_the_body(monkeypatch):
     def run(model, **keys):

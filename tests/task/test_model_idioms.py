@@ -100,6 +100,7 @@ class Scanned(nn.Module):
         return x[:, :1] * 0 + jnp.append(draws, self.has_rng("jitter")) * w
 
 
+@pytest.mark.slow
 def test_streams_and_losses_under_a_scan():
     results = run(task(model=Scanned, loss=lambda outputs, targets: outputs[:, 3]), lr=0.1)
     member = results.load(results.best)

@@ -84,6 +84,7 @@ def test_each_group_gets_a_loader_in_the_state_that_it_was_given_in():
         assert_close(results.load(row).params, params)
 
 
+@pytest.mark.slow
 def test_a_loader_that_shuffles_in_another_way_is_not_taken_for_the_same():
     def run(by_class):
         def train():

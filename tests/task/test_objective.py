@@ -143,6 +143,7 @@ def test_each_kind_of_model_can_be_differentiated(make, precision):
         assert abs(results.members.train_loss[1] - loss_of(end, X, None)) > 1e-6
 
 
+@pytest.mark.slow
 def test_evaluation_has_the_same_noise_and_batches_for_every_member_and_every_time():
     def objective(model, x, key):
         draws = jax.random.uniform(key, (len(x),))
@@ -160,6 +161,7 @@ def test_evaluation_has_the_same_noise_and_batches_for_every_member_and_every_ti
     assert "val_spread: this is a mean over batches of 25 rows" in str(results.verdict)
 
 
+@pytest.mark.slow
 def test_pairs_give_sizes_labels_and_metrics_and_an_edit_is_noticed():
     def task(scale):
         def objective(model, batch):

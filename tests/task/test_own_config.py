@@ -117,6 +117,7 @@ def test_a_dict_keeps_its_order_and_lists_and_gridtrains_names_mean_nothing_in_i
     assert sorted(compared["optimizer.lr"]) == [1, 9]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "draw",
     [

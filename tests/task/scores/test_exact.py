@@ -158,6 +158,7 @@ def test_sets_of_labels_and_a_member_that_diverges():
     assert [row[f"train_{name}"] for name in metrics] == pytest.approx(expected)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("padding", [-100, 0])
 def test_padding_is_left_out_whichever_label_marks_it(padding):
     random = np.random.default_rng(0)
@@ -202,6 +203,7 @@ def mean_over_batches(outputs, size):
     return np.concatenate([entropies(b @ b.T, np.arange(len(b))) for b in blocks]).mean()
 
 
+@pytest.mark.slow
 def test_a_batch_dependent_score_has_the_same_batches_at_any_width(monkeypatch):
     monkeypatch.setattr(seams.SCORED_PIECE_BYTES, 50_000)
     own = task(model=Wide, loss=contrastive, val=(X, Y), train=(X, Y))
@@ -209,6 +211,7 @@ def test_a_batch_dependent_score_has_the_same_batches_at_any_width(monkeypatch):
     assert_scores(results, X, lambda outputs: {"loss": mean_over_batches(outputs, len(X))})
 
 
+@pytest.mark.slow
 def test_past_the_limit_the_verdict_says_so(monkeypatch):
     monkeypatch.setattr(seams.LARGEST_SCORED_ARRAY, 4 * 50**2)
     own = task(loss=contrastive, val=(X, Y))
@@ -227,6 +230,7 @@ def test_past_the_limit_the_verdict_says_so(monkeypatch):
         dry_run(task(model=embedding, loss=contrastive), size=[3, 100])
 
 
+@pytest.mark.slow
 def test_outputs_that_depend_on_the_batch_or_have_no_rows():
     class Odd(Net):
         centred: bool = False
@@ -241,6 +245,7 @@ def test_outputs_that_depend_on_the_batch_or_have_no_rows():
     assert_scores(results, VAL[0], lambda out: {"loss": entropies(2 * out[0], VAL[1]).mean()})
 
 
+@pytest.mark.slow
 def test_keras_functions_get_their_own_argument_order():
     keras = pytest.importorskip("keras")
     metrics = {

@@ -47,6 +47,7 @@ def masked(outputs, targets):
     return jnp.sum(cross_entropy(outputs, targets) * (targets > 0)) / jnp.sum(targets > 0)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("floats", [50_000, 2_000_000])
 @pytest.mark.cpu
 def test_every_row_counts_once_however_the_rows_are_cut(floats, capsys):
@@ -93,6 +94,7 @@ def test_a_loss_may_take_settings_and_params_or_be_a_factory():
     )
 
 
+@pytest.mark.slow
 def test_built_in_losses():
     outputs, hot = logits(X), np.eye(3, dtype=np.float32)[Y]
     own = task(loss="cross_entropy", metrics={"mse": "mse"}, train=(X, Y), val=None)
