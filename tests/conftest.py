@@ -15,6 +15,8 @@ import pytest
 import seams
 
 PLATFORM = os.environ.get("GRIDTRAIN_TEST_PLATFORM", "cpu")
+NO_LLVM_PASSES = "--xla_backend_optimization_level=0"
+"""They are most of a tiny run's time. XLA's own passes still run."""
 os.environ["KERAS_BACKEND"] = "jax"
 if PLATFORM == "gpu":
     os.environ["JAX_DEFAULT_MATMUL_PRECISION"] = "highest"  # TF32 has three digits
@@ -23,15 +25,16 @@ else:
     os.environ["JAX_PLATFORMS"] = "cpu"
     # Most of the suite's time is compiling, which XLA's older kernels halve. Newer XLA has none.
     flags = ["--xla_cpu_use_fusion_emitters=false"] if version("jaxlib").startswith("0.10.") else []
-    # The level holds for the tests' own loops. For gridtrain's programs, see `_compile_quickly`.
-    flags += ["--xla_backend_optimization_level=0", "--xla_cpu_parallel_codegen_split_count=1"]
+    flags += [NO_LLVM_PASSES, "--xla_cpu_parallel_codegen_split_count=1"]
     os.environ.setdefault("XLA_FLAGS", " ".join(flags))
 
 
 def pytest_configure(config):
     gc.set_threshold(100_000)  # tracing makes millions of objects, and few cycles
     import jax  # which reads the variables above
+    from jaxlib import xla_client
 
+    xla_client.CompileOptions()  # XLA reads its flags once, and that must be before a test sets any
     if PLATFORM == "cpu":
         jax.config.update("jax_num_cpu_devices", 8)
         jax.config.update("jax_platforms", "cpu")
@@ -70,8 +73,8 @@ def _never_evict_from(folder):
 def pytest_runtest_protocol(item):
     """Wraps the test's fixtures too, so that a module's own runs are compiled as its tests' are."""
     with pytest.MonkeyPatch.context() as patch:
-        if not item.get_closest_marker("optimized"):
-            _compile_quickly(patch)
+        if item.get_closest_marker("optimized"):
+            patch.setenv("XLA_FLAGS", os.environ.get("XLA_FLAGS", "").replace(NO_LLVM_PASSES, ""))
         if not item.get_closest_marker("outputs"):
             _keep_nothing(patch)
         return (yield)
@@ -85,20 +88,6 @@ def _keep_nothing(patch):
         return run_sweep(task, grid, options.replace(out=options.out or False), **keywords)
 
     patch.setattr(seams.PYTHON_SWEEP, unkept)
-
-
-def _compile_quickly(patch):
-    """Turns off LLVM's passes, which are most of a tiny run's time. XLA's own passes still run."""
-    import jax
-
-    compile_it, level = jax.stages.Lowered.compile, "xla_backend_optimization_level"
-
-    def at_level_0(lowered, compiler_options=None, **keywords):
-        if compiler_options and level in compiler_options:
-            compiler_options = compiler_options | {level: 0}
-        return compile_it(lowered, compiler_options, **keywords)
-
-    patch.setattr(jax.stages.Lowered, "compile", at_level_0)
 
 
 def pytest_runtest_setup(item):

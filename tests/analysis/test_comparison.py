@@ -92,6 +92,12 @@ def test_one_command_extends_every_value_that_lies_on_an_edge(loss, options):
     assert " lr=1e-05,0.0001,0.001,0.01,0.1,1.0,10.0,100.0 " in line.code
 
 
+def test_a_command_that_extends_the_best_and_a_loser_is_printed_once(loss):
+    run = scored(GRID, lambda s: loss(s, 100) + (s["opt"] == "b"))
+    assert [line.topic for line in verdict(run).lines if line.code] == ["Edge"]
+    assert lines(run, "Under-tuned")[0].startswith("for opt=b, lr=1 is the highest")
+
+
 def test_a_losing_architecture_on_an_edge_is_flagged(loss):
     axes = {"model.hidden": [[8], [8, 8]], "lr": RATES}
     run = scored(axes, lambda s: loss(s, 0.01 if len(s["model.hidden"]) > 1 else 100))

@@ -54,6 +54,8 @@ def tree(write):
 
 @pytest.fixture
 def run(monkeypatch):
+    monkeypatch.setattr(sys.modules["__main__"], "__spec__", None)  # as for a script
+
     def run(task, line, name="config", **keys):
         monkeypatch.setattr(sys, "argv", ["train.py", *shlex.split(line)])
         return gt.main(str(Path("conf").absolute()), name, **keys)(task)()

@@ -203,7 +203,8 @@ def test_the_edits_keep_what_a_step_does_on_the_side():
 
 
 @pytest.mark.cpu
-def test_an_option_that_xla_has_dropped_costs_no_other(monkeypatch):
+@pytest.mark.optimized
+def test_an_option_that_xla_has_dropped_or_the_user_has_set_costs_no_other(monkeypatch):
     dropped, unknown = "xla_backend_optimization_level", "xla_cpu_no_such_option"
     with pytest.raises(jax.errors.JaxRuntimeError) as refusal:
         jax.jit(jnp.sin).lower(0.0).compile({unknown: True})
@@ -220,6 +221,11 @@ def test_an_option_that_xla_has_dropped_costs_no_other(monkeypatch):
     for is_dropped in (False, True):  # noqa: B007
         assert_exact(descend(out=None))
     assert dropped in used[0] and used[-1] == used[0] - {dropped} != set()
+
+    is_dropped = False
+    monkeypatch.setenv("XLA_FLAGS", f"--{dropped}=0", prepend=" ")
+    assert_exact(descend(out=None))
+    assert used[-1] == used[0] - {dropped}
 
 
 def broken(*arguments, **keywords):

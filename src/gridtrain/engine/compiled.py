@@ -1,6 +1,7 @@
 """A group's three programs, compiled for one layout: init, advance and evaluate."""
 
 import functools
+import os
 import threading
 import time
 from collections.abc import Callable, Mapping, Sequence
@@ -63,6 +64,8 @@ def compile_for(layout: Layout, lowered: Any) -> Any:
     options: dict[str, Any] = _CPU | (_SERIAL if layout.serial else {})
     options |= _QUICK if layout.is_brief else {}
     options |= _SMALL_PRODUCTS if layout.has_small_products else {}
+    flags = os.environ.get("XLA_FLAGS", "")  # what the user has set there stays
+    options = {name: value for name, value in options.items() if f"--{name}=" not in flags}
     while True:
         try:
             return lowered.compile(options)

@@ -124,7 +124,8 @@ def verdict(view: RunView, configs: RankedConfigs | None = None) -> Verdict:
         lines += say.confirmed(confirming, limits)
     lines += held_out_lines(view, best, ranking)
     lines += say.edges(edges_of, extension, command)
-    lines += say.edges(under_tuned, wider, extending_command(view.info, wider), "Under-tuned")
+    beyond = {} if wider == extension else wider  # one command is not printed twice
+    lines += say.edges(under_tuned, beyond, extending_command(view.info, beyond), "Under-tuned")
     lines += say.trends(best, trends)
     if not defining:
         lines += say.variation(variation)
