@@ -1,6 +1,7 @@
 """Measures how sweeps scale, against their targets. With no flag it runs every part.
 
     python benchmarks/scale.py [--memory] [--members] [--steps] [--planning] [--checkpoints]
+                               [--watching]
 
 Each measurement has a fresh process, and times leave out its imports. It needs 5 GB of disk.
 """
@@ -138,8 +139,42 @@ def checkpoints(seconds: float = 60) -> Iterator[Check]:
     )
 
 
+def watched(seconds: float) -> list[float]:
+    """The seconds of each update to the tables, the page and its status, in a run of that long."""
+    import gridtrain as gt
+    from gridtrain.runner.recorder import _Chore
+
+    spent, doing = [], _Chore.doing
+
+    @contextlib.contextmanager
+    def timed(chore: _Chore) -> Iterator[None]:
+        started = time.perf_counter()
+        with doing(chore):
+            yield
+        spent.append(time.perf_counter() - started)
+
+    _Chore.doing = timed
+    grid = gt.Grid(lr=gt.logspace(1e-4, 1e-2, 64), seed=range(4))
+    with tempfile.TemporaryDirectory(dir=".") as out, contextlib.suppress(KeyboardInterrupt):
+        threading.Timer(seconds, signal.raise_signal, [signal.SIGTERM]).start()
+        gt.run(gt.Task(), grid, steps=10**6, eval_every=1000, out=out)
+    return spent
+
+
+def watching(seconds: float = 60) -> Iterator[Check]:
+    """An upper bound: it counts the updates in full, though training goes on meanwhile."""
+    spent = fresh(watched, seconds)
+    share = sum(spent) / seconds
+    yield (
+        len(spent) > 0 and share < 0.02,
+        f"{len(spent)} updates for a watcher of 256 members took {share:.1%} of {seconds:.0f} s "
+        f"(under 2%), and the longest {max(spent):.2f} s",
+    )
+
+
 def main() -> int:
-    parts = {part.__name__: part for part in (memory, members, steps, planning, checkpoints)}
+    every = memory, members, steps, planning, checkpoints, watching
+    parts = {part.__name__: part for part in every}
     parser = argparse.ArgumentParser(description=__doc__)
     for name in parts:
         parser.add_argument(f"--{name}", action="store_true")

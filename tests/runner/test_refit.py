@@ -54,10 +54,11 @@ def test_the_refit_follows_the_winners_schedule_as_far_as_its_best_step():
     assert again.view.info["member_steps"] == 0
 
 
-def test_epochs_count_the_added_rows_and_a_program_is_refitted_too():
+@pytest.mark.parametrize("reported", [{}, {"loss": 1.0}])
+def test_epochs_count_the_added_rows_and_a_program_is_refitted_too(reported):
     program = gt.Program(
         init=lambda: np.float32(0),
-        step=lambda total, batch, gain: total + gain * batch.sum(),
+        step=lambda total, batch, gain: (total + gain * batch.sum(), reported),
         evaluate=lambda total, batch: {"loss": total + 0 * batch},
         train=np.ones(16, np.float32),
         val=np.full(8, 10, np.float32),

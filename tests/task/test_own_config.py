@@ -440,3 +440,29 @@ def test_data_follows_a_derived_attribute_and_a_loss_may_read_a_section_as_a_pyt
     )
     results = gt.run(task, {"lr": [1.0, 2.0]}, config=Config(), steps=1, **QUIET)
     assert results.members.train_loss.tolist() == [30, 60]
+
+
+def test_a_programs_data_function_follows_the_config():
+    loads = []
+
+    def data(cfg):
+        loads.append(cfg["scale"])
+        return {"train": cfg["scale"] * X, "val": cfg["scale"] * X[:8]}
+
+    def step(w, batch, cfg):
+        return w + cfg["lr"] * batch.mean()
+
+    def evaluate(w, batch):
+        return {"loss": w + batch[:, 0]}
+
+    program = gt.Program(lambda: 0.0, step, evaluate, data=data)
+    keys = {"config": {"lr": 0.1, "scale": 1}, "steps": 3, "batch_size": "full", **QUIET}
+    members = gt.run(program, {"lr": [0.1, 0.2], "scale": [1, 2]}, **keys).members
+    expected = members.scale * (3 * members.lr * X.mean() + X[:8, 0].mean())
+    assert_close(members.val_loss.to_numpy(), expected.to_numpy())
+    assert sorted(loads) == [1, 2]
+
+    with pytest.raises(gt.InputError, match="has val, and nothing to read it"):
+        gt.run(gt.Program(lambda: 0.0, step, data=data), **keys)
+    with pytest.raises(gt.InputError, match="pass that function as data="):
+        gt.run(gt.Program(lambda: 0.0, step, train=lambda cfg: X), **keys)

@@ -214,3 +214,25 @@ def test_a_result_with_more_axes_is_not_passed_over(capsys):
         dry_run(by_environment, lr=0.1)
     planned(by_environment, {"lr": 0.1}, rank_by="value_loss")
     assert "not as metrics: return" in capsys.readouterr().err
+
+
+@pytest.mark.slow
+def test_a_python_loop_over_steps_is_pointed_to_a_program(capsys):
+    def looks(key):
+        return {"loss": float(jax.random.normal(key))}
+
+    def unrolled(key):
+        x = jax.random.normal(key)
+        for _ in range(5_001):
+            x = jax.lax.sin(x)
+        return {"loss": x}
+
+    class Leave(gt.Callback):
+        def on_start(self, view):
+            raise KeyboardInterrupt
+
+    with pytest.raises(gt.InputError, match=r"(?s)float\(jax.*give its step to a gt\.Program"):
+        gt.run(looks)
+    with pytest.raises(KeyboardInterrupt):
+        gt.run(unrolled, callbacks=[Leave()])
+    assert "give its step to a gt.Program" in capsys.readouterr().err

@@ -74,7 +74,8 @@ class Program:
             it takes a batch too, whole or in parts.
         evaluate: Called as `step` is, on `val` and `test` if there are any. It returns a dict of
             metrics. Its key is the same every time.
-        data: Arrays to keep on the device, passed to the functions that take `data`.
+        data: Arrays to keep on the device, passed to the functions that take `data`. Or, in place
+            of the three below, a function of settings that returns them, as for a `Task`.
         train: A pytree of arrays, a function from a key to a batch, or a re-iterable of batches.
         val: The same, for validation.
         test: The same. It is reported and never ranked on.

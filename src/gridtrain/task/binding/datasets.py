@@ -62,6 +62,11 @@ class DataBinding:
         """The splits that are functions: of a key, or generators of batches."""
         for name, split in given.items():
             takes_key = not is_frame(split) and splits.form(split, name, whole) == "sampler"
+            if takes_key and [*inspect.signature(split).parameters][:1] in (["cfg"], ["config"]):
+                raise InputError(
+                    f"{name} is a function from a key to a batch, and its first argument is named "
+                    "like the config. To load data from the config, pass that function as data=."
+                )
             if takes_key or inspect.isgeneratorfunction(split):
                 skip = 1 if takes_key else 0
                 self._makers[name] = BoundFunction(name, split, skip=skip, shares=("batch_size",))

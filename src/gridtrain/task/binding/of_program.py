@@ -3,6 +3,8 @@
 from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
+import jax
+
 from gridtrain.data import splits
 from gridtrain.data.prepared import Prepared
 from gridtrain.errors import InputError
@@ -25,10 +27,13 @@ class ProgramBinding(OwnCodeBinding):
     def __init__(
         self, program: Program, keys: Collection[str], loaded: dict[Any, Prepared]
     ) -> None:
-        keys, batched = {*keys, "seed", "steps"}, program.train is not None
+        # A module can be called too, but it is a pytree of arrays.
+        is_loaded = callable(program.data) and jax.tree_util.all_leaves([program.data])
+        load, arrays = (program.data, None) if is_loaded else (None, program.data)
+        keys, batched = {*keys, "seed", "steps"}, is_loaded or program.train is not None
         if batched:
             data = Task(train=program.train, val=program.val, test=program.test)
-            self.load_data = DataBinding(data, None, (), loaded, whole=True)
+            self.load_data = DataBinding(data, load, (), loaded, whole=True)
             self.own_keys = (
                 *self.own_keys,
                 "batch_size",
@@ -38,7 +43,7 @@ class ProgramBinding(OwnCodeBinding):
                 "eval_batches",
             )
             keys.add("batch_size")
-        supplied = ("step",) if batched and program.data is None else ("step", "data")
+        supplied = ("step",) if batched and arrays is None else ("step", "data")
 
         def on_state(part: str, function: Callable[..., Any]) -> KeyedFunction:
             return KeyedFunction(
@@ -49,9 +54,10 @@ class ProgramBinding(OwnCodeBinding):
             KeyedFunction("init", program.init, keys, supplied=supplied),
             on_state("step", program.step),
             None if program.evaluate is None else on_state("evaluate", program.evaluate),
-            splits.to_arrays(program.data, "the Program's data"),
+            splits.to_arrays(arrays, "the Program's data"),
         )
-        _check_batches(program, functions)
+        given = [name for name in ("train", "val", "test") if getattr(program, name) is not None]
+        _check_batches(["train"] if is_loaded else given, functions)
         own = [each for each in (functions.init, functions.step, functions.evaluate) if each]
         super().__init__(own, keys, self.load_data.functions if self.load_data else ())
         if batched:
@@ -62,6 +68,7 @@ class ProgramBinding(OwnCodeBinding):
 
     def program(self, settings: MemberSettings, reuse: Reuse) -> BoundProgram:
         data = self.data(settings.static) if self.load_data else None
+        _check_batches(data.names if data else (), self._functions)
         own = self.own(settings.static)
         return Stepwise(self._functions, settings, own, data, reuse).program()
 
@@ -69,17 +76,17 @@ class ProgramBinding(OwnCodeBinding):
         return self._functions.restore(settings, fill)
 
 
-def _check_batches(program: Program, functions: Functions) -> None:
-    """Refuses data that nothing would read."""
-    if program.train is not None and not functions.step.batch_parts:
+def _check_batches(names: Collection[str], functions: Functions) -> None:
+    """Refuses splits that nothing would read."""
+    if "train" in names and not functions.step.batch_parts:
         raise InputError(
             f"the Program has train, and {functions.step.name} has no argument left for a batch. "
             "Write it as step(state, batch)."
         )
     for name in ("val", "test"):
-        if getattr(program, name) is None:
+        if name not in names:
             continue
-        if program.train is None:
+        if "train" not in names:
             raise InputError(f"the Program has {name} and no train. Give it train=, or use data=.")
         if not (functions.evaluate and functions.evaluate.batch_parts):
             raise InputError(

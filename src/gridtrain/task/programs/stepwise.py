@@ -1,9 +1,9 @@
 """A `gt.Program`, bound to the settings of one group."""
 
 import contextlib
+import dataclasses
 import re
 from collections.abc import Callable, Collection, Mapping
-from dataclasses import dataclass
 from typing import Any, TypeVar
 
 import jax
@@ -14,6 +14,7 @@ from gridtrain.data import splits
 from gridtrain.data.batches.sources import BatchSource
 from gridtrain.data.prepared import Prepared
 from gridtrain.errors import InputError
+from gridtrain.grid.keys import REFIT
 from gridtrain.jax_config import seed_key
 from gridtrain.task.blame import blaming
 from gridtrain.task.contract import HParams, Metrics, State
@@ -38,7 +39,7 @@ _NEVER_DEFINING = re.compile(r"(.*\.)?(lr|learning_rate|batch_size|steps)", re.I
 """These say how to train, even where a step measures after its update."""
 
 
-@dataclass(frozen=True)
+@dataclasses.dataclass(frozen=True)
 class Functions:
     """A `Program`'s functions, and the arrays that they get as `data`."""
 
@@ -136,6 +137,9 @@ class Stepwise:
             functions.step,
             lambda: Stepping(functions, state.like(state), settings, self._source, bool(data)),
         )
+        if REFIT in settings.static and data and len(data.names) == 1 and self._step.metrics:
+            # With val joined to train, evaluate would report under the step's own names.
+            self._functions = functions = dataclasses.replace(functions, evaluate=None)
         self._state = state = state.like(self._step.state)
         self._member = member = Member(state.shapes, settings, functions.data)
         self._scoring = part(

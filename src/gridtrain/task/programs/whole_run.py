@@ -11,6 +11,7 @@ import jax.numpy as jnp
 
 from gridtrain.errors import InputError
 from gridtrain.jax_config import seed_key
+from gridtrain.jaxprs.operations import equations
 from gridtrain.jaxprs.time_axes import Axis, time_axes
 from gridtrain.task.blame import blaming, summary
 from gridtrain.task.contract import Evaluation
@@ -28,6 +29,8 @@ _NEEDS_A_VALUE = (
     jax.errors.TracerIntegerConversionError,
 )
 _TAKE_A_KEY = "If this is set-up code, give the function an argument named key, and train from it."
+_USE_A_PROGRAM = "Write a Python loop over steps with lax.scan, or give its step to a gt.Program."
+_MANY_OPERATIONS = 5_000
 _HELD_OUT = re.compile(r"(^|/)val[_/]")
 
 
@@ -51,15 +54,23 @@ def one_step(
             outputs = function(settings)
         return jax.tree.map(jnp.asarray, outputs)
 
+    def untraceable(error: Exception, *fixes: str) -> InputError:
+        rule = "The whole function is traced, so it cannot look at what it trains."
+        advice = " ".join([rule, _USE_A_PROGRAM, *fixes])
+        return InputError(f"{code.name} failed. {summary(error)}\n{advice}")
+
     jitted = jax.jit(staged, inline=True)
     with blaming(code.name):
         try:
             trace(jitted, settings)
         except _NEEDS_A_VALUE as error:
             if not code.takes_key:  # all of its training would run here, one member at a time
-                raise InputError(f"{code.name} failed. {summary(error)}\n{_TAKE_A_KEY}") from error
+                raise untraceable(error, _TAKE_A_KEY) from error
             jitted = jax.jit(folded, inline=True)
-            trace(jitted, settings)
+            try:
+                trace(jitted, settings)
+            except _NEEDS_A_VALUE as again:
+                raise untraceable(again) from again
     outputs = jitted.eval_shape(settings)
     shapes = jax.tree.map(lambda leaf: jax.ShapeDtypeStruct(leaf.shape, leaf.dtype), outputs)
     return BoundProgram(
@@ -125,26 +136,38 @@ class WholeRun:
 
         def describe() -> TaskInfo:
             unread = [name for name in self._program.member.state if name not in self._curves]
-            tops = ", ".join(sorted({name.partition("/")[0] for name in unread}))
             return TaskInfo(
                 parts=self._fingerprint_parts,
                 rank_by=rank_by,
                 unproved_curves=self._unproved_curves(),
                 unread=[name for name in unread if not name.split("/")[0].endswith(_STATE)],
-                notes=(f"stored with each member, and not as metrics: {tops}",) if unread else (),
+                notes=tuple(self._notes(unread)),
             )
 
         return dataclasses.replace(
             self._program, evaluation=lambda transform: evaluation, describe=describe
         )
 
+    def _notes(self, unread: Collection[str]) -> Iterator[str]:
+        if unread:
+            tops = ", ".join(sorted({name.partition("/")[0] for name in unread}))
+            yield f"stored with each member, and not as metrics: {tops}"
+        if (count := sum(1 for _ in equations(self._jaxpr))) > _MANY_OPERATIONS:
+            yield (
+                f"{self._function.name} traces to {count:,} operations, which can take minutes to "
+                f"compile. {_USE_A_PROGRAM}"
+            )
+
     def _outputs(self, settings: MemberSettings) -> Any:
         return self._program.step(Member({}, settings), None, None)  # type: ignore[arg-type]
 
     @functools.cached_property
+    def _jaxpr(self) -> Any:
+        return jax.make_jaxpr(self._outputs)(self._program.member.settings)
+
+    @functools.cached_property
     def _axes(self) -> dict[str, tuple[Axis, ...]]:
-        jaxpr = jax.make_jaxpr(self._outputs)(self._program.member.settings)
-        return dict(zip(sorted(self._program.member.state), time_axes(jaxpr), strict=True))
+        return dict(zip(sorted(self._program.member.state), time_axes(self._jaxpr), strict=True))
 
     def _unproved_curves(self) -> set[str]:
         long = [name for name, size in self._curves.items() if size > 1]
