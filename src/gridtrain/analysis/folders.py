@@ -6,15 +6,12 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from gridtrain.analysis import stored_members
 from gridtrain.analysis.reranking import reranked
 from gridtrain.analysis.stored_members import FOLDER
 from gridtrain.analysis.where import Where, picked
 from gridtrain.errors import InputError
 from gridtrain.grid import rules
-from gridtrain.grid.table import Column
 from gridtrain.store.reader import read_run
 from gridtrain.store.saves import Saves
 from gridtrain.store.view import RunView
@@ -55,9 +52,7 @@ def _filtered(
     keys = {FOLDER}.union(*(part.view.grid.table.settings for part in parts.values()))
     kept = {}
     for name, (view, programs) in parts.items():
-        table = view.grid.table
-        settings = {FOLDER: Column([name], np.zeros(len(table), int)), **table.settings}
-        passes = picked(dataclasses.replace(table, settings=settings), where, keys)
+        passes = picked(stored_members.in_folder(view.grid.table, name), where, keys)
         if passes.any():
             view = dataclasses.replace(view, grid=view.grid.take(passes))
             kept[name] = stored_members.Stored(view, programs)

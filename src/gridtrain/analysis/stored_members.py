@@ -42,8 +42,6 @@ def listed_members(saves: Saves, view: RunView) -> Stored:
 
 def all_members(saves: Saves, view: RunView) -> Stored:
     """Those too that earlier commands trained, but for confirmations, refits and repeats."""
-    if view.lineage:
-        raise InputError("members=all: a population's members depend on each other. Leave it out.")
     listed = {*view.grid.table.id, *view.confirming.table.id}
     parts = [records.progress for records in saves.current()]
     parts = [part.take(np.array([id_ not in listed for id_ in part.table.id])) for part in parts]
@@ -106,6 +104,12 @@ def _with_programs(saves: Saves, view: RunView, members: Progress) -> Stored:
     )
 
 
+def in_folder(table: MemberTable, name: str) -> MemberTable:
+    """The table with its folder's name as one more setting."""
+    settings = {FOLDER: Column([name], np.zeros(len(table), int)), **table.settings}
+    return dataclasses.replace(table, settings=settings)
+
+
 def as_one_run(folders: Mapping[str, Stored]) -> RunView:
     """The members under the first folder's ranking. With several, ids start with their folder."""
     metrics = [*dict.fromkeys(m for each in folders.values() for m in each.view.metrics)]
@@ -114,8 +118,7 @@ def as_one_run(folders: Mapping[str, Stored]) -> RunView:
         _check_one_measure(name, view, own)
         table = dataclasses.replace(view.grid.table, group=view.grid.table.group + len(programs))
         if len(folders) > 1:
-            settings = {FOLDER: Column([name], np.zeros(len(table), int)), **table.settings}
-            table = dataclasses.replace(table, settings=settings, id=f"{name}:" + table.id)
+            table = dataclasses.replace(in_folder(table, name), id=f"{name}:" + table.id)
         parts.append(dataclasses.replace(_with_metrics(view.grid, metrics), table=table))
         programs += own
     members = Progress.join(parts)

@@ -70,7 +70,8 @@ class Plan:
 
     def defining_axes(self, metric: str) -> list[str]:
         """The axes that change how a metric is computed."""
-        return [axis for axis in self.axes if axis in self.defining_keys(metric)]
+        keys = self.defining_keys(metric)
+        return [axis for axis in self.axes if axis in keys]
 
     def defining_keys(self, metric: str) -> list[str]:
         """The settings that would, if they were axes."""
