@@ -282,6 +282,20 @@ def test_a_step_that_the_optimizer_skips_is_no_divergence():
     assert_close(results.load(results.best).params, expected)
 
 
+@pytest.mark.slow
+def test_a_weight_is_never_reported_as_the_last_loss_before_a_divergence():
+    def careful(lr):
+        return optax.apply_if_finite(optax.sgd(lr), 0)
+
+    def loss(outputs, labels):
+        return ((outputs - labels[:, None]) ** 2).mean(1)
+
+    own = task(optimizer=careful, loss=loss)
+    results = gt.run(own, {"lr": [0.01, 3.0]}, steps=40, eval_every=40, quiet=True)
+    assert results.members.status.tolist() == ["done", "diverged"]
+    assert results.history.member.tolist() == [results.members.member[0]]
+
+
 @pytest.mark.core
 def test_a_loss_that_an_nnx_layer_sows_is_trained_on(monkeypatch):
     class AuxLoss(nnx.Variable):

@@ -134,12 +134,13 @@ class Learner:
     """Makes the same learner with its model transformed, before the model is differentiated."""
     lifted: Lifted | None = None
     watches_loss: bool = False
-    """Whether the step's `DIVERGENCE` is its batch's loss."""
+    """Whether the step's `DIVERGENCE` is its batch's loss, unless `Evaluation.skips`."""
 
     @property
     def last_finite(self) -> dict[str, str]:
         """The step's metrics that are kept from before a divergence, with the column of each."""
-        if not self.step_metrics and self.watches_loss and "train_loss" in self.metrics:
+        is_loss = self.watches_loss and not self.evaluation.skips
+        if not self.step_metrics and is_loss and "train_loss" in self.metrics:
             return {DIVERGENCE: "train_loss"}
         return {name: name for name in self.step_metrics}
 

@@ -63,7 +63,7 @@ class Training:
             describe=self._describe,
             source=self._trainee.source,
             step_metrics=self._update.diagnostics(self._member.state),
-            watches_loss=self._own["precision"] != "float16" and not self._optimizer.skips,
+            watches_loss=self._own["precision"] != "float16",
             starting=self._trainee.starting,
             partitions=self._trainee.model.partitions,
             x64=self._own["precision"] == "float64",
