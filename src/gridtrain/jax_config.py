@@ -61,11 +61,11 @@ def x64_if(wanted: bool) -> contextlib.AbstractContextManager[Any]:
     return jax.enable_x64(True) if wanted else contextlib.nullcontext()
 
 
-def traced_once(function: Callable[..., Any]) -> Any:
+def traced_once(function: Callable[..., Any], **options: Any) -> Any:
     """`jax.jit` for its cache of traces alone. A caller's trace gets the equations, and no call."""
     # From JAX 0.12, `inline=True` leaves the inlining to the compiler.
     inline: Any = jax.Inline.JAX_EARLY if hasattr(jax, "Inline") else True
-    return jax.jit(function, inline=inline)
+    return jax.jit(function, inline=inline, **options)
 
 
 def seed_key(seed: Any) -> jax.Array:

@@ -120,6 +120,8 @@ def are_zeros(jaxpr: Any) -> list[bool]:
     jaxpr = opened(jaxpr)
 
     def rule(equation: Any, operands: list[bool]) -> list[bool]:
+        if equation.primitive.name == "jit":
+            return are_zeros(called(equation))
         return [equation.primitive.name in _COPYING and operands[0]] * len(equation.outvars)
 
     unknown = [False] * len(jaxpr.constvars), [False] * len(jaxpr.invars)

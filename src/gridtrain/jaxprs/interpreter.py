@@ -3,6 +3,8 @@
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, TypeVar
 
+import jax
+
 V = TypeVar("V")
 
 _CALLS = {"jit", "closed_call", "custom_jvp_call", "custom_vjp_call", "remat2"}
@@ -34,7 +36,6 @@ def interpret(
     Examples:
         The longest chain of operations behind a result:
 
-        >>> import jax
         >>> jaxpr = jax.make_jaxpr(lambda x: jax.lax.sin(x) + x)(1.0)
         >>> interpret(jaxpr, [], [0], rule=lambda _, depths: [max(depths) + 1], literal=lambda _: 0)
         [2]
@@ -54,6 +55,13 @@ def interpret(
 def opened(jaxpr: Any) -> Any:
     """The open jaxpr inside a closed one. An open one is returned as it is."""
     return getattr(jaxpr, "jaxpr", jaxpr)
+
+
+def has_leaked(closed: Any, arguments: Any) -> bool:
+    """Whether the trace of a function on these arguments holds a tracer from elsewhere."""
+    # It shows as a constant or as one more input, by JAX's version.
+    is_hidden = len(closed.in_avals) > len(jax.tree.leaves(arguments))
+    return is_hidden or any(isinstance(each, jax.core.Tracer) for each in closed.consts)
 
 
 def is_literal(atom: Any) -> bool:

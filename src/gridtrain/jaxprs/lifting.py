@@ -14,8 +14,8 @@ True
 >>> float(run_with(trace(1.0), [2.0], {0: np.float32(10)})[0])
 21.0
 
-Both functions take a trace that will not be differentiated again, so a custom derivative is only
-a call. Where its rule was used, the trace already holds the rule's equations.
+Both functions take a custom derivative for a plain call. Where its rule was used, the trace already
+holds the rule's equations. gradients.py is for a trace that is still to be differentiated.
 """
 
 import functools
@@ -64,6 +64,8 @@ class Outline(NamedTuple):
     """Its operations, with their wiring, types and parameters, and its large constants."""
     constants: tuple[Constant, ...]
     """One for each use of a constant. Its index here is its *position*."""
+    outer: tuple[int, ...]
+    """The positions of the numbers that are in no call, loop or branch."""
 
 
 class Choice(NamedTuple):
@@ -161,12 +163,14 @@ def outline(jaxpr: Any) -> Outline:
 def _outline(jaxpr: Any) -> Outline:
     structure: list[Hashable] = [tuple(var.aval for var in jaxpr.invars)]
     constants: list[Constant] = []
+    outer: list[int] = []
     numbers = itertools.count()
 
     def constant(operand: _Operand) -> Hashable:
         found = constant_of(*operand)
         if isinstance(found, Large):
             return found
+        outer.append(len(constants))
         constants.append(found)
         return found.dtype, found.shape
 
@@ -181,7 +185,7 @@ def _outline(jaxpr: Any) -> Outline:
         return [next(numbers) for _ in results]
 
     structure.append(tuple(_walk(jaxpr, [next(numbers) for _ in jaxpr.invars], constant, rule)))
-    return Outline(tuple(structure), tuple(constants))
+    return Outline(tuple(structure), tuple(constants), tuple(outer))
 
 
 def parameters(equation: Any) -> Hashable:

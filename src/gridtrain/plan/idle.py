@@ -40,10 +40,10 @@ def _matters(axis: str, group: Group, plan: Plan) -> bool:
     others = firsts[levels != ABSENT]
     if len(others) < 2:  # only a member that lacks the setting differs
         return True
-    for rows in alike_in(members, group.spec.lifted):
+    for rows in alike_in(members, group.spec.lifted)[::-1]:  # the last one's parts are still kept
         member = members.take(rows[:1])
         # Two will do for each member, as the others compare themselves with the same two.
-        for other in others[[-1, 0]]:
+        for other in others[[0, -1]]:
             swapped = {**member.settings, axis: column.take([other])}
             if _differs(group, member, dataclasses.replace(member, settings=swapped), plan):
                 return True

@@ -21,7 +21,7 @@ from gridtrain.task.sharing.variants import Variants
 MOST_GROUPS = 2_000
 MOST_VARIANTS = 20_000
 """Each takes a trace, and so a tenth of a second or more."""
-_MANY_VARIANTS = 16
+_MANY_VARIANTS = 4
 
 Keys = tuple[str, ...]
 
@@ -72,7 +72,7 @@ class Candidates:
                     is_pure()
                 family += _relatives(variants, members.take(rows[:1]), family[0], earlier)
                 yield Share(left[rows], family[0], variants, witnesses_of(variants, family))
-            reuse.clear()
+            reuse.keep_latest()
             left = left[is_left]
 
     def _settings(self, members: MemberTable, row: int) -> Settings:

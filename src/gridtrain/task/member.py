@@ -89,6 +89,8 @@ class Member:
     """A `Program`'s `data`."""
     transform: Transform | None = field(default=None, metadata={"static": True})
     """A transformation to apply to a `Task`'s model, such as the engine's rewrite for CPU."""
+    is_variant: bool = field(default=False, metadata={"static": True})
+    """Whether the trace is one of many that are to be merged, and so should reuse what it can."""
 
     def replace(self, **changes: Any) -> "Member":
         """A copy with other values for some fields."""

@@ -15,6 +15,7 @@ import numpy as np
 
 from gridtrain import jaxprs
 from gridtrain.data.batches.sources import BatchSource
+from gridtrain.jaxprs.interpreter import has_leaked
 from gridtrain.task.blame import blaming
 from gridtrain.task.contract import Evaluation, HParams, Learner, Metrics, Shared, State, Transform
 from gridtrain.task.frozen import with_shared_weights
@@ -95,8 +96,6 @@ def to_learner(program: BoundProgram, transform: Transform | None = None) -> Lea
 def trace(jitted: Any, *arguments: Any) -> Any:
     """The jaxpr of a jitted function of the user's, which must not have leaked a tracer."""
     jaxpr = jitted.trace(*arguments).jaxpr
-    # A leaked tracer shows as a constant or as one more input, by JAX's version.
-    hidden = len(jaxpr.in_avals) - len(jax.tree.leaves(arguments))
-    if hidden or any(isinstance(constant, jax.core.Tracer) for constant in jaxpr.consts):
+    if has_leaked(jaxpr, arguments):
         raise TypeError("a traced value was kept between calls, as in a global or a cache")
     return jaxpr

@@ -4,6 +4,7 @@ from collections.abc import Callable, Hashable, Iterable
 from typing import Any, TypeVar
 
 from gridtrain.grid.ids import id_text, to_json
+from gridtrain.jaxprs.rows import FEW
 from gridtrain.task.member import MemberSettings
 
 T = TypeVar("T")
@@ -16,6 +17,8 @@ class Reuse:
 
     def __init__(self) -> None:
         self._kept: dict[str, dict[Hashable, Any]] = {}
+        self.evaluated_rows = FEW
+        """Those of a batch on which the last variant was evaluated, as the next is likely to be."""
 
     def __call__(
         self,
@@ -29,11 +32,12 @@ class Reuse:
         plain = (key for key in sorted({*keys} & {*settings}) if not settings.is_tracer(key))
         values = [id_text(key, to_json(settings.static[key])) for key in plain]
         kept, name = self._kept.setdefault(kind, {}), (*values, *settings.hparams.values, *facts)
-        kept[name] = part = kept.pop(name) if name in kept else make()
+        part = kept.pop(name, None) or make()
+        kept[name] = part
         if len(kept) > _MOST_OF_A_KIND:
             del kept[next(iter(kept))]
         return part
 
-    def clear(self) -> None:
-        """Frees the parts."""
-        self._kept.clear()
+    def keep_latest(self) -> None:
+        """Frees all but the last part of each kind."""
+        self._kept = {kind: dict([*kept.items()][-1:]) for kind, kept in self._kept.items()}

@@ -70,6 +70,8 @@ class Optimizer:
         self._is_users = not is_from_optax(function)
         self._jaxpr: Any = None
         """The update of the user's own optimizer, once it has been traced."""
+        self.skips = False
+        """Whether that update looks for values that are not finite, or has a rule for skipping."""
 
     def _values(self, settings: Mapping[str, Any]) -> dict[str, Any]:
         return {name: settings[key] for name, key in self._keys.items()}
@@ -144,20 +146,9 @@ class Optimizer:
             else:
                 if self._is_users:
                     self._jaxpr = self._update_without_loss.trace(grads, state, params, loss).jaxpr
+                    self.skips = _skips(self._jaxpr)
                 return updated
         return self._update(grads, state, params, loss, loss_of, gradient_of)
-
-    @property
-    def skips(self) -> bool:
-        """Whether the update looks for values that are not finite, or has a rule for skipping."""
-        if self._jaxpr is None:
-            return False
-        results = jaxprs.opened(self._jaxpr).debug_info.result_paths or ()
-        return any("skip_state" in path for path in results) or any(
-            each.primitive.name == "is_finite"
-            or (each.primitive.name == "ne" and each.invars[0] is each.invars[1])  # `isnan`
-            for each in jaxprs.equations(self._jaxpr)
-        )
 
     def followers(self, params: optax.Params) -> set[str]:
         """The parameters that the update computes from others, as it might a target network."""
@@ -203,6 +194,15 @@ class Optimizer:
         if injected:
             return own[0] if len(own) == 1 else None
         return self._arguments(state.hyperparams)[self._rate] if self._rate else None
+
+
+def _skips(update: Any) -> bool:
+    results = jaxprs.opened(update).debug_info.result_paths or ()
+    return any("skip_state" in path for path in results) or any(
+        each.primitive.name == "is_finite"
+        or (each.primitive.name == "ne" and each.invars[0] is each.invars[1])  # `isnan`
+        for each in jaxprs.equations(update)
+    )
 
 
 def _states(state: optax.OptState, kind: Any) -> list[Any]:

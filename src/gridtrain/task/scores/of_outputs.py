@@ -18,6 +18,7 @@ from gridtrain import jaxprs
 from gridtrain.data import splits
 from gridtrain.data.prepared import Prepared
 from gridtrain.errors import InputError
+from gridtrain.jax_config import traced_once
 from gridtrain.jaxprs.rows import (
     FEW,
     MANY,
@@ -109,6 +110,7 @@ class OutputScorer(Scorer):
         self.rules: set[str] = set()
         self._totals: set[str] = set()
         self._row_by_row: set[ScoreFunction] = set()
+        self._traced_values = traced_once(self._values_at, static_argnums=(0, 1))
 
     def with_model(self, forward: Forward) -> "OutputScorer":
         """The same scores, for another model whose trace is equal."""
@@ -315,6 +317,10 @@ class OutputScorer(Scorer):
     def _values_at(
         self, head: Head | None, score: ScoreFunction, member: Member, outputs: Any, targets: Any
     ) -> dict[str, Value]:
+        if member.is_variant:  # those that share this scorer give its functions the same settings
+            own = self._member.settings.rebind(member).replace(is_variant=False)
+            return self._traced_values(head, score, own, outputs, targets)
+
         def values(outputs: Any, targets: Any) -> dict[str, Value]:
             read = self.reading(score, head, outputs, targets)
             return score.values(member.settings, member.state["params"], *read)

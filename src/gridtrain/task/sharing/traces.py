@@ -56,9 +56,12 @@ def arguments(function: str, member: Any, index: Any, batch: Any) -> tuple[Any, 
     return (member, index, batch) if function == "step" else (member, batch)
 
 
-def trace_call(program: BoundProgram, call: Call, transform: Transform | None) -> Trace:
-    """Traces one function of a program."""
-    member, function = program.member.replace(transform=transform), getattr(program, call.function)
+def trace_call(
+    program: BoundProgram, call: Call, transform: Transform | None, is_variant: bool
+) -> Trace:
+    """Traces one function of a program, for a member with these two fields."""
+    member = program.member.replace(transform=transform, is_variant=is_variant)
+    function = getattr(program, call.function)
     batch = jax.tree.unflatten(call.structure, call.leaves)
     with blaming(call.name):
         trace = jax.make_jaxpr(function, return_shape=True)

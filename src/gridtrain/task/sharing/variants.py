@@ -39,7 +39,7 @@ class Variant:
         """One of its functions, for any shapes."""
         config = self._owner.describe(self.program.member.settings.static)
         with x64_if(self.program.x64), blaming("the task", config):
-            return trace_call(self.program, call, self._owner.transform)
+            return trace_call(self.program, call, self._owner.transform, bool(self._owner.keys))
 
     @functools.cached_property
     def traces(self) -> dict[Call, Trace]:
@@ -221,7 +221,7 @@ class Variants:
 
 def _fixed(trace: Trace) -> Hashable:
     """All of a trace but the functions in it, such as callbacks, which are new each time."""
-    structure, constants = outline(trace.jaxpr)
+    structure, constants, _ = outline(trace.jaxpr)
     return structure_digest(structure), *(each for each in constants if isinstance(each, Numbers))
 
 

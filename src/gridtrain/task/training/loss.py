@@ -27,8 +27,9 @@ class LossOnOutputs(Objective):
         inputs = jax.tree.map(jnp.zeros_like, self._data.example[0])
         return self.network.model.init(settings, seed_key(settings["seed"]), inputs)
 
-    def trace_scorers(self, member: Member, reuse: Reuse) -> list[Scorer]:
-        self._scorer = self._output_scorer(member, reuse, self.network.model.factory.name)
+    def trace_scorers(self, member: Member, reuse: Reuse, batch_rows: int) -> list[Scorer]:
+        calling = self.network.model.factory.name
+        self._scorer = self._output_scorer(member, reuse, batch_rows, calling)
         return [self._scorer]
 
     def _check_outputs(self, scorer: OutputScorer) -> None:

@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from gridtrain.jax_config import seed_key
+from gridtrain.jax_config import seed_key, traced_once
 from gridtrain.task.member import Member
 from gridtrain.task.models.base import Applied, Model
 from gridtrain.task.trees import cast
@@ -18,9 +18,17 @@ class Network:
 
     def __init__(self, model: Model, dtype: Any) -> None:
         self.model, self.dtype = model, jnp.dtype(dtype)
+        self._traced = traced_once(self._apply, static_argnums=3)
 
     def apply(self, member: Member, inputs: Any, count: Any, *, train: bool) -> Applied:
         """Calls the model on the run's batch number `count`, which decides its noise."""
+        return (self._traced if member.is_variant else self._apply)(member, inputs, count, train)
+
+    def trace(self, member: Member, inputs: Any, *, train: bool) -> jax.stages.Traced:
+        """Traces `apply`. A variant's later call with these shapes costs no second trace."""
+        return self._traced.trace(member.replace(is_variant=True), inputs, np.int32(0), train)
+
+    def _apply(self, member: Member, inputs: Any, count: Any, train: bool) -> Applied:
         settings, variables = member.settings, member.state
 
         def apply(params: Any, state: Any, inputs: Any) -> Applied:

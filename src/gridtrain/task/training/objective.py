@@ -1,6 +1,5 @@
 """What a `Task` minimises. A loss on the model's outputs is one objective, in `loss.py`."""
 
-import functools
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Mapping
 from typing import Any
@@ -9,13 +8,13 @@ import jax
 
 from gridtrain.data.prepared import Prepared
 from gridtrain.jaxprs.lifting import outline
-from gridtrain.jaxprs.rows import FEW
+from gridtrain.jaxprs.rows import FEW, resized
 from gridtrain.presets.models import MODELS
 from gridtrain.task.blame import blaming
 from gridtrain.task.info import Part
 from gridtrain.task.member import Member, MemberSettings
 from gridtrain.task.models.base import Applied, Variables
-from gridtrain.task.models.heads import as_stated, head_of
+from gridtrain.task.models.heads import Head, as_stated, head_of
 from gridtrain.task.reuse import Reuse
 from gridtrain.task.scores.evaluator import Scorer
 from gridtrain.task.scores.function import ScoreFunction
@@ -45,7 +44,7 @@ class Objective(ABC):
         """A member's variables, before any given weights replace them."""
 
     @abstractmethod
-    def trace_scorers(self, member: Member, reuse: Reuse) -> list[Scorer]:
+    def trace_scorers(self, member: Member, reuse: Reuse, batch_rows: int) -> list[Scorer]:
         """Finds how to evaluate. Call it once, before any of the methods below."""
 
     @abstractmethod
@@ -76,41 +75,51 @@ class Objective(ABC):
     def check(self, batch: Any, name: str) -> None:  # noqa: B027
         """Refuses a batch, from the split with this name, that the loss cannot take."""
 
-    def _output_scorer(self, member: Member, reuse: Reuse, calling: str) -> OutputScorer:
+    def _output_scorer(
+        self, member: Member, reuse: Reuse, batch_rows: int, calling: str
+    ) -> OutputScorer:
         """The scores of the model's outputs. `calling` is who to blame if the model fails."""
-        data, forward = self._data, self.network.outputs
-        is_built_in = self.network.model.factory.function in MODELS.values()
+        network, inputs = self.network, self._data.pairs["train"][0]
+        is_built_in = network.model.factory.function in MODELS.values()
         with blaming(calling):
-            traced = trace_model(forward, member, data.pairs["train"][0], FEW)
-            proved = [head_of(traced[0])] * 2
+            evaluated = network.trace(member, resized(inputs, reuse.evaluated_rows), train=False)
+            in_training = []
             if not is_built_in and "loss" in self._scores and self._scores["loss"].takes_logits:
-                training = functools.partial(forward, train=True)
-                proved[1] = head_of(trace_model(training, member, data.pairs["train"][0], FEW)[0])
-        head, self._training_head = as_stated(proved, self._stated.outputs)
-        if proved[0] is not proved[1]:
-            self.rules.add("outputs by mode")
+                trained = network.trace(member, resized(inputs, batch_rows), train=True)
+                in_training.append(head_of(trained.jaxpr))
 
-        def studied() -> OutputScorer:
+        def studied() -> tuple[OutputScorer, Head | None, bool]:
             with blaming(calling):
+                traced = trace_model(network.outputs, member.replace(is_variant=True), inputs, FEW)
+                proved = [head_of(traced[0]), *in_training]
+                heads = as_stated(proved, self._stated.outputs)
                 scorer = OutputScorer(
                     self._scores,
-                    data,
-                    forward,
+                    self._data,
+                    network.outputs,
                     member,
                     traced,
-                    head,
+                    heads[0],
                     self._stated,
                     keeps_rows_apart=is_built_in,
                 )
             self._check_outputs(scorer)
             scorer.study()
-            return scorer
+            return scorer, heads[-1], proved[0] is not proved[-1]
 
         # Variants that differ in dropout, say, are one model in evaluation.
         keys = [key for score in self._scores.values() for key in score.routes.values()]
-        shapes = jax.tree.structure((member.state, traced[1]))
-        scorer = reuse("scores", studied, member.settings, keys, outline(traced[0]), shapes, head)
-        return scorer.with_model(forward)
+        facts = (
+            outline(evaluated.jaxpr),
+            jax.tree.structure((member.state, evaluated.out_info)),
+            *in_training,
+        )
+        scorer, self._training_head, by_mode = reuse(
+            "scores", studied, member.settings, keys, *facts
+        )
+        if by_mode:
+            self.rules.add("outputs by mode")
+        return scorer.with_model(network.outputs)
 
     def _check_outputs(self, scorer: OutputScorer) -> None:  # noqa: B027
         """Refuses data that the loss cannot take beside the scorer's outputs."""

@@ -118,7 +118,7 @@ class OwnObjective(Objective):
         values = self._run(member, batch, model_key, key, step, False)[0]
         return {column: values[column] for column in self._columns if column in values}
 
-    def trace_scorers(self, member: Member, reuse: Reuse) -> list[Scorer]:
+    def trace_scorers(self, member: Member, reuse: Reuse, batch_rows: int) -> list[Scorer]:
         counting = member.replace(state=member.state | {"step": np.int32(0)})
         with blaming(self._function.name):
             self._scorer = BatchScorer(
@@ -139,7 +139,7 @@ class OwnObjective(Objective):
                 "Return them from the objective instead, as in (loss, {'name': value})."
             )
         calling = f"calling {self.network.model.factory.name} for the metrics"
-        self._metrics = self._output_scorer(member, reuse, calling)
+        self._metrics = self._output_scorer(member, reuse, batch_rows, calling)
         return [self._scorer, self._metrics]
 
     def defining_keys(self, column: str) -> Collection[str]:

@@ -50,7 +50,6 @@ class Training:
         self._update = Update(self._optimizer, own, frozen, parts.l2, trainee.model.constrain)
         with blaming(parts.optimizer.name):
             self._member = Member(jax.eval_shape(self._start, variables, settings), settings)
-        self._without_gradient = trainee.without_gradient(self._member)
 
     def program(self) -> BoundProgram:
         """The task as a program."""
@@ -87,7 +86,7 @@ class Training:
             lambda trained: trainee.loss(trained, member, step, batch),
             lambda trained: trainee.loss_and_gradient(trained, member, step, batch),
             member.settings,
-            self._without_gradient,
+            trainee.without_gradient(member),
         )
         if averaging.STATISTICS in member.state:
             state[averaging.STATISTICS] = self._averaged_statistics(member, state, step, batch)
@@ -170,7 +169,7 @@ class Training:
     def _rules(self) -> set[str]:
         holds = {
             "averaged statistics": averaging.STATISTICS in self._member.state,
-            "no decay without a gradient": bool(self._without_gradient),
+            "no decay without a gradient": bool(self._trainee.without_gradient(self._member)),
             "skipped steps": self._optimizer.skips,
         }
         return self._trainee.rules | {rule for rule, does in holds.items() if does}

@@ -1,7 +1,8 @@
 """All of a `Task` but its optimizer: the model, the gradient of its objective, and its scores."""
 
+import contextlib
 import functools
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,6 +15,7 @@ from gridtrain.data import splits
 from gridtrain.data.prepared import Prepared
 from gridtrain.errors import InputError
 from gridtrain.jax_config import traced_once
+from gridtrain.jaxprs import gradients
 from gridtrain.jaxprs.rows import FEW, resized
 from gridtrain.task.binder import BoundFunction
 from gridtrain.task.blame import blaming
@@ -70,7 +72,8 @@ class Trainee:
         """Traces the model and the scores. `own` has gridtrain's own keys."""
         self._parts, self._settings, self._own, data = parts, settings, own, parts.data
         self._fresh = traced_once(self._fresh_variables)
-        self._gradient = traced_once(jax.value_and_grad(self._loss, has_aux=True))
+        self._gradient = traced_once(self._value_and_grad)
+        self._reuse = reuse
         self._stated = _stated(own, data)
         self.sizes = model_sizes(data, self._stated.ignore_label)
         with blaming(parts.model.name):
@@ -80,12 +83,13 @@ class Trainee:
                 raise InputError(f"{parts.model.name} has no parameters to train.")
         self.model, self.untrained = self.objective.network.model, Member(variables, settings)
         self.frozen = weights.freeze(self.model, variables["params"], own["freeze"])
-        self.scorers, check = (
-            self.objective.trace_scorers(self.untrained, reuse),
-            self.objective.check,
-        )
-        self.source = data.source(own["batch_size"], own["accumulate"], own["batch_order"], check)
+        check = self.objective.check
+        batching = own["batch_size"], own["accumulate"], own["batch_order"]
+        make = functools.partial(data.source, *batching, check)
+        is_checked = data.train_form == "stream"  # for this very model
+        self.source = make() if is_checked else reuse("source", make, settings, (), data, *batching)
         batch_rows = jax.tree.leaves(self.source.batch_shape())[0].shape[1]
+        self.scorers = self.objective.trace_scorers(self.untrained, reuse, batch_rows)
         self.evaluator = Evaluator(
             data,
             self.scorers,
@@ -188,7 +192,7 @@ class Trainee:
 
     def loss(self, trained: Any, member: Member, step: Any, stacks: Any) -> tuple[jax.Array, Any]:
         """A step's loss at the `trained` parameters, and the model's new state."""
-        return self._loss(trained, self._own_part(member), step, stacks)
+        return self._loss(trained, self._own_part(member).replace(is_variant=False), step, stacks)
 
     def loss_and_gradient(self, trained: Any, member: Member, step: Any, stacks: Any) -> Any:
         """`jax.value_and_grad` of `loss`."""
@@ -196,6 +200,7 @@ class Trainee:
 
     def evaluate(self, member: Member, batch: Any) -> Any:
         """The evaluator's sums."""
+        self._reuse.evaluated_rows = len(jax.tree.leaves(batch)[0])
         return self._scores(self._own_part(member), batch)
 
     def _own_part(self, member: Member) -> Member:
@@ -204,6 +209,16 @@ class Trainee:
             name: member.state[name] for name in member.state.keys() & {"params", "state", "step"}
         }
         return self._settings.rebind(member.replace(state=state))
+
+    def _value_and_grad(self, trained: Any, member: Member, *rest: Any) -> Any:
+        def keep(key: Hashable, new: Any) -> Any:
+            return self._reuse("gradient", lambda: new, self._settings, (), key)
+
+        if member.is_variant:
+            with contextlib.suppress(Exception):  # a mistake of the user's is raised again below
+                return gradients.value_and_grad(self._loss, keep)(trained, member, *rest)
+        differentiate = jax.value_and_grad(self._loss, has_aux=True)
+        return differentiate(trained, member.replace(is_variant=False), *rest)
 
     def _loss(self, trained: Any, member: Member, step: Any, stacks: Any) -> tuple[jax.Array, Any]:
         params = weights.with_frozen(self.frozen, trained, member.state["params"])

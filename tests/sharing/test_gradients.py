@@ -1,0 +1,140 @@
+"""A `Task`'s variants share the work of tracing, and never each other's numbers."""
+
+import math
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+import optax
+import pytest
+from by_hand import QUICK, TRAIN, VAL, assert_close, cross_entropy, fixed, planned, task
+
+import gridtrain as gt
+
+GAINS, STEPS = [0.5, 1.0, 2.0], 3
+
+
+def only_backward(gain, x):
+    function = jax.custom_vjp(lambda x: x)
+    function.defvjp(lambda x: (x, None), lambda _, grad: (gain * grad,))
+    return function(x)
+
+
+def only_in_a_tangent(gain, x):
+    function = jax.custom_jvp(jnp.tanh)
+    function.defjvps(lambda tangent, result, x: gain * tangent)
+    return function(x)
+
+
+def only_beside_a_zero(gain, x):
+    function = jax.custom_jvp(jnp.add)
+
+    def rule(primals, tangents):
+        is_zero = isinstance(tangents[1], jax.custom_derivatives.SymbolicZero)
+        return function(*primals), gain * tangents[0] if is_zero else sum(tangents)
+
+    function.defjvp(rule, symbolic_zeros=True)
+    return function(x, jnp.ones_like(x))
+
+
+def over_a_tracer(gain, x):
+    """`jax.grad` takes this, and `jax.grad` of its `jax.jit` does not."""
+    signs = jnp.sign(jax.lax.stop_gradient(x))
+    function = jax.custom_vjp(lambda x: x)
+    function.defvjp(lambda x: (x, None), lambda _, grad: (gain * signs * grad,))
+    return function(x)
+
+
+LAYERS = {
+    "plain": lambda gain, x: nn.relu(x * gain),
+    "backward": only_backward,
+    "closure": over_a_tracer,
+    "tangent": only_in_a_tangent,
+    "zero": only_beside_a_zero,
+    "jit": lambda gain, x: jax.jit(lambda x: only_backward(gain, x))(x),
+    "scan": lambda gain, x: jax.lax.scan(lambda x, _: (jnp.sin(gain * x), None), x, length=2)[0],
+    "checkpoint": lambda gain, x: jax.checkpoint(lambda x: jnp.sin(gain * x))(x),
+    "large batches": lambda gain, x: x * (1 + gain if len(x) > 2 else 1.0),
+}
+
+
+def model_with(layer):
+    class Model(nn.Module):
+        gain: float
+
+        @nn.compact
+        def __call__(self, x):
+            x = layer(float(self.gain), nn.Dense(5, kernel_init=fixed)(x))
+            return nn.Dense(3, kernel_init=fixed)(x)
+
+    return Model
+
+
+def by_hand(model, score=cross_entropy):
+    def loss(params, x, y):
+        return score(model.apply(params, x), y).mean()
+
+    def step(params, _):
+        return optax.tree.add_scale(params, -0.5, jax.grad(loss)(params, *TRAIN)), None
+
+    def train():
+        first = model.init(jax.random.key(0), TRAIN[0])
+        return loss(jax.lax.scan(step, first, length=STEPS)[0], *VAL)
+
+    return float(jax.jit(train)())
+
+
+def swept(own, grid, **keys):
+    results = gt.run(own, grid, lr=0.5, batch_size="full", steps=STEPS, **QUICK, **keys)
+    assert results.view.info["groups"] == 1
+    return results.members.val_loss.tolist()
+
+
+@pytest.mark.parametrize(
+    "layer",
+    [
+        pytest.param(name, marks=pytest.mark.core if name == "backward" else pytest.mark.slow)
+        for name in LAYERS
+    ],
+)
+def test_each_member_has_the_gradient_of_its_own_value(layer):
+    model = model_with(LAYERS[layer])
+    expected = [by_hand(model(gain)) for gain in GAINS]
+    assert len(set(expected)) == len(GAINS)
+    assert_close(swept(task(model=model), {"gain": GAINS}), expected)
+
+
+@pytest.mark.slow
+def test_a_loss_reads_its_own_members_config():
+    def loss(logits, labels, cfg):
+        return cross_entropy(logits * math.sqrt(cfg["gain"]), labels)
+
+    model = model_with(LAYERS["plain"])(1.0)
+    expected = [by_hand(model, lambda *pair, g=g: loss(*pair, {"gain": g})) for g in GAINS]
+    own = task(model=lambda: model, loss=loss)
+    assert_close(swept(own, {"gain": GAINS}, config={"gain": 1.0}), expected)
+
+
+@pytest.mark.core
+def test_one_more_value_costs_an_init_and_a_trace_in_each_mode():
+    calls = []
+
+    class Dropping(nn.Module):
+        rate: float
+
+        @nn.compact
+        def __call__(self, x, train):
+            calls.append("model")
+            return nn.Dense(3)(nn.Dropout(self.rate)(nn.relu(nn.Dense(5)(x)), not train))
+
+    def loss(logits, labels):
+        calls.append("loss")
+        return cross_entropy(logits, labels)
+
+    def count(values):
+        calls.clear()
+        grid = {"rate": [0.1 + each / 10 for each in range(values)]}
+        planned(task(model=Dropping, loss=loss), grid)
+        return len(calls)
+
+    assert count(6) - count(5) == 3
