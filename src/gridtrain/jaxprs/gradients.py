@@ -3,17 +3,17 @@
 To trace a gradient takes three times as long as to trace the function. So the function alone is
 traced, and its constants become arguments of a gradient that is kept:
 
->>> kept = {}
->>> def gradient(scale):
-...     def loss(x):
-...         return scale * x**2, ()
-...     shared = value_and_grad(loss, lambda key, new: kept.setdefault(key, new))
-...     return float(jax.jit(shared)(3.0)[1])
->>> gradient(1.0), gradient(10.0), len(kept)
-(6.0, 60.0, 1)
+>>> def scaled(scale):
+...     return SharedGradient(lambda x: (scale * x**2, ()))
+>>> small, large = scaled(1.0), scaled(10.0)
+>>> [float(jax.jit(each)(3.0)[1]) for each in (small, large)]
+[6.0, 60.0]
+>>> small.used == large.used
+True
 """
 
 import functools
+import weakref
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from typing import Any
 
@@ -25,40 +25,37 @@ from gridtrain.jaxprs.dependence import live
 from gridtrain.jaxprs.interpreter import has_leaked, jaxprs_in
 from gridtrain.jaxprs.lifting import Numbers, outline, run_with
 
-Keep = Callable[[Hashable, Any], Any]
-"""`dict.setdefault`: what has been kept under a key, or else the new value, which is then kept."""
+_GRADIENTS: weakref.WeakValueDictionary[Hashable, Any] = weakref.WeakValueDictionary()
 
 
-def value_and_grad(function: Callable[..., Any], keep: Keep) -> Callable[..., Any]:
+class SharedGradient:
     """Like `jax.value_and_grad(function, has_aux=True)`, for use inside a trace.
 
-    The result raises where a custom derivative cannot be traced apart from its function, as when
-    it closes over a tracer. `jax.value_and_grad` itself may work there.
+    A call raises where a custom derivative cannot be traced apart from its function, as when it
+    closes over a tracer. `jax.value_and_grad` itself may work there.
     """
 
-    def call(first: Any, *rest: Any) -> Any:
-        jaxpr, shapes = jax.make_jaxpr(function, return_shape=True)(first, *rest)
-        structure, constants, outer = outline(jaxpr)
-        # Those in a loop, a checkpoint or a custom derivative stay there, and so must be equal.
-        inner = dict(enumerate(constants))
-        given = [inner.pop(position) for position in outer]
-        leaves, tree = jax.tree.flatten(first)
-        key = structure, len(leaves), *inner.values(), *_derivatives(jaxpr)
-        gradient = keep(key, _gradient(jaxpr, outer))
-        inputs = jax.tree.leaves(rest)
-        results, grads = gradient(
-            leaves, inputs, [c.array for c in given if isinstance(c, Numbers)]
-        )
-        # What the function hands back untouched is still the same array, as frozen state must be.
-        same = dict(zip(map(id, jaxpr.jaxpr.invars), [*leaves, *inputs], strict=True))
-        results = [
-            same.get(id(var), x) for var, x in zip(jaxpr.jaxpr.outvars, results, strict=True)
-        ]
-        return jax.tree.unflatten(jax.tree.structure(shapes), results), jax.tree.unflatten(
-            tree, grads
-        )
+    def __init__(self, function: Callable[..., Any]) -> None:
+        self._function = function
+        self.used: set[Any] = set()
+        """The gradients that it has called. Each is kept for as long as a user of it is."""
 
-    return call
+    def __call__(self, first: Any, *rest: Any) -> Any:
+        closed, shapes = jax.make_jaxpr(self._function, return_shape=True)(first, *rest)
+        (leaves, tree), others = jax.tree.flatten(first), jax.tree.leaves(rest)
+        structure, constants, outer = outline(closed)
+        # Those in a call, a loop or a custom derivative stay there, and so must be equal.
+        inner = dict(enumerate(constants))
+        numbers = [each.array for each in map(inner.pop, outer) if isinstance(each, Numbers)]
+        key = structure, len(leaves), *inner.values(), *_derivatives(closed)
+        gradient = _GRADIENTS.setdefault(key, _gradient(closed, outer))
+        self.used.add(gradient)
+        results, grads = gradient(leaves, others, numbers)
+        # What the function hands back untouched is still the same array, as frozen state must be.
+        given = dict(zip(map(id, closed.jaxpr.invars), leaves + others, strict=True))
+        results = [*map(given.get, map(id, closed.jaxpr.outvars), results)]
+        value = jax.tree.unflatten(jax.tree.structure(shapes), results)
+        return value, jax.tree.unflatten(tree, grads)
 
 
 def _gradient(jaxpr: Any, positions: Sequence[int]) -> Callable[..., Any]:

@@ -177,11 +177,12 @@ def _outline(jaxpr: Any) -> Outline:
     def rule(equation: Any, operands: list[Any]) -> list[int]:
         if equation.primitive.name in CALLBACKS:
             constants.append(equation.params["callback"])
-        inner = [*map(outline, bodies(equation))]
-        constants.extend(each for body in inner for each in body.constants)
-        results = tuple(var.aval for var in equation.outvars)
-        operation = equation.primitive.name, parameters(equation), results, equation.ctx
-        structure.append((*operation, *operands, *(body.structure for body in inner)))
+        results = tuple([var.aval for var in equation.outvars])
+        parts = [equation.primitive.name, parameters(equation), results, equation.ctx, *operands]
+        for body in map(outline, bodies(equation)):
+            constants.extend(body.constants)
+            parts.append(body.structure)
+        structure.append(tuple(parts))
         return [next(numbers) for _ in results]
 
     structure.append(tuple(_walk(jaxpr, [next(numbers) for _ in jaxpr.invars], constant, rule)))
@@ -191,6 +192,8 @@ def _outline(jaxpr: Any) -> Outline:
 def parameters(equation: Any) -> Hashable:
     """An equation's parameters, without its `bodies` and any callback's function."""
     params = equation.params
+    if not params:
+        return ()
     if bodies(equation):
         params = {k: v for k, v in params.items() if k not in _SPENT and not [*jaxprs_in(v)]}
     elif equation.primitive.name in CALLBACKS:

@@ -2,7 +2,7 @@
 
 import contextlib
 import functools
-from collections.abc import Hashable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -15,7 +15,7 @@ from gridtrain.data import splits
 from gridtrain.data.prepared import Prepared
 from gridtrain.errors import InputError
 from gridtrain.jax_config import traced_once
-from gridtrain.jaxprs import gradients
+from gridtrain.jaxprs.gradients import SharedGradient
 from gridtrain.jaxprs.rows import FEW, resized
 from gridtrain.task.binder import BoundFunction
 from gridtrain.task.blame import blaming
@@ -73,7 +73,7 @@ class Trainee:
         self._parts, self._settings, self._own, data = parts, settings, own, parts.data
         self._fresh = traced_once(self._fresh_variables)
         self._gradient = traced_once(self._value_and_grad)
-        self._reuse = reuse
+        self._shared_gradient, self._reuse = SharedGradient(self._loss), reuse
         self._stated = _stated(own, data)
         self.sizes = model_sizes(data, self._stated.ignore_label)
         with blaming(parts.model.name):
@@ -211,12 +211,9 @@ class Trainee:
         return self._settings.rebind(member.replace(state=state))
 
     def _value_and_grad(self, trained: Any, member: Member, *rest: Any) -> Any:
-        def keep(key: Hashable, new: Any) -> Any:
-            return self._reuse("gradient", lambda: new, self._settings, (), key)
-
         if member.is_variant:
             with contextlib.suppress(Exception):  # a mistake of the user's is raised again below
-                return gradients.value_and_grad(self._loss, keep)(trained, member, *rest)
+                return self._shared_gradient(trained, member, *rest)
         differentiate = jax.value_and_grad(self._loss, has_aux=True)
         return differentiate(trained, member.replace(is_variant=False), *rest)
 
