@@ -220,6 +220,14 @@ def test_one_noisy_seed_is_no_trend():
     assert trend.kind == "level"
 
 
+@pytest.mark.parametrize(("rise", "least", "most"), [(0, 0, 3), (1, 28, 30)])
+def test_noise_between_evaluations_is_no_trend_and_hides_none(rise, least, most):
+    shape = 1 + rise * np.maximum(0, np.linspace(-0.4, 0.6, 20))
+    curves = shape + 0.05 * np.random.default_rng(0).normal(size=(30, 20))
+    kinds = [verdict(view([member({}, curve)])).trends[0].kind for curve in curves]
+    assert least <= len(kinds) - kinds.count("level") <= most
+
+
 def test_a_gap_in_a_curve_hides_no_trend():
     curves = [[math.nan, 5, 4, 4, 3, 2, 1], [math.nan, 5, math.nan, 4, 3, 2, 1]]
     (trend,) = verdict(scored({"seed": range(2)}, lambda s: curves[s["seed"]])).trends

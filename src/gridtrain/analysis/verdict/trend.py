@@ -11,6 +11,8 @@ from gridtrain.search.ranking import Ranking
 _FEWEST_EVALUATIONS = 4
 _TAIL = 0.2  # the part of the run that counts as its end
 _NOTICEABLE = 0.05  # of what is left to gain
+_WOBBLES = 3  # a smaller change is taken for noise between evaluations
+_WOBBLING = 10  # the fewest evaluations in which to look for that noise
 _STRETCHES = 5  # of the second half: by chance, they are in order 1 time in 120
 _AGREEING = 2 / 3  # of the seeds, to be exceeded
 
@@ -41,7 +43,8 @@ def find_trend(config: RankedConfig, ranking: Ranking) -> Trend | None:
         return None
     steps, history, scores = steps[measured], history[:, measured], scores[:, measured]
     mean = scores.mean(axis=0)
-    threshold = _NOTICEABLE * _left_to_gain(ranking.sign * mean, ranking.sign)
+    noticeable = _NOTICEABLE * _left_to_gain(ranking.sign * mean, ranking.sign)
+    threshold = max(noticeable, _WOBBLES * _wobble(mean[-max(len(mean) // 2, _WOBBLING) :]))
 
     def clear(changes: np.ndarray) -> bool:
         return bool(changes.mean() > threshold and (changes > 0).mean() > _AGREEING)
@@ -66,6 +69,12 @@ def find_trend(config: RankedConfig, ranking: Ranking) -> Trend | None:
         kind = "level"
     then, last = (ranking.sign * mean[[start, -1]]).tolist()
     return Trend(config, kind, int(steps[start]), then, last)
+
+
+def _wobble(curve: np.ndarray) -> float:
+    """The most that it moves against falling to its lowest point and rising from there."""
+    before, after = curve[: curve.argmin() + 1], curve[curve.argmin() :][::-1]
+    return max(float((each - np.minimum.accumulate(each)).max()) for each in (before, after))
 
 
 def _left_to_gain(curve: np.ndarray, sign: int) -> float:
