@@ -59,6 +59,16 @@ def test_a_score_that_ends_undefined_is_missing():
     assert gt.run(task, steps=1, **KEYS).members.val_r2.isna().all()
 
 
+@pytest.mark.slow
+def test_a_correlation_with_a_single_class_is_missing():
+    labels = (X[:, 0] > 0).astype(int)
+    scores = {"mcc": metrics.matthews_corrcoef}
+    results = gt.run(gt.Task(metrics=scores, train=(X, labels), val=(X, 0 * labels)), **KEYS)
+    predicted = results.load(results.best).predict(X).argmax(-1)
+    assert results.members.train_mcc[0] == pytest.approx(scores["mcc"](labels, predicted))
+    assert results.members.val_mcc.isna().all()
+
+
 class Epochs:
     """Shuffles from a seed of its own, and gives more rows with each pass."""
 

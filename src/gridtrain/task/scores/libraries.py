@@ -30,9 +30,16 @@ def scores_amounts(function: Any) -> bool:
     return function.__module__.endswith("_regression") or "dcg" in function.__name__
 
 
+def is_correlation(function: Any) -> bool:
+    """Whether it is the Matthews correlation, which scikit-learn gives as 0 for a single class."""
+    return is_from_sklearn(function) and unwrapped(function).__name__ == "matthews_corrcoef"
+
+
 def sklearn_score(function: Any, classes: Classes, **settings: Any) -> Any:
-    """One of scikit-learn's metrics for classes. It is NaN where a binary one is not defined."""
+    """One of scikit-learn's metrics for classes. It is NaN where the labels leave it undefined."""
     labels, found = _sklearn_arguments(function, classes)
+    if is_correlation(function) and np.ptp(labels) == 0:
+        return np.nan
     given = {each.name: each.default for each in parameters(function)} | settings
     if classes.logits.shape[1:] == (1, 2) and "pos_label" in given:
         is_binary = given.get("zero_division") == "warn" and given.get("average") == "binary"

@@ -34,7 +34,7 @@ from gridtrain.task.contract import Transform
 from gridtrain.task.info import Part
 from gridtrain.task.member import Member, MemberSettings
 from gridtrain.task.models.heads import Head, reads_logits
-from gridtrain.task.scores import batching, host, named, padding
+from gridtrain.task.scores import batching, host, libraries, named, padding
 from gridtrain.task.scores.evaluator import ScoredRows, Scorer, joined_columns
 from gridtrain.task.scores.function import ScoreFunction
 from gridtrain.task.scores.reading import Reading, Stated
@@ -200,7 +200,8 @@ class OutputScorer(Scorer):
             )
             if positive.index == 0:
                 self.rules.add("positive class")
-        if columns or "r2" in self._scores:
+        correlates = any(libraries.is_correlation(each.function) for each in self._scores.values())
+        if columns or correlates or "r2" in self._scores:
             targets = jax.tree.leaves([pair[1] for pair in self._data.pairs.values()])
             if any((each == each[:1]).all(0).any() for each in targets):
                 self.rules.add("undefined scores")
