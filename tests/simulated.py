@@ -92,6 +92,7 @@ def view(members, metrics=("val_loss",), options=None, *, axes=None, confirmatio
         "has_lineage": False,
         "incomparable": {},
         **{key: [] for key in ("caveats", "corrected", "tiles", "unwritten", "spared")},
+        "used_fresh_seeds": [],
         "identical_seeds": [],
         **dict.fromkeys(("live", "left_out", "overlap")),
         "errors": [],

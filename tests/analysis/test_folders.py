@@ -51,11 +51,11 @@ def test_one_member_run_again_hides_nothing_for_good(capsys):
 
 @pytest.mark.slow
 def test_members_of_other_lengths_and_confirmations():
-    descend([0.1, 0.2], steps=20, confirm=2)
+    descend([0.1, 0.2], [1_000_000], steps=20, confirm=2)
     descend([0.1], steps=5)
     members = gt.open("run", members="all").members
     found = sorted(zip(members.lr, members["axis.steps"], members.seed, strict=True))
-    assert found == [(0.1, 5, 0), (0.1, 20, 0), (0.2, 20, 0)]
+    assert found == [(0.1, 5, 0), (0.1, 20, 1_000_000), (0.2, 20, 1_000_000)]
 
 
 @pytest.mark.parametrize(

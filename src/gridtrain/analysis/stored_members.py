@@ -14,7 +14,6 @@ from gridtrain.grid.expansion import varies
 from gridtrain.grid.keys import AXIS_LISTS, REFIT, REPLICATES, UNSTORED
 from gridtrain.grid.table import ABSENT, Column, MemberTable, factorize
 from gridtrain.search import roles
-from gridtrain.search.confirm import FIRST_FRESH_SEED
 from gridtrain.search.ranked_configs import rank_configs
 from gridtrain.store.directory import read_program
 from gridtrain.store.info import RunInfo, Size
@@ -45,7 +44,8 @@ def all_members(saves: Saves, view: RunView) -> Stored:
     listed = {*view.grid.table.id, *view.confirming.table.id}
     parts = [records.progress for records in saves.current()]
     parts = [part.take(np.array([id_ not in listed for id_ in part.table.id])) for part in parts]
-    parts = [part.take(_is_of_a_grid(part)) for part in parts if len(part)]
+    fresh = np.setdiff1d(roles.FRESH_SEEDS, view.info["used_fresh_seeds"])
+    parts = [part.take(_is_of_a_grid(part, fresh)) for part in parts if len(part)]
     parts = [part for part in parts if len(part)]
     if not parts:
         return listed_members(saves, view)
@@ -68,9 +68,9 @@ def _as_stored(info: RunInfo) -> RunInfo:
     return info | {"options": info["options"] | dict.fromkeys(AXIS_LISTS, ())}
 
 
-def _is_of_a_grid(members: Progress) -> np.ndarray:
+def _is_of_a_grid(members: Progress, fresh_seeds: np.ndarray) -> np.ndarray:
     table = members.table
-    is_fresh = (table.seed >= FIRST_FRESH_SEED) & (table.seed < 1.1 * FIRST_FRESH_SEED)
+    is_fresh = np.isin(table.seed, fresh_seeds)
     return ~is_fresh & (table.column(REFIT).codes == ABSENT) & (members.step > 0)
 
 

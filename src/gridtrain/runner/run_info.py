@@ -5,6 +5,8 @@ import uuid
 from dataclasses import dataclass, field
 from typing import Any
 
+import numpy as np
+
 from gridtrain.grid.config_keys import CONFIG
 from gridtrain.grid.grid import Grid
 from gridtrain.grid.ids import Settings
@@ -13,6 +15,7 @@ from gridtrain.plan.plan import Plan
 from gridtrain.runner.jobs import RunSpec
 from gridtrain.runner.resume import fingerprints, keep
 from gridtrain.runner.sizes import size_of
+from gridtrain.search.roles import FRESH_SEEDS
 from gridtrain.store.directory import FORMAT_VERSION
 from gridtrain.store.info import Constant, RunInfo, read_info
 from gridtrain.store.saves import Saves
@@ -35,6 +38,7 @@ class Origin:
 def first_info(plan: Plan, grid: Grid, run_spec: RunSpec, saves: Saves, origin: Origin) -> RunInfo:
     """The run's info before any training. Some of it follows from the previous command's."""
     options, previous = run_spec.options, read_info(run_spec.run)
+    used = {seed for seed in np.unique(plan.members.seed).tolist() if seed in FRESH_SEEDS}
     info = RunInfo(
         format_version=FORMAT_VERSION,
         finished=False,
@@ -74,6 +78,7 @@ def first_info(plan: Plan, grid: Grid, run_spec: RunSpec, saves: Saves, origin: 
         run_id=previous["run_id"] if previous else uuid.uuid4().hex,
         trackers_used=sorted({*(previous["trackers_used"] if previous else ()), *options.trackers}),
         spared=keep.spared(run_spec, saves, previous),
+        used_fresh_seeds=sorted(used.union(previous["used_fresh_seeds"] if previous else ())),
     )
     note_groups(info, plan)
     return info

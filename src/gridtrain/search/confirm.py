@@ -14,14 +14,12 @@ from gridtrain.grid.table import Column, MemberTable
 from gridtrain.search.base import Decision, Outlook, Search, View
 from gridtrain.search.ranked_configs import leaders
 from gridtrain.search.ranking import Ranking
-from gridtrain.search.roles import numbered
+from gridtrain.search.roles import FRESH_SEEDS, numbered
 from gridtrain.text import count
 
 if TYPE_CHECKING:
     from gridtrain.plan.plan import Plan
 
-FIRST_FRESH_SEED = 1_000_000
-"""Far from the seeds that people type, so that extending the grid does not use these up."""
 _MOST_PER_CONFIG = 100_000
 
 
@@ -64,7 +62,7 @@ class Confirm(Search):
 def on_fresh_seeds(table: MemberTable, rows: np.ndarray, seeds: int) -> MemberTable:
     """The configs and folds of these rows, each with that many seeds that the table lacks."""
     used = set(table.column("seed").values)
-    unused = (seed for seed in itertools.count(FIRST_FRESH_SEED) if seed not in used)
+    unused = (seed for seed in itertools.count(FRESH_SEEDS.start) if seed not in used)
     fresh = list(itertools.islice(unused, seeds))
     rows = rows[np.argsort(table.group[rows], kind="stable")]
     models = {(table.group[row], table.config[row]): row for row in rows.tolist()}

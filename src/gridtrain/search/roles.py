@@ -16,6 +16,8 @@ from gridtrain.grid.space import Space
 from gridtrain.grid.table import ABSENT, MemberTable
 
 MOST_ARMS = 1_000
+FRESH_SEEDS = range(1_000_000, 1_100_000)
+"""For `confirm`. They are far from those that people type, so a growing grid leaves them fresh."""
 _ID = r"(_?(id|idx|index|no|num|number))?"
 _COUNT = re.compile(r"(n|num|max|min|k)_\w+")
 _SEED_OR_FOLD = re.compile(rf"(\w*seeds?|(\w+_|cv|k)?fold){_ID}|seed_\w+")

@@ -123,6 +123,8 @@ class RunInfo(TypedDict):
     """The trackers whose folders `overwrite=true` deletes."""
     spared: list[str]
     """The members that an earlier ranking or search put first. `keep=best` keeps their weights."""
+    used_fresh_seeds: list[int]
+    """Those of `confirm`'s usual seeds that any command has had in its own grid."""
     overrides: NotRequired[dict[str, Any]]
     """The keys that `gt.open` or `gridtrain show` changed in `options`. It is never stored."""
     folders: NotRequired[list[str]]

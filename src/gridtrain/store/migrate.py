@@ -94,7 +94,7 @@ def info(run: Path, stored: dict[str, Any]) -> dict[str, Any]:
         "has_lineage": options["search"] == "pbt",
         "corrected": ["0.1.0"] if "rescored" in stored else [],
         **{key: [] for key in ("caveats", "errors", "sizes", "tiles")},
-        **{key: [] for key in ("unwritten", "trackers_used", "spared")},
+        **{key: [] for key in ("unwritten", "trackers_used", "spared", "used_fresh_seeds")},
     }
     assumed = {} if "incomparable" in stored else _assumed_incomparable(run)
     return defaults | stored | assumed | {"options": options}
