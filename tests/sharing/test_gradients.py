@@ -115,6 +115,26 @@ def test_a_loss_reads_its_own_members_config():
     assert_close(swept(own, {"gain": GAINS}, config={"gain": 1.0}), expected)
 
 
+class TwoHeads(nn.Module):
+    gain: float
+
+    @nn.compact
+    def __call__(self, x):
+        main = nn.Dense(3, kernel_init=fixed)(x * float(self.gain))
+        return {"main": main, "aux": nn.Dense(3, kernel_init=fixed)(jnp.tanh(x))}
+
+
+@pytest.mark.parametrize("precision", ["float32", pytest.param("float64", marks=pytest.mark.slow)])
+def test_a_dict_of_outputs_reaches_the_loss_in_the_models_order(precision):
+    def loss(outputs, labels):
+        assert type(outputs) is dict
+        main, aux = outputs.values()
+        return (cross_entropy(main, labels) + 0.1 * cross_entropy(aux, labels)).mean()
+
+    found = swept(task(model=TwoHeads, loss=loss), {"gain": GAINS}, precision=precision)
+    assert_close(found, [by_hand(TwoHeads(gain), loss) for gain in GAINS])
+
+
 @pytest.mark.core
 def test_one_more_value_costs_an_init_and_a_trace_in_each_mode():
     calls = []

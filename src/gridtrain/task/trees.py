@@ -21,6 +21,44 @@ class ByIdentity:
         return id(self.value)
 
 
+class _Unsorted(dict[Any, Any]):
+    """A dict whose keys keep their order through `jit` and `jax.tree.map`, which sort a dict's."""
+
+
+jax.tree_util.register_pytree_node(
+    _Unsorted,
+    lambda node: ([*node.values()], tuple(node)),
+    lambda keys, values: _Unsorted(zip(keys, values, strict=True)),
+)
+
+
+def keeping_order(tree: Any) -> Any:
+    """The pytree with dicts that keep their order, on the way between two functions of the user's.
+
+    Examples:
+        >>> with_plain_dicts(jax.tree.map(abs, keeping_order({"b": -1, "a": -2})))
+        {'b': 1, 'a': 2}
+    """
+    return _with_dicts_as(_Unsorted, tree)
+
+
+def with_plain_dicts(tree: Any) -> Any:
+    """Undoes `keeping_order`."""
+    return _with_dicts_as(dict, tree)
+
+
+def _with_dicts_as(kind: type, tree: Any) -> Any:
+    def is_dict(node: Any) -> bool:
+        return type(node) in (dict, _Unsorted)
+
+    def convert(node: Any) -> Any:
+        if not is_dict(node):
+            return node
+        return kind({key: _with_dicts_as(kind, value) for key, value in node.items()})
+
+    return jax.tree.map(convert, tree, is_leaf=is_dict)
+
+
 def path_name(path: jax.tree_util.KeyPath) -> str:
     """A leaf's name, such as `params/Dense_0/kernel`."""
     return jax.tree_util.keystr(path, simple=True, separator="/")

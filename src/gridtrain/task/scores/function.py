@@ -17,6 +17,7 @@ from gridtrain.task.blame import definition_line, user_line
 from gridtrain.task.scores import libraries, named
 from gridtrain.task.scores.values import OnHost, Value, as_value, loss_and_terms
 from gridtrain.task.signatures import parameters
+from gridtrain.task.trees import with_plain_dicts
 
 Reads = Literal["outputs", "classes", "positive", "amounts"]
 """Outputs and targets as they are; as `named.Classes`; the same, with the positive one of two
@@ -114,7 +115,7 @@ class ScoreFunction(BoundFunction):
         function = _jitted(self.function) if self.is_built_in else self.function
         if self._is_factory:
             function, arguments = function(**arguments), {}
-        return libraries.call_in_order(function, *read, **arguments)
+        return libraries.call_in_order(function, with_plain_dicts(read[0]), *read[1:], **arguments)
 
     def values(self, settings: Mapping[str, Any], params: Any, *read: Any) -> dict[str, Value]:
         """Its result by column. A loss may return more terms."""

@@ -10,7 +10,7 @@ import numpy as np
 from gridtrain.jax_config import seed_key, traced_once
 from gridtrain.task.member import Member
 from gridtrain.task.models.base import Applied, Model
-from gridtrain.task.trees import cast
+from gridtrain.task.trees import cast, keeping_order, with_plain_dicts
 
 
 class Network:
@@ -34,7 +34,8 @@ class Network:
         def apply(params: Any, state: Any, inputs: Any) -> Applied:
             key = jax.random.fold_in(seed_key(settings["seed"]), count)
             own = {"params": params, "state": state}
-            return self.model.apply(settings, own, inputs, key, train)
+            outputs, state, penalty = self.model.apply(settings, own, inputs, key, train)
+            return keeping_order(outputs), state, penalty
 
         run = member.transform(apply) if member.transform else apply
         if self.dtype == jnp.float32:
@@ -101,4 +102,7 @@ class _Casting:
 
 
 def _cast_arrays(tree: Any, dtype: Any) -> Any:
-    return jax.tree.map(lambda x: cast(x, dtype) if hasattr(x, "dtype") else x, tree)
+    def convert(leaf: Any) -> Any:
+        return cast(leaf, dtype) if hasattr(leaf, "dtype") else leaf
+
+    return with_plain_dicts(jax.tree.map(convert, keeping_order(tree)))
