@@ -23,7 +23,7 @@ from gridtrain.jaxprs.alike import Alike
 from gridtrain.jaxprs.control_flow import bind
 from gridtrain.jaxprs.dependence import live
 from gridtrain.jaxprs.interpreter import has_leaked, jaxprs_in
-from gridtrain.jaxprs.lifting import Numbers, outline, run_with
+from gridtrain.jaxprs.lifting import outline, run_with
 
 _GRADIENTS: weakref.WeakValueDictionary[Hashable, Any] = weakref.WeakValueDictionary()
 
@@ -45,15 +45,16 @@ class SharedGradient:
         (leaves, tree), others = jax.tree.flatten(first), jax.tree.leaves(rest)
         structure, constants, outer = outline(closed)
         # Those in a call, a loop or a custom derivative stay there, and so must be equal.
-        inner = dict(enumerate(constants))
-        numbers = [each.array for each in map(inner.pop, outer) if isinstance(each, Numbers)]
+        inner: dict[int, Any] = dict(enumerate(constants))
+        numbers = [inner.pop(position).array for position in outer]
         key = structure, len(leaves), *inner.values(), *_derivatives(closed)
         gradient = _GRADIENTS.setdefault(key, _gradient(closed, outer))
         self.used.add(gradient)
-        results, grads = gradient(leaves, others, numbers)
+        grads, results = gradient(leaves, others, numbers)
         # What the function hands back untouched is still the same array, as frozen state must be.
         given = dict(zip(map(id, closed.jaxpr.invars), leaves + others, strict=True))
-        results = [*map(given.get, map(id, closed.jaxpr.outvars), results)]
+        pairs = zip(closed.jaxpr.outvars, results, strict=True)
+        results = [given.get(id(var), result) for var, result in pairs]
         value = jax.tree.unflatten(jax.tree.structure(shapes), results)
         return value, jax.tree.unflatten(tree, grads)
 
@@ -63,11 +64,7 @@ def _gradient(jaxpr: Any, positions: Sequence[int]) -> Callable[..., Any]:
         results = run_with(jaxpr, first + rest, dict(zip(positions, constants, strict=True)))
         return results[0], results
 
-    @jax.jit
-    def gradient(*arguments: Any) -> Any:
-        return jax.grad(function, has_aux=True)(*arguments)[::-1]
-
-    return gradient
+    return jax.jit(jax.grad(function, has_aux=True))
 
 
 def _derivatives(jaxpr: Any) -> Iterator[Hashable]:

@@ -32,8 +32,7 @@ class Reuse:
         plain = (key for key in sorted({*keys} & {*settings}) if not settings.is_tracer(key))
         values = [id_text(key, to_json(settings.static[key])) for key in plain]
         kept, name = self._kept.setdefault(kind, {}), (*values, *settings.hparams.values, *facts)
-        part = kept.pop(name, None) or make()
-        kept[name] = part
+        kept[name] = part = kept.pop(name) if name in kept else make()
         if len(kept) > _MOST_OF_A_KIND:
             del kept[next(iter(kept))]
         return part

@@ -71,7 +71,7 @@ class Optimizer:
         self._jaxpr: Any = None
         """The update of the user's own optimizer, once it has been traced."""
         self.skips = False
-        """Whether that update looks for values that are not finite, or has a rule for skipping."""
+        """Whether that traced update looks for values that are not finite, or has a skip rule."""
 
     def _values(self, settings: Mapping[str, Any]) -> dict[str, Any]:
         return {name: settings[key] for name, key in self._keys.items()}

@@ -86,8 +86,8 @@ class Trainee:
         check = self.objective.check
         batching = own["batch_size"], own["accumulate"], own["batch_order"]
         make = functools.partial(data.source, *batching, check)
-        is_checked = data.train_form == "stream"  # for this very model
-        self.source = make() if is_checked else reuse("source", make, settings, (), data, *batching)
+        is_stream = data.train_form == "stream"  # only a stream keeps this model's `check`
+        self.source = make() if is_stream else reuse("source", make, settings, (), data, *batching)
         batch_rows = jax.tree.leaves(self.source.batch_shape())[0].shape[1]
         self.scorers = self.objective.trace_scorers(self.untrained, reuse, batch_rows)
         self.evaluator = Evaluator(
@@ -212,7 +212,8 @@ class Trainee:
 
     def _value_and_grad(self, trained: Any, member: Member, *rest: Any) -> Any:
         if member.is_variant:
-            with contextlib.suppress(Exception):  # a mistake of the user's is raised again below
+            # Not every custom derivative can be shared. A mistake of the user's raises again below.
+            with contextlib.suppress(Exception):
                 return self._shared_gradient(trained, member, *rest)
         differentiate = jax.value_and_grad(self._loss, has_aux=True)
         return differentiate(trained, member.replace(is_variant=False), *rest)
