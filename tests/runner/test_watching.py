@@ -121,6 +121,25 @@ def test_without_jit_the_users_code_gets_concrete_arrays():
     assert seen == [1, 0.5, 0.25] and results.members.loss.tolist() == [0.125]
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("search", ["grid", "pbt"])
+def test_without_jit_code_that_needs_plain_values_runs_too(search):
+    seen = []
+
+    def step(state, lr):
+        if not isinstance(state["w"], jax.core.Tracer):
+            seen.append(lr)
+        return PROGRAM.step(state, float(lr))
+
+    program = gt.Program(PROGRAM.init, step, PROGRAM.evaluate)
+    keys = {"program": program, "steps": 4, "search": search}
+    expected = descend([0.1, 0.2, 0.3, 0.4], out="jitted", **keys).members.loss.tolist()
+    with jax.disable_jit():
+        found = descend([0.1, 0.2, 0.3, 0.4], **keys).members.loss.tolist()
+    assert found == pytest.approx(expected, 1e-5)
+    assert search == "pbt" or sorted(seen) == sorted([0.1, 0.2, 0.3, 0.4] * 4)
+
+
 def test_debug_nans_stops_in_the_users_line():
     def step(state, lr):
         return {"w": jnp.sqrt(state["w"] - lr)}

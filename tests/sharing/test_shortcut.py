@@ -112,6 +112,14 @@ def test_only_the_variant_that_asks_for_a_float_loses_the_shortcut():
     assert gt.map(function, {"mode": [1, 2], "rate": [0.25, 0.5]}) == [0.25, 0.5, -0.25, -0.5]
 
 
+def test_a_float_stays_a_tracer_where_its_plain_values_would_need_a_program_each():
+    def function(shift, scale):
+        return {"loss": jnp.mean(scale * np.arange(5000, dtype=np.float32)) + shift}
+
+    grid = gt.Grid.zip(shift=range(6), scale=[0.5, 0.6, 0.7, 0.8, 0.9, 1.1])
+    assert planned(function, grid).info["groups"] == 1
+
+
 def test_a_setting_in_an_equinox_module_is_not_trained():
     eqx = pytest.importorskip("equinox")
 

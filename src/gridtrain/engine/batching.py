@@ -24,7 +24,7 @@ def vmap(function: Callable[..., Any], in_axes: Any, **options: Any) -> Callable
     """
 
     def as_written(*arguments: Any) -> Any:
-        return function(*(x._replace(is_real=None) if _is_hparams(x) else x for x in arguments))
+        return function(*without_is_real(arguments))
 
     one = jax.jit(as_written, inline=True)  # so that looking at it costs no second trace
 
@@ -61,6 +61,11 @@ def vmap(function: Callable[..., Any], in_axes: Any, **options: Any) -> Callable
 
     mapped.__name__ = getattr(function, "__name__", "mapped")  # for logs and profiles
     return mapped
+
+
+def without_is_real(arguments: tuple[Any, ...]) -> tuple[Any, ...]:
+    """A program's arguments as a learner takes them."""
+    return tuple(x._replace(is_real=None) if _is_hparams(x) else x for x in arguments)
 
 
 def _is_hparams(argument: Any) -> bool:

@@ -10,6 +10,8 @@ from typing import Any, NamedTuple
 
 import jax
 
+from gridtrain.engine.batching import without_is_real
+
 
 class Debugging(NamedTuple):
     """The values that the user has given those options."""
@@ -37,6 +39,7 @@ class Uncompiled(NamedTuple):
     options: Debugging
 
     def __call__(self, *arguments: Any) -> Any:
+        arguments = without_is_real(arguments)
         with jax.disable_jit(self.options.disable_jit), jax.debug_nans(self.options.debug_nans):
             return self.jitted(*jax.device_put(arguments))
 

@@ -43,6 +43,7 @@ class Plan:
         drawn: Collection[str] = (),
         *,
         local: bool = True,
+        merges: bool = True,
     ) -> None:
         """
         Args:
@@ -51,8 +52,10 @@ class Plan:
             points: The settings of the first members.
             drawn: The keys that will take new values later. They are traced from the start.
             local: Whether this process will do the training, and so needs the devices.
+            merges: Whether variants may share a program, which replays their traces in place of
+                the user's code.
         """
-        self._drawn = set(drawn)
+        self._drawn, self._merges = set(drawn), merges
         self._grid, self.bind, self.local = grid, bind, local
         self.pinned: list[str] = []
         """The keys such as `steps` that are part of the ids, as they have several values."""
@@ -242,7 +245,7 @@ class Plan:
         candidates: list[Candidates] = []
         for index, family in enumerate(families):
             rows = np.flatnonzero((family_of == index) & (table.group < 0))
-            candidates += candidates_in(family, table, rows, self._drawn)
+            candidates += candidates_in(family, table, rows, self._drawn, self._merges)
         check_count(len(self.groups) + len(candidates))
         earlier = [*self.groups]
         for each in candidates:

@@ -1,5 +1,6 @@
 """Divides members between programs. Which floats can be tracers, and which variants can merge?"""
 
+import contextlib
 import functools
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
@@ -46,6 +47,7 @@ class Candidates:
     """The keys to try as tracers."""
     others: Keys
     """The keys that can only be lifted."""
+    merges: bool
 
     def shares(self, axes: Sequence[str], earlier: Sequence[Group]) -> Iterator[Share]:
         """Traces the members, and divides them. A share is to be used before the next is asked for.
@@ -75,6 +77,9 @@ class Candidates:
             reuse.keep_latest()
             left = left[is_left]
 
+    def _lifts(self, key: str) -> bool:
+        return self.merges and self.binding.can_lift(key)
+
     def _settings(self, members: MemberTable, row: int) -> Settings:
         length = {"steps": int(members.steps[row])} if "steps" in self.binding.own_keys else {}
         return members.arguments_of(row) | length
@@ -88,7 +93,7 @@ class Candidates:
 
         @functools.cache
         def variants(traced: Keys) -> Variants:
-            plain = [key for key in self.floats if key not in traced and binding.can_lift(key)]
+            plain = [key for key in self.floats if key not in traced and self._lifts(key)]
             keys = tuple(sorted([*self.others, *plain]))
             return Variants(binding, settings, traced, keys, seeds=seeds, axes=axes, reuse=reuse)
 
@@ -102,11 +107,10 @@ class Candidates:
         count = len(alike_in(members, self.others))
         if count > _MANY_VARIANTS and 2 * count > len(alike_in(members, self.others + floats)):
             # Nearly every config is traced in any case, and a tracer would cost one more trace.
-            floats = tuple(
-                key
-                for key in floats
-                if not binding.can_lift(key) or not binding.reaches_user_code([key])
-            )
+            plain = [key for key in floats if self._lifts(key) and binding.reaches_user_code([key])]
+            fewer = tuple(key for key in floats if key not in plain)
+            if _change_only_constants(variants(fewer), members, plain):
+                floats = fewer
         if not works(floats):
             variants(()).variant({})  # if this raises, the mistake has nothing to do with tracers
             floats = tuple(key for key in floats if works((key,)))
@@ -121,6 +125,15 @@ def _takes_tracers(variants: Variants, members: MemberTable) -> bool:
         if not variants.traced:
             raise
         return False
+
+
+def _change_only_constants(variants: Variants, members: MemberTable, keys: Sequence[str]) -> bool:
+    """Whether the first member would keep its program with the last one's values of these keys."""
+    last = members.arguments_of(len(members) - 1)
+    with contextlib.suppress(InputError):  # no member need have that combination
+        other = {key: last[key] for key in keys}
+        return not keys or variants.outlined({}).family is variants.outlined(other).family
+    return True
 
 
 def _families(
@@ -193,12 +206,13 @@ def _may_be_floats(key: str, values: Sequence[Any]) -> bool:
 
 
 def candidates_in(
-    family: Family, table: MemberTable, rows: np.ndarray, drawn: Collection[str]
+    family: Family, table: MemberTable, rows: np.ndarray, drawn: Collection[str], merges: bool
 ) -> Iterator[Candidates]:
     """Divides some rows of a family by the settings that are sure to need programs of their own."""
     binding, members = family.binding, table.take(rows)
     keys = {*family.varying, *binding.always_traced, *filter(binding.takes, drawn)}
     liftable = {key for key in keys if binding.can_lift(key) and not members.column(key).objects}
+    liftable = liftable if merges else set()
     floats = {
         key
         for key in keys
@@ -226,4 +240,4 @@ def candidates_in(
         ]
         numbers = tuple(key for key in open_keys if key in floats and is_number(first[key]))
         others = tuple(key for key in open_keys if key in liftable - floats and key in first)
-        yield Candidates(binding, table, rows[own], numbers, others)
+        yield Candidates(binding, table, rows[own], numbers, others, merges)

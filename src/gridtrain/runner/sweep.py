@@ -105,7 +105,7 @@ def _run(
         grid = without_aliases(grid)
     grid = with_default(grid, "data.folds", bindings.folds)
     search = ChosenSearch(options, grid)
-    sweep = _plan(bindings, grid, options, search, local=make_executor is None)
+    sweep = _plan(bindings, grid, options, search, local=make_executor is None, merges=not debug)
     plan, options = sweep.plan, sweep.options
     if options.dry_run:
         preview.dry_run(plan, options, sweep.ranking, sweep.outlook)
@@ -144,9 +144,9 @@ class _Sweep:
 
 
 def _plan(
-    bindings: Bindings, grid: Grid, options: Options, search: Search, *, local: bool
+    bindings: Bindings, grid: Grid, options: Options, search: Search, *, local: bool, merges: bool
 ) -> _Sweep:
-    plan = search.plan(functools.partial(Plan, grid, bindings, local=local))
+    plan = search.plan(functools.partial(Plan, grid, bindings, local=local, merges=merges))
     info, is_default = plan.groups[0].info, not options.rank_by
     options = options.as_plain_data().replace(rank_by=options.rank_by or info.rank_by)
     ranking = Ranking.of(options, plan.metrics, plan.axes)

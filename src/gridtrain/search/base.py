@@ -4,7 +4,7 @@ A search keeps no state that the run does not give it, so a resumed run decides 
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from fractions import Fraction
 from typing import TYPE_CHECKING, Protocol
@@ -25,8 +25,8 @@ if TYPE_CHECKING:  # it imports JAX
 
 View = Callable[[], RunView]
 """Gives the run as it stands. Call it again after each decision."""
-Planner = Callable[[Iterable[Settings], Collection[str]], "Plan"]
-"""Traces the first members, from their settings and the keys that will take new values later."""
+Planner = Callable[..., "Plan"]
+"""Traces the first members. It takes the arguments of `Plan` from `points` on."""
 
 
 class Messages(Protocol):

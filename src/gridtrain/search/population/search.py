@@ -37,7 +37,9 @@ class Evolution(Search):
 
     def plan(self, planner: Planner) -> "Plan":
         # A perturbed setting must be an argument, even if every member starts from one value.
-        return planner(self.grid.iter_points(self.options.samples), self.options.pbt_perturb)
+        # A population is one program, also while debugging.
+        points = self.grid.iter_points(self.options.samples)
+        return planner(points, self.options.pbt_perturb, merges=True)
 
     def check(self, plan: "Plan", ranking: Ranking) -> Outlook:
         super().check(plan, ranking)
