@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-import scipy.special
+import scipy  # which imports `special` when that is first used
 
 from gridtrain.task.scores.named import Classes
 from gridtrain.task.signatures import parameters

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-import scipy.special
+import scipy  # which imports `special` when that is first used
 
 from gridtrain.task.scores.values import Tally, first, ratio
 
