@@ -2,7 +2,7 @@
 
 import contextlib
 import functools
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Hashable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -149,13 +149,23 @@ def _families(
     if len(parts) == 1:
         return [parts]
     _check_size(variants, members, len(parts))
-    families: dict[Any, list[np.ndarray]] = {}
+    # A variant is outlined only once there is another with its shapes, as widths seldom have one.
+    alone: dict[Hashable, np.ndarray | None] = {}
+    families: dict[Hashable, list[np.ndarray]] = {}
     for part in parts:
-        if part is parts[0] or _takes_tracers(variants, members.take(part)):
-            family = variants.outlined(members.arguments_of(part[0])).family
-            families.setdefault(family, []).append(part)
-            check_count(len(families))
-    return [*families.values()]
+        if part is not parts[0] and not _takes_tracers(variants, members.take(part)):
+            continue
+        shapes = variants.state_shapes(members.arguments_of(part[0]))
+        if shapes not in alone:
+            alone[shapes] = part
+        else:
+            earlier, alone[shapes] = alone[shapes], None
+            for each in [part] if earlier is None else [earlier, part]:
+                family = variants.outlined(members.arguments_of(each[0])).family
+                families.setdefault(family, []).append(each)
+        check_count(max(len(alone), len(families)))
+    found = [*families.values(), *([part] for part in alone.values() if part is not None)]
+    return sorted(found, key=lambda family: family[0][0])
 
 
 def _relatives(

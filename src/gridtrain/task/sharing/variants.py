@@ -9,7 +9,7 @@ import jax
 import numpy as np
 
 from gridtrain import jaxprs
-from gridtrain.data.splits import hash_arrays
+from gridtrain.data.splits import hash_arrays, signature
 from gridtrain.errors import InputError
 from gridtrain.grid.config_keys import CONFIG
 from gridtrain.grid.ids import describe, id_text, to_json
@@ -104,6 +104,7 @@ class Variants:
         self._seeds, self._axes = seeds, tuple(axes)
         self.calls_by_cut: dict[Hashable, list[Call]] = {}
         self._families: dict[Hashable, Family] = {}
+        self._shapes: set[Hashable] = set()
         self._outlined: dict[str, Outlined] = {}
         self._kept: dict[str, Variant] = {}
         self._latest: dict[str, Variant] = {}
@@ -138,6 +139,15 @@ class Variants:
         with x64_if(is_double), blaming("the task", self.describe(settings)):
             shapes = MemberSettings.shapes(settings, self.traced, is_plain)
             return Variant(self.binding.program(shapes, reuse), self)
+
+    def state_shapes(self, values: Values) -> Hashable:
+        """What a family's variants have in common. It costs no trace of a step or an evaluation."""
+        variant = self.variant(values)
+        shapes = signature(variant.program.member.state)
+        if shapes not in self._shapes:  # so it will be the first of a family
+            self._shapes.add(shapes)
+            self._kept[self.name(values)] = variant
+        return shapes
 
     def outlined(self, values: Values) -> Outlined:
         """A variant's family and constants. It is traced only the first time."""
