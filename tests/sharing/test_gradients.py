@@ -151,10 +151,15 @@ def test_one_more_value_costs_an_init_and_a_trace_in_each_mode():
         calls.append("loss")
         return cross_entropy(logits, labels)
 
+    def optimizer(lr):
+        calls.append("optimizer")
+        return optax.sgd(lr)
+
     def count(values):
         calls.clear()
-        grid = {"rate": [0.1 + each / 10 for each in range(values)]}
-        planned(task(model=Dropping, loss=loss), grid)
+        rates = [0.1 + each / 10 for each in range(values)]
+        own = task(model=Dropping, loss=loss, optimizer=optimizer)
+        planned(own, gt.Grid.zip(rate=rates, lr=rates))
         return len(calls)
 
-    assert count(6) - count(5) == 3
+    assert count(6) - count(5) == 3 + 2  # the optimizer's init and its update

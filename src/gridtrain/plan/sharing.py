@@ -97,23 +97,26 @@ class Candidates:
             keys = tuple(sorted([*self.others, *plain]))
             return Variants(binding, settings, traced, keys, seeds=seeds, axes=axes, reuse=reuse)
 
+        def rows_of_variants(traced: Keys) -> list[np.ndarray]:
+            return alike_in(members, [*self.others, *(k for k in self.floats if k not in traced)])
+
         @functools.cache
         def works(traced: Keys) -> bool:
-            apart = [*self.others, *(key for key in self.floats if key not in traced)]
-            first = members.take(alike_in(members, apart)[0])
-            return _takes_tracers(variants(traced), first)
+            return _takes_tracers(variants(traced), members.take(rows_of_variants(traced)[0]))
 
-        floats = self.floats
-        count = len(alike_in(members, self.others))
-        if count > _MANY_VARIANTS and 2 * count > len(alike_in(members, self.others + floats)):
-            # Nearly every config is traced in any case, and a tracer would cost one more trace.
-            plain = [key for key in floats if self._lifts(key) and binding.reaches_user_code([key])]
-            fewer = tuple(key for key in floats if key not in plain)
-            if _change_only_constants(variants(fewer), members, plain):
-                floats = fewer
+        def worth_checking(traced: Keys) -> Keys:
+            """Where nearly every config is traced in any case, a tracer only costs one more."""
+            count = len(rows_of_variants(traced))
+            if count <= _MANY_VARIANTS or 2 * count <= len(rows_of_variants(())):
+                return traced
+            plain = [key for key in traced if self._lifts(key) and binding.reaches_user_code([key])]
+            fewer = tuple(key for key in traced if key not in plain)
+            return fewer if _change_only_constants(variants(fewer), members, plain) else traced
+
+        floats = worth_checking(self.floats)
         if not works(floats):
             variants(()).variant({})  # if this raises, the mistake has nothing to do with tracers
-            floats = tuple(key for key in floats if works((key,)))
+            floats = worth_checking(tuple(key for key in floats if works((key,))))
         return variants(floats if works(floats) else ())
 
 
