@@ -10,6 +10,7 @@ from gridtrain.data.splits import Batch
 from gridtrain.errors import InputError
 from gridtrain.task import metrics
 from gridtrain.task.scores.function import ScoreFunction
+from gridtrain.task.trees import with_plain_dicts
 
 Real = Callable[[np.ndarray], np.ndarray]
 """Maps targets to [rows, positions] flags, which are false for padding."""
@@ -22,6 +23,7 @@ def check_labels(
 
     `real` tells the labels from the padding, if there is any.
     """
+    outputs = with_plain_dicts(outputs)
     if len({jax.tree.structure(outputs), jax.tree.structure(batch[1])}) > 1:
         return  # only the loss knows which output a target belongs to
     targets = batch[1]
