@@ -153,7 +153,7 @@ def test_a_function_is_traced_for_its_own_values_only():
         planned(task(model=Watched, optimizer=optimizer), {"dropout": dropouts, "warmup": warmups})
         return seen["model"].count("0.2"), seen["optimizer"].count(2)
 
-    assert calls([0.1, 0.2], [1, 2]) == calls([0.1, 0.2, 0.3, 0.4], [1, 2, 3, 4])
+    assert calls([0.1, 0.2], [1, 2, 3]) == calls([0.1, 0.2, 0.3, 0.4], [1, 2, 3, 4])
 
 
 def test_floats_that_can_be_tracers_cost_a_few_traces_however_many_they_are():
