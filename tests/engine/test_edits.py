@@ -4,6 +4,7 @@ import contextlib
 import sys
 
 import by_hand
+import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -16,7 +17,9 @@ from hypothesis import strategies as st
 from jax.extend.core import jaxpr_as_fun
 
 import gridtrain as gt
+from gridtrain.engine.compiled import compile_for
 from gridtrain.engine.cpu_rewrites import products, steps
+from gridtrain.engine.layouts import Layout
 from gridtrain.jaxprs import editing
 from gridtrain.jaxprs.editing import inlined
 
@@ -39,10 +42,19 @@ def operations(function, *arguments):
     return {each.primitive.name for each in equations(function, *arguments)}
 
 
-def assert_same(function, *arguments):
-    fast = steps.rewritten(function)
+def assert_same(function, *arguments, mapped=lambda function: function):
+    fast, function = mapped(steps.rewritten(function)), mapped(function)
     assert jax.eval_shape(fast, *arguments) == jax.eval_shape(function, *arguments)
-    assert_close(quick_jit(fast)(*arguments), quick_jit(function)(*arguments), 1e-4)
+    program = compile_for(Layout("loop", 1, jax.devices()[:1]), jax.jit(fast).lower(*arguments))
+    assert_close(program(*arguments), quick_jit(function)(*arguments), 1e-4)
+
+
+def test_a_product_that_is_transposed_at_once_and_also_returned_compiles_for_a_tile():
+    def layer(x, held):
+        y = x @ held.T
+        return y, y @ y.T
+
+    assert_same(layer, normal(2, 6, 4), normal(2, 3, 4), mapped=jax.vmap)
 
 
 def test_weight_gradients_are_transposed_first_and_equal():
@@ -79,6 +91,39 @@ def test_a_layer_of_stacked_members_is_each_members_own(axes, rows):
     assert_close(quick_jit(fast)(x, held), np.stack([a @ b.T for a, b in pairs]))
 
 
+@pytest.mark.parametrize("members", [(), (2,)])
+def test_attention_keeps_its_values_and_gradients(members):
+    model, x = nn.MultiHeadDotProductAttention(2, qkv_features=6), normal(4, 5, 7)
+    shapes = jax.eval_shape(model.init, jax.random.key(0), x)
+    params = jax.tree.map(lambda leaf: normal(*members, *leaf.shape) / 3, shapes)
+    gradient = jax.value_and_grad(lambda params: jnp.sin(model.apply(params, x)).sum())
+    assert_same(gradient, params, mapped=jax.vmap if members else lambda function: function)
+
+
+@pytest.mark.parametrize(("inputs", "outputs"), [(4, 6), (6, 4)])
+def test_a_gradient_over_sequences_comes_as_its_weights_are_held(inputs, outputs):
+    def step(weights, x):
+        return weights - jax.grad(lambda w: jnp.tanh(x @ w).sum())(weights)
+
+    arguments = normal(inputs, outputs), normal(2, 5, inputs)
+    is_transposed = bool(products.weight_shapes(jax.make_jaxpr(step)(*arguments)))
+    *_, last = products_of(steps.rewritten(step), *arguments)
+    assert last.outvars[0].aval.shape == ((outputs, inputs) if is_transposed else (inputs, outputs))
+    assert last.outvars[0].aval.shape[0] == 4  # the narrower side is the one that is copied
+    assert_same(step, *arguments)
+
+
+@pytest.mark.parametrize("length", [16, 130])
+def test_argmax_picks_what_numpy_does_among_ties_and_values_that_are_not_finite(length):
+    values = np.float32([-np.inf, -1, -0.0, 0, 1, np.inf, np.nan])
+    random = np.random.default_rng(0)
+    x = np.stack([random.choice(values[:count], (60, length)) for count in range(1, 8)])
+    x[:, :30] = np.where(random.random(x[:, :30].shape) < 0.9, -np.inf, x[:, :30])
+    fast = steps.rewritten(lambda x: x.argmax(-1))
+    assert "argmax" not in operations(fast, x)
+    np.testing.assert_array_equal(quick_jit(fast)(x), x.argmax(-1).astype(np.int32), strict=True)
+
+
 # All axes have one length, so that a mistake in their order cannot hide behind an error.
 OPERATIONS = [
     lambda a, b: jnp.tanh(a) * b,
@@ -95,6 +140,10 @@ OPERATIONS = [
     lambda a, b: a + jnp.einsum("rsi,rsj->ij", a, b),
     lambda a, b: a + jnp.einsum("rsi,srj->ij", a, b),
     lambda a, b: a @ b,
+    lambda a, b: jnp.einsum("qhd,khd->hqk", a, b),
+    lambda a, b: jnp.einsum("hqk,khd->qhd", a, b),
+    lambda a, b: jnp.einsum("kqh,hdk->dqh", a, b),
+    lambda a, b: b + jnp.einsum("hqk,kh->qh", a, b.sum(0)),
     lambda a, b: jax.nn.relu(a).cumsum(0),
     lambda a, b: jax.lax.scan(lambda c, x: (jnp.tanh(jax.lax.dot(c.T, x)), c), a.sum(1), b)[1],
 ]

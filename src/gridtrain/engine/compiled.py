@@ -39,13 +39,22 @@ _CARD_FEED_BYTES = 128_000_000
 """For a feed that is made on the card, and so is not copied to it."""
 _MANY_SEEDS = 256
 _COMPILER = ThreadPool(devices.cores() + 1, "gridtrain-compile")
+_UNSOUND_PASS = "simplification after layout assignment"
+"""In JAX 0.10 it can fold a transpose into a stack of products, on which XLA then aborts."""
 # At the default level, XLA:CPU can take minutes over the random bits of a vmapped init. A step
 # also compiles in half the time at this one, and runs no slower.
-_CPU = {"xla_backend_optimization_level": 1}
-# Splitting an operation between threads costs more than it saves when every core is busy.
+_CPU = {
+    "xla_backend_optimization_level": 1,
+    "xla_cpu_prefer_vector_width": 512,  # where the processor has such vectors
+    "xla_cpu_copy_insertion_use_region_analysis": True,  # fewer copies of a loop's carry
+    "xla_disable_hlo_passes": _UNSOUND_PASS,
+}
+# Splitting an operation between threads costs more than it saves when every core is busy. An
+# order of operations that needs little memory then also keeps more of it in cache.
 _SERIAL = {
+    "xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED",
     "xla_cpu_multi_thread_eigen": False,
-    "xla_disable_hlo_passes": "cpu-parallel-task-assigner",
+    "xla_disable_hlo_passes": f"{_UNSOUND_PASS},cpu-parallel-task-assigner",
 }
 # XLA's older kernels compile in under half the time, and a step then takes up to 1.6 times as long.
 # Each part of a split program has a fixed cost too, and a group has three programs to compile.
@@ -124,6 +133,8 @@ class CompiledGroup:
         self.hparams_shapes = layout.hparams_shapes(learner.hparams_shape)
         self._common = [(self.hparams_shapes, True), (layout.shared_shapes(learner.shared), False)]
         self._programs: dict[Any, Future[Any]] = {}
+        # The step takes the longest to compile, so it starts first.
+        self._advance = self._advance_for(self.feed.shapes(learner.source.example_feed()))
 
         with TRACING:
             initial = jax.tree.map(lambda leaf: leaf[0], learner.initial_weights([min(seeds)]))
@@ -135,10 +146,8 @@ class CompiledGroup:
         def init(*arguments: Any) -> Arrays:
             return {name: x for name, x in self._member.init(*arguments).items() if name in made}
 
-        # The init is the quickest to trace, so XLA gets work soonest.
         arguments = [*self._common, (layout.shapes(initial, True), True)]
         self._init = self._compile(init, arguments, layout.state_shapes(made))
-        self._advance = self._advance_for(self.feed.shapes(learner.source.example_feed()))
         self._unplaced = learner.evaluation.batches(self.eval_bytes)
         """Kept only until they are first put on the devices, as they are a copy of the data."""
         batches = [each.batch for each in self._unplaced]

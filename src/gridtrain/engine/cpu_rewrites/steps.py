@@ -12,7 +12,7 @@ import jax
 from jax.extend import core
 
 from gridtrain import jaxprs
-from gridtrain.engine.cpu_rewrites import draws, products
+from gridtrain.engine.cpu_rewrites import argmax, draws, products
 from gridtrain.engine.cpu_rewrites.held import Held
 from gridtrain.engine.packing import Arrays, Packing
 from gridtrain.engine.rewritten import Rewritten
@@ -94,7 +94,11 @@ def _apply(equation: core.JaxprEqn, operands: Sequence[Held]) -> list[Held]:
         return [Held(each, axes) for each in bind(equation, arrays)]
     if name in _REDUCTIONS:
         ((array, axes),) = operands
-        (result,) = bind(equation, [array], axes=tuple(sorted(map(axes.index, params["axes"]))))
+        along = tuple(sorted(map(axes.index, params["axes"])))
+        if name == "argmax" and argmax.is_slow(array, along):
+            result = argmax.of_last_axis(array).astype(params["index_dtype"])
+        else:
+            (result,) = bind(equation, [array], axes=along)
         left = [axis for axis in axes if axis not in params["axes"]]
         return [Held(result, tuple(map(sorted(left).index, left)))]
     product = products.product(equation, *operands) if name == "dot_general" else None
