@@ -8,6 +8,8 @@ import jax.numpy as jnp
 import optax
 import pytest
 from by_hand import QUICK, TRAIN, VAL, assert_close, cross_entropy, fixed, planned, task
+from jax.extend.core import Primitive
+from jax.interpreters import ad
 
 import gridtrain as gt
 
@@ -163,3 +165,16 @@ def test_one_more_value_costs_an_init_and_a_trace_in_each_mode():
         return len(calls)
 
     assert count(6) - count(5) == 3 + 2  # the optimizer's init and its update
+
+
+@pytest.mark.core
+def test_one_more_value_costs_no_gradient():
+    def count(values):
+        calls, probe = [], Primitive("probe")
+        probe.def_abstract_eval(lambda x: x)
+        ad.defjvp(probe, lambda tangent, x: calls.append(1) or tangent)
+        model = model_with(lambda gain, x: probe.bind(x * gain))
+        planned(task(model=model), {"gain": [1.5 + each for each in range(values)]})
+        return len(calls)
+
+    assert 0 < count(3) == count(4)

@@ -70,8 +70,11 @@ class Optimizer:
         self._is_users = not is_from_optax(function)
         self._jaxpr: Any = None
         """The update of the user's own optimizer, once it has been traced."""
-        self.skips = False
-        """Whether that traced update looks for values that are not finite, or has a skip rule."""
+
+    @property
+    def skips(self) -> bool:
+        """Whether the traced update looks for values that are not finite, or has a skip rule."""
+        return self._jaxpr is not None and _skips(self._jaxpr)
 
     def _values(self, settings: Mapping[str, Any]) -> dict[str, Any]:
         return {name: settings[key] for name, key in self._keys.items()}
@@ -146,7 +149,6 @@ class Optimizer:
             else:
                 if self._is_users:
                     self._jaxpr = self._update_without_loss.trace(grads, state, params, loss).jaxpr
-                    self.skips = _skips(self._jaxpr)
                 return updated
         return self._update(grads, state, params, loss, loss_of, gradient_of)
 
