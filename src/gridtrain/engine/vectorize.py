@@ -115,7 +115,8 @@ class OneMember:
                 new[LAST_FINITE_AT] = jnp.where(is_sound, index + 1, carry[LAST_FINITE_AT])
             return new
 
-        return step
+        # `vmap` goes through a loop's body twice, but through a jitted function only once.
+        return jax.jit(step) if layout.scan else step
 
     def evaluate(self, carry: Arrays, hparams: HParams, shared: Shared, batch: Any) -> Any:
         batch = self.layout.shard_batch(batch, 0)

@@ -32,6 +32,8 @@ _MOST_EVALUATED = 2**24
 _COMPARING = ("eq", "ge", "gt", "le", "lt", "ne")
 _ROUNDING_OFF = ("ceil", "floor", "rem", "round", "sign")
 _COPYING = ("broadcast_in_dim", "reshape", "squeeze")
+_IN_NUMPY = {"add": np.add, "mul": np.multiply, "neg": np.negative, "sub": np.subtract}
+"""The usual arithmetic on a setting. JAX would compile each operation first."""
 
 
 @dataclasses.dataclass(eq=False)
@@ -235,6 +237,9 @@ def _is_small(aval: Any) -> bool:
 
 
 def _computing(equation: Any) -> Callable[..., Any]:
+    if equation.primitive.name in _IN_NUMPY and _is_float(equation.outvars[0]):
+        return np.errstate(all="ignore")(_IN_NUMPY[equation.primitive.name])
+
     def compute(*values: np.ndarray) -> Any:
         results = bind(equation, values)
         return results if equation.primitive.multiple_results else results[0]

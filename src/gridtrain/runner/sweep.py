@@ -34,7 +34,7 @@ from gridtrain.runner.run_info import Origin, first_info, note_constants, note_g
 from gridtrain.search.base import Outlook, Search
 from gridtrain.search.choices import ChosenSearch
 from gridtrain.search.ranking import Ranking, check_default_metric
-from gridtrain.store import checkpoint, directory, shared
+from gridtrain.store import directory, shared
 from gridtrain.store.files import writing
 from gridtrain.store.saves import Saves
 from gridtrain.store.view import RunView
@@ -209,9 +209,6 @@ class _OpenRun:
         caught = stack.enter_context(catching)
         foreseen = self._admission.foresee(recorder.view(), self._ahead.members)
         self._watchers.on_start(recorder.begin(foreseen))
-        has_work = self._spec.has_work(foreseen.grid, foreseen.grid.table.steps).any()
-        if has_work and self._spec.options.keep != "none":
-            checkpoint.start_importing()  # while XLA compiles
 
         loop = Loop(sweep.plan, self._spec, self._saves, executor, recorder, self._admission)
         began = time.perf_counter()

@@ -11,6 +11,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from gridtrain.analysis.statistics import distributions
 from gridtrain.engine import cache, devices
 from gridtrain.engine.budget import Budget
 from gridtrain.engine.compiled import TRACING, CompiledGroup
@@ -26,6 +27,7 @@ from gridtrain.runner.chunk_loop import ChunkContext, ChunkLoop
 from gridtrain.runner.isolation import ignoring_members_errors, isolating
 from gridtrain.runner.jobs import Event, Failed, Job, Notice, Placed, RunSpec
 from gridtrain.runner.resume import fingerprints
+from gridtrain.store import checkpoint
 from gridtrain.store.saves import Saves
 from gridtrain.store.view import Progress
 from gridtrain.task.binding.bindings import Bindings
@@ -95,9 +97,19 @@ class Worker:
                     )
                 with TRACING:  # while XLA compiles
                     program = job.program or fingerprints.store(self._run_spec.run, group)
+                    self._use_the_wait(spec)
                 seconds = time.perf_counter() - began
                 self._started[spec.key] = _Started(group, placement, program, seconds)
             return self._started[spec.key]
+
+    def _use_the_wait(self, spec: GroupSpec) -> None:
+        """Does work that the end of the run would wait for. Any sooner, it would delay XLA."""
+        if gc.isenabled():
+            gc.collect(1)  # what tracing has left
+        if self._run_spec.options.keep != "none":
+            checkpoint.orbax()
+        if self._groups and len(spec.seeds) > 1:
+            distributions.special()
 
     def _group(self, spec: GroupSpec) -> Group:
         if self._groups:

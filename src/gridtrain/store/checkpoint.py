@@ -1,8 +1,6 @@
 """Named arrays in an Orbax checkpoint."""
 
-import contextlib
 import functools
-import threading
 import zlib
 from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -30,17 +28,6 @@ def orbax() -> Any:
             f"{error}. Install versions of orbax-checkpoint and jax that work together."
         ) from error
     return orbax.checkpoint
-
-
-def start_importing() -> None:
-    """Imports Orbax on a spare thread. If that fails, the first save raises the error."""
-
-    def attempt() -> None:
-        with contextlib.suppress(RunError):
-            orbax()
-
-    # Not a daemon, as an exit in the middle of the import would abort.
-    threading.Thread(target=attempt).start()
 
 
 def _checkpointer() -> Any:

@@ -17,20 +17,21 @@ TAIL = (1 - CONFIDENCE) / 2
 _MANY = 16  # degrees of freedom in one call: above this, it pays to find the distinct ones first
 
 
-def _special() -> ModuleType:
-    import scipy.special  # late, so that a run of one seed never pays for it
+def special() -> ModuleType:
+    """`scipy.special`. It is imported late, so that a run of one seed never pays for it."""
+    import scipy.special
 
     return scipy.special
 
 
 def normal_quantile(level: float = 1 - TAIL) -> float:
     """The standard normal's quantile. By default 1.96, which bounds a 95% interval."""
-    return _special().ndtri(level)
+    return special().ndtri(level)
 
 
 def normal_cdf(value: float) -> float:
     """The chance that a standard normal is below `value`."""
-    return _special().ndtr(value)
+    return special().ndtr(value)
 
 
 def t_quantile(freedom: Any, level: float = 1 - TAIL) -> Any:
@@ -41,19 +42,19 @@ def t_quantile(freedom: Any, level: float = 1 - TAIL) -> Any:
     if np.size(freedom) > _MANY:
         # The quantile is slow to compute, and thousands of configs share a few numbers of seeds.
         unique, codes = np.unique(freedom, return_inverse=True)
-        return _special().stdtrit(unique, level)[codes].reshape(np.shape(freedom))
-    quantile = _special().stdtrit(freedom, level)
+        return special().stdtrit(unique, level)[codes].reshape(np.shape(freedom))
+    quantile = special().stdtrit(freedom, level)
     return quantile if quantile.ndim else float(quantile)
 
 
 def f_quantile(freedom: Any, other_freedom: Any, level: float) -> Any:
     """The quantile of the ratio between two estimates of one variance."""
-    return _special().fdtri(freedom, other_freedom, level)
+    return special().fdtri(freedom, other_freedom, level)
 
 
 def deviation_bound(freedom: Any, level: float) -> Any:
     """How many times its sample estimate a true standard deviation may be, at this confidence."""
-    return np.sqrt(freedom / _special().chdtri(freedom, level))
+    return np.sqrt(freedom / special().chdtri(freedom, level))
 
 
 @functools.cache
@@ -70,4 +71,4 @@ def most_luck(configs: int, freedom: int) -> float:
     """An upper bound on that luck, in estimated standard errors, that fails with chance `TAIL`."""
     luck = expected_luck(configs)
     spread = (normal_quantile((1 - TAIL) ** (1 / configs)) - luck) / normal_quantile()
-    return float(spread * _special().nctdtrit(freedom, luck / spread, 1 - TAIL))
+    return float(spread * special().nctdtrit(freedom, luck / spread, 1 - TAIL))

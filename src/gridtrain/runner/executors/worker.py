@@ -21,7 +21,6 @@ from gridtrain.runner.executors.resources import Resources
 from gridtrain.runner.jobs import Event, Job, Notice, Placed, RunSpec
 from gridtrain.runner.resume import fingerprints
 from gridtrain.runner.worker import Worker
-from gridtrain.store import checkpoint
 from gridtrain.store.saves import Saves
 from gridtrain.task.binding.bindings import Bindings
 from gridtrain.task.blame import summary
@@ -70,8 +69,6 @@ class RemoteWorker(Worker):
         self._budget = budget(resources, setup.run_spec.options.max_memory)
         for text in _surprises(resources, setup.versions):
             post(Notice(text))
-        if setup.run_spec.options.keep != "none":
-            checkpoint.start_importing()
 
     def work(self, part: JobPart) -> None:
         """Trains the part from wherever the store has it, and waits for its saves."""
