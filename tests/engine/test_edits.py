@@ -17,9 +17,9 @@ from hypothesis import strategies as st
 from jax.extend.core import jaxpr_as_fun
 
 import gridtrain as gt
-from gridtrain.engine.compiled import compile_for
 from gridtrain.engine.cpu_rewrites import products, steps
 from gridtrain.engine.layouts import Layout
+from gridtrain.engine.xla_options import compile_for
 from gridtrain.jaxprs import editing
 from gridtrain.jaxprs.editing import inlined
 

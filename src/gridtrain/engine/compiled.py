@@ -1,7 +1,6 @@
 """A group's three programs, compiled for one layout: init, advance and evaluate."""
 
 import functools
-import os
 import threading
 import time
 from collections.abc import Callable, Mapping, Sequence
@@ -27,6 +26,7 @@ from gridtrain.engine.vectorize import (
     OneMember,
     vectorize,
 )
+from gridtrain.engine.xla_options import compile_for, generate_product_kernels
 from gridtrain.jax_config import ThreadPool
 from gridtrain.task.contract import EvalBatch, HParams, Learner, Shared
 
@@ -39,50 +39,6 @@ _CARD_FEED_BYTES = 128_000_000
 """For a feed that is made on the card, and so is not copied to it."""
 _MANY_SEEDS = 256
 _COMPILER = ThreadPool(devices.cores() + 1, "gridtrain-compile")
-_UNSOUND_PASS = "simplification after layout assignment"
-"""In JAX 0.10 it can fold a transpose into a stack of products, on which XLA then aborts."""
-# At the default level, XLA:CPU can take minutes over the random bits of a vmapped init. A step
-# also compiles in half the time at this one, and runs no slower.
-_CPU = {
-    "xla_backend_optimization_level": 1,
-    "xla_cpu_prefer_vector_width": 512,  # where the processor has such vectors
-    "xla_cpu_copy_insertion_use_region_analysis": True,  # fewer copies of a loop's carry
-    "xla_disable_hlo_passes": _UNSOUND_PASS,
-}
-# Splitting an operation between threads costs more than it saves when every core is busy. An
-# order of operations that needs little memory then also keeps more of it in cache.
-_SERIAL = {
-    "xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED",
-    "xla_cpu_multi_thread_eigen": False,
-    "xla_disable_hlo_passes": f"{_UNSOUND_PASS},cpu-parallel-task-assigner",
-}
-# XLA's older kernels compile in under half the time, and a step then takes up to 1.6 times as long.
-# Each part of a split program has a fixed cost too, and a group has three programs to compile.
-_QUICK = {
-    "xla_cpu_use_fusion_emitters": False,
-    "xla_cpu_parallel_codegen_split_count": max(1, devices.cores() // 3),
-}
-# Small products are faster in Eigen's kernels than in YNNPACK's.
-_SMALL_PRODUCTS = {"xla_cpu_experimental_ynn_fusion_type": "LIBRARY_FUSION_TYPE_REDUCE"}
-
-
-def compile_for(layout: Layout, lowered: Any) -> Any:
-    """The executable of a program from `vectorize`."""
-    if layout.devices[0].platform != "cpu":
-        return lowered.compile()
-    options: dict[str, Any] = _CPU | (_SERIAL if layout.serial else {})
-    options |= _QUICK if layout.is_brief else {}
-    options |= _SMALL_PRODUCTS if layout.has_small_products else {}
-    flags = os.environ.get("XLA_FLAGS", "")  # what the user has set there stays
-    options = {name: value for name, value in options.items() if f"--{name}=" not in flags}
-    while True:
-        try:
-            return lowered.compile(options)
-        except jax.errors.JaxRuntimeError as error:  # XLA drops options from time to time
-            known = {name: value for name, value in options.items() if name not in str(error)}
-            if known == options:
-                raise
-            options = known
 
 
 def _feed_spec(learner: Learner, layout: Layout, seeds: int, budget: Budget) -> FeedSpec:
@@ -152,6 +108,8 @@ class CompiledGroup:
         """Kept only until they are first put on the devices, as they are a copy of the data."""
         batches = [each.batch for each in self._unplaced]
         self._evaluations = [self.evaluate_for(batch) for batch in batches]
+        uses_eigen = layout.has_small_products and devices.on_cpu() and not layout.is_brief
+        self._kernels = [_COMPILER.submit(generate_product_kernels)] if uses_eigen else []
         others = [batch for batch in batches if batch is not learner.shared.data]
         copies = 1 if devices.on_cpu() else len(layout.devices)
         whole_copies = max(1, copies // getattr(layout, "model", 1))  # a mesh divides the weights
@@ -263,7 +221,8 @@ class CompiledGroup:
 
     def working_bytes(self) -> int:
         """What one call needs on top of its arguments. Waits for the programs."""
-        wait([self._init, self._advance, *self._evaluations])  # outside Python 3.11's shared lock
+        # Here it is outside the lock that Python 3.11's cached properties share.
+        wait([self._init, self._advance, *self._evaluations, *self._kernels])
         return self._working_bytes
 
     @functools.cached_property

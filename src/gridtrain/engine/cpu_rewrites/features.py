@@ -17,12 +17,12 @@ from jax.extend import core
 from gridtrain import jaxprs
 from gridtrain.data import splits
 from gridtrain.engine import devices
-from gridtrain.engine.compiled import compile_for
 from gridtrain.engine.cost import cost, own_cost, seconds_for
 from gridtrain.engine.cpu_rewrites.cutting import Cut, Trace
 from gridtrain.engine.group import GroupSpec
 from gridtrain.engine.layouts import Layout
 from gridtrain.engine.rewritten import Rewritten
+from gridtrain.engine.xla_options import compile_for
 from gridtrain.jax_config import ThreadPool
 from gridtrain.jaxprs import editing
 from gridtrain.jaxprs.rows import FEW, MANY, Dependence, dependences, outline, row_axes
