@@ -4,7 +4,7 @@
     python benchmarks/against_commit.py main --only tiny ppo   some of those, or of sweeps.py's
 
 Each process has a cold cache. It needs the git history and an idle machine, and exits with 1 if a
-steady rate has fallen by more than the noise.
+steady rate or a whole process has slowed by more than the noise.
 """
 
 import argparse
@@ -69,15 +69,17 @@ def compare(sources: dict[str, Path], workload: str, repeats: int) -> bool:
         case = sweeps.WORKLOADS[workload]
         if not case.gap(np.array(scores[0]), np.array(old_scores[0])) <= case.largest_gap:
             raise SystemExit(f"{workload}: the two sides do not learn the same")
-    ratio = median(rates) / median(old_rates)
-    noise = (max(old_rates) - min(old_rates)) / 2 / median(old_rates)
-    has_kept_up = ratio >= 1 - max(LEAST_NOISE, noise)
-    print(
-        f"{'pass' if has_kept_up else 'MISS'}: {workload:12} steady {ratio:.2f} times (the "
-        f"commit's turns ± {noise:.0%}), whole {median(old_seconds) / median(seconds):.2f} times "
-        f"({median(seconds):.1f} s)",
-        flush=True,
-    )
+    speeds = {
+        "steady": (rates, old_rates),
+        "whole": (np.reciprocal(seconds), np.reciprocal(old_seconds)),
+    }
+    has_kept_up, figures = True, []
+    for name, (new, old) in speeds.items():
+        ratio, noise = median(new) / median(old), (max(old) - min(old)) / 2 / median(old)
+        has_kept_up &= ratio >= 1 - max(LEAST_NOISE, noise)
+        figures.append(f"{name} {ratio:.2f} times (the commit's turns ± {noise:.0%})")
+    verdict = "pass" if has_kept_up else "MISS"
+    print(f"{verdict}: {workload:12} {', '.join(figures)}, {median(seconds):.1f} s", flush=True)
     return has_kept_up
 
 

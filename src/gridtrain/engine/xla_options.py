@@ -14,16 +14,15 @@ _UNSOUND_PASS = "simplification after layout assignment"
 """In JAX 0.10 it can fold a transpose into a stack of products, on which XLA then aborts."""
 # At the default level, XLA:CPU can take minutes over the random bits of a vmapped init. A step
 # also compiles in half the time at this one, and runs no slower.
-_CPU = {
-    "xla_backend_optimization_level": 1,
-    "xla_cpu_prefer_vector_width": 512,  # where the processor has such vectors
-    "xla_cpu_copy_insertion_use_region_analysis": True,  # fewer copies of a loop's carry
-    "xla_disable_hlo_passes": _UNSOUND_PASS,
-}
-# Splitting an operation between threads costs more than it saves when every core is busy. An
-# order of operations that needs little memory then also keeps more of it in cache.
-_SERIAL = {
+_CPU = {"xla_backend_optimization_level": 1, "xla_disable_hlo_passes": _UNSOUND_PASS}
+# A member that has a call to itself is large. Its rows fill the widest vectors, and an order of
+# operations that needs little memory keeps more of it in cache. Both slow down small members.
+_LARGE = {
+    "xla_cpu_prefer_vector_width": 512,
     "xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED",
+}
+# Splitting an operation between threads costs more than it saves when every core is busy.
+_SERIAL = {
     "xla_cpu_multi_thread_eigen": False,
     "xla_disable_hlo_passes": f"{_UNSOUND_PASS},cpu-parallel-task-assigner",
 }
@@ -42,6 +41,7 @@ def compile_for(layout: Layout, lowered: Any) -> Any:
     if layout.devices[0].platform != "cpu":
         return lowered.compile()
     options: dict[str, Any] = _CPU | (_SERIAL if layout.serial else {})
+    options |= _LARGE if layout.serial and layout.name == "loop" else {}
     options |= _QUICK if layout.is_brief else {}
     options |= _SMALL_PRODUCTS if layout.has_small_products else {}
     flags = os.environ.get("XLA_FLAGS", "")  # what the user has set there stays
