@@ -1,5 +1,6 @@
 """A group's three programs, compiled for one layout: init, advance and evaluate."""
 
+import dataclasses
 import functools
 import threading
 import time
@@ -38,7 +39,8 @@ _FEED_BYTES = 8_000_000
 _CARD_FEED_BYTES = 128_000_000
 """For a feed that is made on the card, and so is not copied to it."""
 _MANY_SEEDS = 256
-_COMPILER = ThreadPool(devices.cores() + 1, "gridtrain-compile")
+# With more threads than cores, the step's compile would share its core, and it ends last.
+_COMPILER = ThreadPool(max(2, devices.cores()), "gridtrain-compile")
 
 
 def _feed_spec(learner: Learner, layout: Layout, seeds: int, budget: Budget) -> FeedSpec:
@@ -103,7 +105,7 @@ class CompiledGroup:
             return {name: x for name, x in self._member.init(*arguments).items() if name in made}
 
         arguments = [*self._common, (layout.shapes(initial, True), True)]
-        self._init = self._compile(init, arguments, layout.state_shapes(made))
+        self._init = self._compile(init, arguments, layout.state_shapes(made), runs_once=True)
         self._unplaced = learner.evaluation.batches(self.eval_bytes)
         """Kept only until they are first put on the devices, as they are a copy of the data."""
         batches = [each.batch for each in self._unplaced]
@@ -125,10 +127,12 @@ class CompiledGroup:
         outputs: Any,
         *,
         donate: bool = False,
+        runs_once: bool = False,
         key: Any = None,
     ) -> "Future[Any]":
         def compile_it() -> Any:
-            program = compile_for(self.layout, lowered)
+            layout = dataclasses.replace(self.layout, is_brief=True) if runs_once else self.layout
+            program = compile_for(layout, lowered)
             self.compile_seconds = max(self.compile_seconds, time.perf_counter() - started)
             return program
 
