@@ -15,8 +15,8 @@ _UNSOUND_PASS = "simplification after layout assignment"
 # At the default level, XLA:CPU can take minutes over the random bits of a vmapped init. A step
 # also compiles in half the time at this one, and runs no slower.
 _CPU = {"xla_backend_optimization_level": 1, "xla_disable_hlo_passes": _UNSOUND_PASS}
-# A member that has a call to itself is large. Its rows fill the widest vectors, and an order of
-# operations that needs little memory keeps more of it in cache. Both slow down small members.
+# For members so large that each takes a core alone. Their rows fill the widest vectors, which slow
+# down short rows. An order of operations that needs little memory keeps more of a step in cache.
 _LARGE = {
     "xla_cpu_prefer_vector_width": 512,
     "xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED",
