@@ -9,7 +9,7 @@ import optax
 import pytest
 from by_hand import QUICK, TRAIN, VAL, assert_close, cross_entropy, fixed, planned, task
 from jax.extend.core import Primitive
-from jax.interpreters import ad
+from jax.interpreters import ad, batching, mlir
 
 import gridtrain as gt
 
@@ -107,6 +107,22 @@ def test_each_member_has_the_gradient_of_its_own_value(layer):
 
 
 @pytest.mark.slow
+def test_primitives_of_one_name_are_not_one_program():
+    def layer(gain, x):
+        scale = Primitive("scale")
+        scale.def_abstract_eval(lambda x: x)
+        ad.deflinear(scale, lambda grad: [scale.bind(grad)])
+        batching.defvectorized(scale)
+        mlir.register_lowering(scale, mlir.lower_fun(lambda x: gain * x, multiple_results=False))
+        return scale.bind(x) + gain
+
+    model = model_with(layer)
+    keys = {"lr": 0.5, "batch_size": "full", "steps": STEPS, **QUICK}
+    found = gt.run(task(model=model), {"gain": GAINS}, **keys).members.val_loss.tolist()
+    assert_close(found, [by_hand(model(gain)) for gain in GAINS])
+
+
+@pytest.mark.slow
 def test_a_loss_reads_its_own_members_config():
     def loss(logits, labels, cfg):
         return cross_entropy(logits * math.sqrt(cfg["gain"]), labels)
@@ -115,6 +131,23 @@ def test_a_loss_reads_its_own_members_config():
     expected = [by_hand(model, lambda *pair, g=g: loss(*pair, {"gain": g})) for g in GAINS]
     own = task(model=lambda: model, loss=loss)
     assert_close(swept(own, {"gain": GAINS}, config={"gain": 1.0}), expected)
+
+
+@pytest.mark.slow
+def test_a_shared_gradient_still_shows_which_weights_it_does_not_reach():
+    class Spare(nn.Module):
+        gain: float
+
+        @nn.compact
+        def __call__(self, x):
+            self.param("spare", nn.initializers.ones, 2)
+            return nn.Dense(3)(x * float(self.gain) * self.param("used", nn.initializers.ones, 1))
+
+    own = task(model=Spare, optimizer="adamw")
+    results = gt.run(own, {"gain": GAINS}, lr=0.1, weight_decay=0.5, steps=2, out=False, quiet=True)
+    assert results.view.info["groups"] == 1
+    params = results.load(results.best).params
+    assert params["spare"].tolist() == [1, 1] and params["used"] != 1
 
 
 class TwoHeads(nn.Module):

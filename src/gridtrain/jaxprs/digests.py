@@ -7,6 +7,7 @@ from typing import Any
 
 import jax
 import numpy as np
+from jax.extend.core import Primitive
 
 from gridtrain.data.splits import hash_arrays
 from gridtrain.jaxprs.interpreter import is_literal, jaxprs_in, opened
@@ -27,6 +28,8 @@ def structure_digest(structure: Any) -> str:
 def _text(part: Any) -> str:
     if isinstance(part, tuple | list):
         return f"({','.join(map(_text, part))})"
+    if isinstance(part, Primitive):
+        return part.name
     if isinstance(part, Large):
         return part.digest if hasattr(part.value, "__array__") else ""
     return str(part) if _is_plain(part) or isinstance(part, jax.core.ShapedArray) else ""

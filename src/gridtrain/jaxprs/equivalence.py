@@ -177,7 +177,8 @@ class _Terms:
             return self.of((name,), [index, *(self.whole(each, inputs, depth) for each in inner)])
         # Whether the result of a cast is weakly typed shows in the types of later results.
         is_cast = name == "convert_element_type"
-        operation = name, params["new_dtype"] if is_cast else parameters(equation)
+        own = params["new_dtype"] if is_cast else parameters(equation)
+        operation = name, own, equation.primitive  # two primitives can have one name
         if name in CALLBACKS:
             return self.of((*operation, Alike(params["callback"])), operands)
         avals = [var.aval for var in equation.outvars]

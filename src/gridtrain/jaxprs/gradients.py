@@ -71,7 +71,6 @@ def _derivatives(jaxpr: Any) -> Iterator[Hashable]:
     """What differentiation reads in a jaxpr, and its outline leaves out."""
     for equation in live(jaxpr):
         name, params = equation.primitive.name, equation.params
-        yield equation.primitive  # a notebook may define one again, with another rule
         if name in ("custom_jvp_call", "custom_vjp_call"):
             yield _rule(equation)
             continue

@@ -178,7 +178,7 @@ def _outline(jaxpr: Any) -> Outline:
         if equation.primitive.name in CALLBACKS:
             constants.append(equation.params["callback"])
         results = tuple([var.aval for var in equation.outvars])
-        parts = [equation.primitive.name, parameters(equation), results, equation.ctx, *operands]
+        parts = [equation.primitive, parameters(equation), results, equation.ctx, *operands]
         for body in map(outline, bodies(equation)):
             constants.extend(body.constants)
             parts.append(body.structure)
