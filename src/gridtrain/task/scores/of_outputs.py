@@ -19,15 +19,7 @@ from gridtrain.data import splits
 from gridtrain.data.prepared import Prepared
 from gridtrain.errors import InputError
 from gridtrain.jax_config import traced_once
-from gridtrain.jaxprs.rows import (
-    FEW,
-    MANY,
-    Dependence,
-    by_column,
-    dependences,
-    follows_batches,
-    resized,
-)
+from gridtrain.jaxprs.rows import FEW, MANY, Dependence, by_column, follows_batches
 from gridtrain.task import metrics
 from gridtrain.task.blame import blaming
 from gridtrain.task.contract import Transform
@@ -37,20 +29,13 @@ from gridtrain.task.models.heads import Head, reads_logits
 from gridtrain.task.scores import batching, host, libraries, named, padding
 from gridtrain.task.scores.evaluator import ScoredRows, Scorer, joined_columns
 from gridtrain.task.scores.function import ScoreFunction
+from gridtrain.task.scores.model_outputs import Forward, ModelOutputs
 from gridtrain.task.scores.reading import Reading, Stated
 from gridtrain.task.scores.values import Tally, Value, batch_loss, first, per_row, tally
 
 _PIECE_BYTES = 64_000_000
 """About what the model may use at once, inside a batch whose size the scores have set."""
 _REHEARSED_BYTES = 16_000_000
-
-Forward = Callable[[Member, Any], Any]
-"""Maps a member and some inputs to the model's outputs, in evaluation mode."""
-
-
-def trace_model(forward: Forward, member: Member, inputs: Any, rows: int) -> tuple[Any, Any]:
-    """The model's jaxpr and the shapes of its outputs, for this many rows like the inputs."""
-    return jax.make_jaxpr(forward, return_shape=True)(member, resized(inputs, rows))
 
 
 class OutputScorer(Scorer):
@@ -60,50 +45,26 @@ class OutputScorer(Scorer):
         self,
         scores: Mapping[str, ScoreFunction],
         data: Prepared,
-        forward: Forward,
+        model: ModelOutputs,
         member: Member,
-        traced: tuple[Any, Any],
         head: Head | None,
         stated: Stated,
-        *,
-        keeps_rows_apart: bool,
     ) -> None:
         """
         Args:
             scores: The loss, unless the task has an objective, and then the metrics.
             data: The splits to score.
-            forward: Runs the model.
+            model: The model, in evaluation mode.
             member: The shapes to trace with. Its state is the model's variables.
-            traced: What `trace_model` gives for `FEW` training rows.
             head: What the model ends in, in evaluation, if that is known.
             stated: The keys that say how to read the outputs and the targets.
-            keeps_rows_apart: Whether the model is known to treat each row by itself.
         """
-        self._scores, self._data, self._forward, self._member = dict(scores), data, forward, member
-        self._traces = {("train", FEW): traced}
-        jaxpr, self.outputs = traced
+        self._scores, self._data, self._model, self._member = dict(scores), data, model, member
+        self.outputs, self.head = model.shapes, head
         self._stated, self._is_strict = stated, "loss" in scores and scores["loss"].is_strict
         self.reading = Reading(data, self.outputs, stated, strict=self._is_strict)
-        self.head = head
-        leaves = [Dependence("rows")] * len(jax.tree.leaves(self.outputs))
-        self._has_rows_first = True
-        if not keeps_rows_apart:
-            many, grown = self._trace("train", MANY)
-            leaves = dependences(jaxpr, many)
-            self._has_rows_first = all(
-                large.shape in (small.shape, (MANY, *small.shape[1:]))
-                for small, large in zip(*map(jax.tree.leaves, (self.outputs, grown)), strict=True)
-            )
-        self._model_mixes = any(
-            each.kind in ("sum", "mixed") or each.power != 0 or "random_bits" in each.doubts
-            for each in leaves
-        )
-        self._has_rows = [each.kind == "rows" and self._has_rows_first for each in leaves]
-        """Whether each output's first axis is the rows. A learned temperature has none."""
-        self._runs_whole = self._model_mixes or not self._has_rows_first
-        """Whether the model must get a batch in one piece."""
-        self.needs_fixed_batches = self._model_mixes or not all(self._has_rows)
-        self.fits = None if self._runs_whole else self._fits
+        self.needs_fixed_batches = model.mixes_rows or not all(model.has_rows)
+        self.fits = None if model.runs_whole else self._fits
         self.tallies = {}
         self.dependent: list[str] = []
         self.notes: list[str] = []
@@ -115,12 +76,13 @@ class OutputScorer(Scorer):
     def with_model(self, forward: Forward) -> "OutputScorer":
         """The same scores, for another model whose trace is equal."""
         scorer = copy.copy(self)
-        scorer._forward = forward
+        scorer._model = self._model.with_forward(forward)
         return scorer
 
     def with_outputs(self, make: Callable[[tuple[int, ...]], jax.Array]) -> "OutputScorer":
         """The same scores, for outputs that are made from the shape of the model's alone."""
-        return self.with_model(lambda member, inputs: make(self._forward(member, inputs).shape))
+        forward = self._model.forward
+        return self.with_model(lambda member, inputs: make(forward(member, inputs).shape))
 
     def functions(self, settings: Mapping[str, Any]) -> Hashable:
         """The scores' functions with the settings that they read."""
@@ -129,25 +91,8 @@ class OutputScorer(Scorer):
             for column, score in self._scores.items()
         )
 
-    def _trace(self, split: str, rows: int) -> tuple[Any, Any]:
-        if (split, rows) not in self._traces:
-            inputs = self._data.pairs[split][0]
-            self._traces[split, rows] = trace_model(self._forward, self._member, inputs, rows)
-        return self._traces[split, rows]
-
     def forward_jaxpr(self, transform: Transform | None) -> Any:
-        if transform is None:
-            return self._trace("train", FEW)[0]
-        member = self._member.replace(transform=transform)
-        return trace_model(self._forward, member, self._data.pairs["train"][0], FEW)[0]
-
-    def _shapes(self, split: str, rows: int) -> tuple[Any, Any]:
-        """The shapes of the outputs and of the targets, for this many rows of a split."""
-        arrays = self._data.pairs[split]
-        if not all(self._has_rows):
-            return self._trace(split, rows)[1], resized(arrays[1], rows)
-        is_alike = splits.signature(arrays, 1) == splits.signature(self._data.pairs["train"], 1)
-        return resized((self.outputs if is_alike else self._trace(split, FEW)[1], arrays[1]), rows)
+        return self._model.jaxpr(transform)
 
     def study(self) -> None:
         """Traces the scores, and rehearses those that run on the host."""
@@ -155,17 +100,17 @@ class OutputScorer(Scorer):
             self._add(score)
         if "loss" in self._scores and self._is_classifier() and "accuracy" not in self.tallies:
             self._add(ScoreFunction("metrics.accuracy", named.accuracy, ()))
-        if self._model_mixes:
+        if self._model.mixes_rows:
             self.dependent = list(self.tallies)
         on_host = [score for score in self._scores.values() if score.on_host]
-        if on_host and not self._has_rows_first:
+        if on_host and not self._model.has_rows_first:
             raise InputError(
                 f"{on_host[0].name} runs on the host, which gathers outputs by their first axis, "
                 "and the model has one whose rows are on another. Move them to the first with "
                 "jnp.moveaxis, or write the metric with jax.numpy."
             )
         if on_host:
-            row_bytes = splits.count_bytes(self._shapes("train", FEW)) // FEW
+            row_bytes = splits.count_bytes(self._model.with_targets("train", FEW)) // FEW
             self.on_host = host.HostScores(on_host, self._member.settings.static, row_bytes)
         self._check_padding()
         self._note_positive()
@@ -207,7 +152,9 @@ class OutputScorer(Scorer):
                 self.rules.add("undefined scores")
 
     def _is_classifier(self) -> bool:
-        if not (self._data.has_labels and hasattr(self.outputs, "shape") and self._has_rows_first):
+        if not (
+            self._data.has_labels and hasattr(self.outputs, "shape") and self._model.has_rows_first
+        ):
             return False
         logits, labels = self.outputs.shape, self._data.example[1].shape
         if logits[:-1] == labels and logits[-1] > 1:
@@ -241,12 +188,15 @@ class OutputScorer(Scorer):
 
     def _study(self, score: ScoreFunction) -> dict[str, Tally]:
         """Notes how each of the function's columns depends on the batch."""
-        values, pair = functools.partial(self._values, score), self._shapes("train", FEW)
+        values, pair = (
+            functools.partial(self._values, score),
+            self._model.with_targets("train", FEW),
+        )
         if not score.is_built_in:
             score.check_shapes(lambda *pair: values(self._blank(), *pair), *pair)
             self._note_second_head(score, pair)
             few, shapes = jax.make_jaxpr(values, return_shape=True)(self._member, *pair)
-            more = self._shapes("train", MANY)
+            more = self._model.with_targets("train", MANY)
             many, grown = jax.make_jaxpr(values, return_shape=True)(self._member, *more)
             for column, parts in by_column(few, many, shapes).items():
                 small, large = (jax.tree.leaves(each[column])[0].shape for each in (shapes, grown))
@@ -267,7 +217,9 @@ class OutputScorer(Scorer):
         """`shape` and `grown` are the result's in the two traces. A weighted one has two parts."""
         is_weighted, has_rows = len(parts) > 1, shape[:1] != grown[:1]
         if shape and shape == grown and not is_weighted:
-            raise score.misfit(f"gave shape {shape} for 2 examples", self._shapes("train", FEW))
+            raise score.misfit(
+                f"gave shape {shape} for 2 examples", self._model.with_targets("train", FEW)
+            )
         is_number = not shape and not is_weighted
         follows = follows_batches(*parts)
         if follows or not (has_rows or is_number) or not all(each.is_separable for each in parts):
@@ -293,11 +245,11 @@ class OutputScorer(Scorer):
         def read(outputs: Any, targets: Any) -> Any:
             return self.reading(score, self.head, outputs, targets)
 
-        outputs, settings = self._shapes(split, rows)[0], self._member.settings.static
+        outputs, settings = self._model.with_targets(split, rows)[0], self._member.settings.static
         host.rehearse(score, settings, lambda outputs: read(outputs, targets), outputs)
 
     def _fits(self, split: str, rows: int) -> bool:
-        pair = self._shapes(split, rows)
+        pair = self._model.with_targets(split, rows)
         sizes = [splits.count_bytes(leaf) for leaf in jax.tree.leaves(pair)]
         for score in self._scores.values():
             if not score.is_built_in and not score.on_host:
@@ -360,11 +312,10 @@ class OutputScorer(Scorer):
     def score(self, member: Member, rows: ScoredRows) -> tuple[dict[str, Tally], dict[str, Any]]:
         # Beside an objective, the batch is in whatever form that takes.
         inputs, targets = rows.batch if "loss" in self._scores else self._data.as_pair(rows.batch)
-        model = functools.partial(self._forward, member)
-        if self.needs_fixed_batches and not self._runs_whole:
-            outputs = _in_pieces(model, inputs, rows.rows_in(_PIECE_BYTES), self._has_rows)
+        if self.needs_fixed_batches and not self._model.runs_whole:
+            outputs = self._model.in_pieces(member, inputs, rows.rows_in(_PIECE_BYTES))
         else:
-            outputs = model(inputs)
+            outputs = self._model.forward(member, inputs)
         tallies: dict[str, Tally] = {}
         gathered: dict[str, Any] = {}
         for score in self._scores.values():
@@ -380,7 +331,7 @@ class OutputScorer(Scorer):
         found = {}
         for column, score in self._scores.items():
             function = functools.partial(self._values, score)
-            arguments = (self._member, *self._shapes("train", FEW))
+            arguments = (self._member, *self._model.with_targets("train", FEW))
             found["loss" if column == "loss" else f"metric {column}"] = (
                 host.describe(score, self._member.settings.static)
                 if score.on_host
@@ -395,21 +346,3 @@ def _size(tree: Any) -> int:
 
 def _unknown(rows: int) -> Tally:
     return Tally(jax.ShapeDtypeStruct((rows,), np.float32), first)  # type: ignore[arg-type]
-
-
-def _in_pieces(
-    model: Callable[[Any], Any], inputs: Any, most_rows: int, has_rows: list[bool]
-) -> Any:
-    """The outputs of all rows, with only one piece's activations in memory at a time."""
-    rows = splits.count_rows(inputs)
-    if rows <= most_rows:
-        return model(inputs)
-    count = -(-rows // most_rows)
-    picks = jnp.minimum(jnp.arange(count * -(-rows // count)), rows - 1).reshape(count, -1)
-    pieces = jax.lax.map(lambda own: model(splits.take_rows(inputs, own)), picks)
-    leaves, structure = jax.tree.flatten(pieces)
-    joined = [
-        leaf.reshape(-1, *leaf.shape[2:])[:rows] if own else leaf[0]
-        for leaf, own in zip(leaves, has_rows, strict=True)
-    ]
-    return jax.tree.unflatten(structure, joined)

@@ -8,7 +8,7 @@ import jax
 
 from gridtrain.data.prepared import Prepared
 from gridtrain.jaxprs.lifting import outline
-from gridtrain.jaxprs.rows import FEW, resized
+from gridtrain.jaxprs.rows import resized
 from gridtrain.presets.models import MODELS
 from gridtrain.task.blame import blaming
 from gridtrain.task.info import Part
@@ -18,7 +18,8 @@ from gridtrain.task.models.heads import Head, as_stated, head_of
 from gridtrain.task.reuse import Reuse
 from gridtrain.task.scores.evaluator import Scorer
 from gridtrain.task.scores.function import ScoreFunction
-from gridtrain.task.scores.of_outputs import OutputScorer, trace_model
+from gridtrain.task.scores.model_outputs import ModelOutputs
+from gridtrain.task.scores.of_outputs import OutputScorer
 from gridtrain.task.scores.reading import Stated
 from gridtrain.task.scores.values import Value
 from gridtrain.task.training.network import Network
@@ -90,18 +91,13 @@ class Objective(ABC):
 
         def studied() -> tuple[OutputScorer, Head | None, bool]:
             with blaming(calling):
-                traced = trace_model(network.outputs, member.replace(is_variant=True), inputs, FEW)
-                proved = [head_of(traced[0]), *in_training]
+                model = ModelOutputs(
+                    network.outputs, member, self._data, keeps_rows_apart=is_built_in
+                )
+                proved = [head_of(model.jaxpr()), *in_training]
                 heads = as_stated(proved, self._stated.outputs)
                 scorer = OutputScorer(
-                    self._scores,
-                    self._data,
-                    network.outputs,
-                    member,
-                    traced,
-                    heads[0],
-                    self._stated,
-                    keeps_rows_apart=is_built_in,
+                    self._scores, self._data, model, member, heads[0], self._stated
                 )
             self._check_outputs(scorer)
             scorer.study()
