@@ -1,6 +1,5 @@
 """A group's three programs, compiled for one layout: init, advance and evaluate."""
 
-import dataclasses
 import functools
 import threading
 import time
@@ -131,8 +130,7 @@ class CompiledGroup:
         key: Any = None,
     ) -> "Future[Any]":
         def compile_it() -> Any:
-            layout = dataclasses.replace(self.layout, is_brief=True) if runs_once else self.layout
-            program = compile_for(layout, lowered)
+            program = compile_for(self.layout, lowered, quickly=runs_once)
             self.compile_seconds = max(self.compile_seconds, time.perf_counter() - started)
             return program
 

@@ -36,13 +36,13 @@ _QUICK = {
 _SMALL_PRODUCTS = {"xla_cpu_experimental_ynn_fusion_type": "LIBRARY_FUSION_TYPE_REDUCE"}
 
 
-def compile_for(layout: Layout, lowered: Any) -> Any:
-    """The executable of a program from `vectorize`."""
+def compile_for(layout: Layout, lowered: Any, *, quickly: bool = False) -> Any:
+    """The executable of a program from `vectorize`. `quickly` is for one that is seldom run."""
     if layout.devices[0].platform != "cpu":
         return lowered.compile()
     options: dict[str, Any] = _CPU | (_SERIAL if layout.serial else {})
     options |= _LARGE if layout.serial and layout.name == "loop" else {}
-    options |= _QUICK if layout.is_brief else {}
+    options |= _QUICK if quickly or layout.is_brief else {}
     options |= _SMALL_PRODUCTS if layout.has_small_products else {}
     flags = os.environ.get("XLA_FLAGS", "")  # what the user has set there stays
     options = {name: value for name, value in options.items() if f"--{name}=" not in flags}

@@ -9,8 +9,9 @@ Sequences keep their examples first. For their gradients, and for the stacks of 
 attention multiplies, the operands go in the order that needs the least copying.
 """
 
+import enum
 import math
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 from jax import lax
@@ -28,6 +29,15 @@ _SHORT_ROW = 16
 """A result with shorter rows costs about as much more as transposing the left operand does."""
 _GRADIENT_READS = 3
 """An optimizer reads a gradient in this many kernels, and each would transpose it."""
+
+
+class _Kind(enum.Enum):
+    LAYER = enum.auto()
+    """A product of [examples, features]. Sequences gain nothing from lying otherwise."""
+    GRADIENT = enum.auto()
+    """A sum over the leading axes of both operands, if those are few enough."""
+    STACK = enum.auto()
+    """A product with batch axes."""
 
 
 class _Operand(NamedTuple):
@@ -65,7 +75,7 @@ def product(equation: core.JaxprEqn, a: Held, b: Held) -> Held | None:
 
     None leaves it to XLA.
     """
-    if not (is_weight_gradient(equation) or _is_layer(equation) or _is_stack(equation)):
+    if _kind(equation) is None:
         return None
     summed, stacked = ([*map(list, axes)] for axes in equation.params["dimension_numbers"])
     count = len(stacked[0])
@@ -86,7 +96,7 @@ def product(equation: core.JaxprEqn, a: Held, b: Held) -> Held | None:
 
 def _swaps(equation: core.JaxprEqn, left: _Operand, right: _Operand) -> bool:
     """Whether `(right.T @ left.T).T` is the cheaper way to the product."""
-    if _is_stack(equation):
+    if _kind(equation) is _Kind.STACK:
         return _turned(right, left) < _turned(left, right)
     gain, size = _moves(left, right) - _moves(right, left), shape_of(equation.outvars[0]).size
     if is_weight_gradient(equation):
@@ -114,39 +124,26 @@ def _turned(left: _Operand, right: _Operand) -> int:
     return left.held.size * turns_left + right.held.size * turns_right
 
 
-def _is_matrix_product(equation: core.JaxprEqn) -> bool:
-    """Whether it multiplies matrices, or stacks of them, once their axes are merged."""
+def _kind(equation: core.JaxprEqn) -> _Kind | None:
+    """None for an equation that is best left to XLA."""
     if equation.primitive.name != "dot_general" or not editing.is_understood(equation):
-        return False
-    (summed, _), (stacked, _) = equation.params["dimension_numbers"]
-    shapes = map(shape_of, equation.invars)
-    return all(0 < len(summed) < each.ndim - len(stacked) and each.size for each in shapes)
-
-
-def _is_stack(equation: core.JaxprEqn) -> bool:
-    return _is_matrix_product(equation) and bool(equation.params["dimension_numbers"][1][0])
-
-
-def _summed_axes(equation: core.JaxprEqn) -> Any:
-    """Each operand's summed axes, if this multiplies one pair of matrices."""
-    if _is_stack(equation) or not _is_matrix_product(equation):
         return None
-    return tuple(map(tuple, equation.params["dimension_numbers"][0]))
-
-
-def _is_layer(equation: core.JaxprEqn) -> bool:
-    """Whether it multiplies [examples, features]. Sequences gain nothing from lying otherwise."""
-    summed = _summed_axes(equation)
-    return bool(summed) and summed[0] == (1,) and shape_of(equation.invars[0]).ndim == 2
+    (summed, others), (stacked, _) = equation.params["dimension_numbers"]
+    left, right = map(shape_of, equation.invars)
+    if not all(0 < len(summed) < x.ndim - len(stacked) and x.size for x in (left, right)):
+        return None
+    if stacked:
+        return _Kind.STACK
+    if tuple(summed) == tuple(others) == tuple(range(len(summed))):
+        rows = math.prod(left.shape[: len(summed)])
+        is_small = rows * shape_of(equation.outvars[0]).size <= _MOST_MULTIPLICATIONS
+        return _Kind.GRADIENT if rows <= _MOST_ROWS or is_small else None
+    return _Kind.LAYER if tuple(summed) == (1,) and left.ndim == 2 else None
 
 
 def is_weight_gradient(equation: core.JaxprEqn) -> bool:
-    """Whether it sums over the leading axes of both operands, and those are few enough."""
-    summed = _summed_axes(equation)
-    if not summed or not summed[0] == summed[1] == tuple(range(len(summed[0]))):
-        return False
-    rows = math.prod(shape_of(equation.invars[0]).shape[: len(summed[0])])
-    return rows <= _MOST_ROWS or rows * shape_of(equation.outvars[0]).size <= _MOST_MULTIPLICATIONS
+    """Whether it is the gradient of a layer's weights, and one that `product` computes."""
+    return _kind(equation) is _Kind.GRADIENT
 
 
 def _comes_as_stored(gradient: core.JaxprEqn) -> bool:
@@ -155,8 +152,9 @@ def _comes_as_stored(gradient: core.JaxprEqn) -> bool:
     One operand must be transposed, and this way it is the layer's input. That is right unless the
     input is the larger, and layers that read one input then share the copy.
     """
+    (summed, _), _ = gradient.params["dimension_numbers"]
     cotangent, inputs = map(shape_of, gradient.invars)
-    return len(_summed_axes(gradient)[0]) > 1 and inputs.size <= cotangent.size
+    return len(summed) > 1 and inputs.size <= cotangent.size
 
 
 def weight_shapes(step: core.ClosedJaxpr) -> set[tuple[int, ...]]:

@@ -70,11 +70,8 @@ class Optimizer:
         self._is_users = not is_from_optax(function)
         self._jaxpr: Any = None
         """The update of the user's own optimizer, once it has been traced."""
-
-    @property
-    def skips(self) -> bool:
-        """Whether the traced update looks for values that are not finite, or has a skip rule."""
-        return self._jaxpr is not None and _skips(self._jaxpr)
+        self.skips = False
+        """Whether that update looks for values that are not finite, or has a skip rule."""
 
     def _values(self, settings: Mapping[str, Any]) -> dict[str, Any]:
         return {name: settings[key] for name, key in self._keys.items()}
@@ -148,9 +145,13 @@ class Optimizer:
                 self._calls_loss = True
             else:
                 if self._is_users:
-                    self._jaxpr = self._update_without_loss.trace(grads, state, params, loss).jaxpr
+                    self._study(self._update_without_loss.trace(grads, state, params, loss).jaxpr)
                 return updated
         return self._update(grads, state, params, loss, loss_of, gradient_of)
+
+    def _study(self, update: Any) -> None:
+        if update is not self._jaxpr:
+            self._jaxpr, self.skips = update, _skips(update)
 
     def followers(self, params: optax.Params) -> set[str]:
         """The parameters that the update computes from others, as it might a target network."""
