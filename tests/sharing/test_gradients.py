@@ -47,7 +47,36 @@ def over_a_tracer(gain, x):
     return function(x)
 
 
+@jax.custom_vjp
+def halved_backward(x, times):
+    """`2 ** -times` is 0 if `times` is a traced integer."""
+    return x
+
+
+halved_backward.defvjp(lambda x, times: (x, times), lambda times, grad: (grad * 2**-times, None))
+
+
+@jax.custom_jvp
+def scaled_if_plain(x, factor):
+    return x
+
+
+@scaled_if_plain.defjvp
+def _(primals, tangents):
+    x, factor = primals
+    return x, tangents[0] * (factor if isinstance(factor, float) else 1.0)
+
+
+def with_a_key(gain, x):
+    with jax.ensure_compile_time_eval():
+        key = jax.random.key(int(2 * gain))
+    return x * jax.random.normal(key, x.shape[1:])
+
+
 LAYERS = {
+    "a rule's integer": lambda gain, x: gain * halved_backward(x, 1),
+    "a rule's float": lambda gain, x: scaled_if_plain(x, gain),
+    "key": with_a_key,
     "plain": lambda gain, x: nn.relu(x * gain),
     "backward": only_backward,
     "closure": over_a_tracer,
@@ -104,6 +133,38 @@ def test_each_member_has_the_gradient_of_its_own_value(layer):
     expected = [by_hand(model(gain)) for gain in GAINS]
     assert len(set(expected)) == len(GAINS)
     assert_close(swept(task(model=model), {"gain": GAINS}), expected)
+
+
+def convolved(layer):
+    class Model(nn.Module):
+        @nn.compact
+        def __call__(self, x):
+            x = layer(nn.Conv(2, (3,), kernel_init=fixed)(x[..., None]))
+            return nn.Dense(3, kernel_init=fixed)(x.reshape(len(x), -1))
+
+    return Model
+
+
+@pytest.mark.slow
+def test_a_rule_gets_its_plain_value_beside_a_convolution():
+    model = convolved(lambda x: scaled_if_plain(x, 0.5))
+    assert_close(swept(task(model=model), {"seed": [0]}), [by_hand(model())])
+
+
+@pytest.mark.slow
+def test_accumulation_takes_a_rule_only_if_a_tracer_leaves_it_as_it_is():
+    def run(layer, **batches):
+        keys = {"lr": 0.5, "steps": STEPS, **QUICK, **batches}
+        return gt.run(task(model=model_with(layer)), {"gain": 0.5}, **keys).members.val_loss[0]
+
+    def reversed_gradient(gain, x):
+        return optax.scale_gradient(x, -gain)
+
+    in_two = {"batch_size": 4, "accumulate": 2}
+    for layer in (reversed_gradient, LAYERS["a rule's integer"]):
+        assert_close(run(layer, **in_two), run(layer, batch_size=8))
+    with pytest.raises(gt.InputError, match="accumulate=2: a custom derivative computes"):
+        run(LAYERS["a rule's float"], **in_two)
 
 
 @pytest.mark.slow

@@ -113,7 +113,7 @@ class _Terms:
 
     def constant(self, value: Any, aval: Any) -> _Term:
         compute = functools.partial(np.asarray, value, aval.dtype) if _is_small(aval) else None
-        return self.of(("constant", constant_of(value, aval)), (), compute)
+        return self.of(("constant", constant_of(value, aval), holds_numbers(aval)), (), compute)
 
     def setting(self, value: Any, aval: Any) -> _Term:
         term = self.of(("setting",), [self.constant(value, aval)], lambda constant: constant)

@@ -22,9 +22,11 @@ import jax
 from gridtrain.jaxprs.alike import Alike
 from gridtrain.jaxprs.control_flow import bind
 from gridtrain.jaxprs.dependence import live
-from gridtrain.jaxprs.interpreter import has_leaked, jaxprs_in
+from gridtrain.jaxprs.equivalence import are_equivalent
+from gridtrain.jaxprs.interpreter import has_leaked, is_literal, jaxprs_in, opened
 from gridtrain.jaxprs.lifting import outline, run_with
 
+_CUSTOM = ("custom_jvp_call", "custom_vjp_call")
 _GRADIENTS: weakref.WeakValueDictionary[Hashable, Any] = weakref.WeakValueDictionary()
 
 
@@ -32,7 +34,7 @@ class SharedGradient:
     """Like `jax.value_and_grad(function, has_aux=True)`, for use inside a trace.
 
     A call raises where a custom derivative cannot be traced apart from its function, as when it
-    closes over a tracer. `jax.value_and_grad` itself may work there.
+    closes over a tracer or `reads_plain_values`. `jax.value_and_grad` itself may work there.
     """
 
     def __init__(self, function: Callable[..., Any]) -> None:
@@ -42,6 +44,8 @@ class SharedGradient:
 
     def __call__(self, first: Any, *rest: Any) -> Any:
         closed, shapes = jax.make_jaxpr(self._function, return_shape=True)(first, *rest)
+        if reads_plain_values(closed):
+            raise NotImplementedError("a rule would get a tracer in place of a plain value")
         (leaves, tree), others = jax.tree.flatten(first), jax.tree.leaves(rest)
         structure, constants, outer = outline(closed)
         # Those in a call, a loop or a custom derivative stay there, and so must be equal.
@@ -59,6 +63,31 @@ class SharedGradient:
         return value, jax.tree.unflatten(tree, grads)
 
 
+def reads_plain_values(jaxpr: Any) -> bool:
+    """Whether a custom derivative that is in no call, loop or branch has a constant as an operand.
+
+    `jax.grad` hands such a rule the Python number or the array itself, and once the function has
+    been traced, a tracer. That can change its result: `2 ** -k` is 0 for a traced integer.
+    """
+    constants = set(opened(jaxpr).constvars)
+    return any(
+        is_literal(atom) or atom in constants
+        for equation in live(jaxpr)
+        if equation.primitive.name in _CUSTOM
+        for atom in equation.invars[equation.params["num_consts"] :]
+    )
+
+
+def is_same_once_traced(function: Callable[..., Any], *arguments: Any) -> bool:
+    """Whether `jax.grad(jax.jit(function))` is proved to be `jax.grad(function)`."""
+    direct = jax.make_jaxpr(jax.grad(function))(*arguments)
+    try:
+        later = jax.make_jaxpr(jax.grad(jax.jit(function)))(*arguments)
+    except Exception:  # a rule needs its plain value
+        return False
+    return are_equivalent(direct, later, {})
+
+
 def _gradient(jaxpr: Any, positions: Sequence[int]) -> Callable[..., Any]:
     def function(first: list[Any], rest: list[Any], constants: list[Any]) -> Any:
         results = run_with(jaxpr, first + rest, dict(zip(positions, constants, strict=True)))
@@ -71,7 +100,7 @@ def _derivatives(jaxpr: Any) -> Iterator[Hashable]:
     """What differentiation reads in a jaxpr, and its outline leaves out."""
     for equation in live(jaxpr):
         name, params = equation.primitive.name, equation.params
-        if name in ("custom_jvp_call", "custom_vjp_call"):
+        if name in _CUSTOM:
             yield _rule(equation)
             continue
         if name == "remat2":

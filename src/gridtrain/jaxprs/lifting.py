@@ -25,6 +25,7 @@ import weakref
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any, NamedTuple
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 
@@ -42,7 +43,7 @@ _SPENT = {"bwd", "fwd_jaxpr_thunk", "jvp_jaxpr_fun", "name", "out_trees", "polic
 
 
 class Numbers(NamedTuple):
-    """A scalar or a small array. Two are equal if all their bits are."""
+    """A scalar or a small array, or a random key's data. Two are equal if all their bits are."""
 
     dtype: np.dtype
     shape: tuple[int, ...]
@@ -106,6 +107,10 @@ class _Operand(NamedTuple):
 
 def constant_of(value: Any, aval: Any) -> Numbers | Large:
     """A literal, or one of a jaxpr's `consts`, in a form that can be compared."""
+    if _is_key(aval) and isinstance(value, jax.Array):
+        with jax.ensure_compile_time_eval():
+            value = jax.random.key_data(value)
+        aval = jax.typeof(value)
     is_small = holds_numbers(aval) and math.prod(aval.shape) <= MOST_ELEMENTS
     if is_small and (hasattr(value, "__array__") or np.isscalar(value)):
         return Numbers(aval.dtype, aval.shape, np.asarray(value, aval.dtype).tobytes())
@@ -115,6 +120,11 @@ def constant_of(value: Any, aval: Any) -> Numbers | Large:
 def holds_numbers(aval: Any) -> bool:
     """False for random keys, tokens and the tangents of integers."""
     return hasattr(aval, "dtype") and _is_numeric(aval.dtype)
+
+
+def _is_key(aval: Any) -> bool:
+    has_other_type = hasattr(aval, "dtype") and not _is_numeric(aval.dtype)
+    return has_other_type and jnp.issubdtype(aval.dtype, jax.dtypes.prng_key)
 
 
 @functools.cache
@@ -172,7 +182,7 @@ def _outline(jaxpr: Any) -> Outline:
             return found
         outer.append(len(constants))
         constants.append(found)
-        return found.dtype, found.shape
+        return operand.aval.dtype, operand.aval.shape
 
     def rule(equation: Any, operands: list[Any]) -> list[int]:
         if equation.primitive.name in CALLBACKS:
@@ -221,7 +231,10 @@ def run_with(jaxpr: Any, inputs: Sequence[Any], new: Mapping[int, Any]) -> list[
     def constant(operand: _Operand) -> Any:
         if isinstance(constant_of(*operand), Large):
             return operand.value
-        return new.get(next(positions), operand.value)
+        value = new.get(next(positions), operand.value)
+        if value is not operand.value and _is_key(operand.aval):
+            return jax.random.wrap_key_data(value, impl=jax.random.key_impl(operand.value))
+        return value
 
     def within(body: Any) -> dict[int, Any]:
         own = enumerate(itertools.islice(positions, len(outline(body).constants)))

@@ -15,7 +15,7 @@ from gridtrain.data import splits
 from gridtrain.data.prepared import Prepared
 from gridtrain.errors import InputError
 from gridtrain.jax_config import traced_once
-from gridtrain.jaxprs.gradients import SharedGradient
+from gridtrain.jaxprs.gradients import SharedGradient, is_same_once_traced, reads_plain_values
 from gridtrain.jaxprs.rows import FEW, resized
 from gridtrain.task.binder import BoundFunction
 from gridtrain.task.blame import blaming
@@ -29,6 +29,7 @@ from gridtrain.task.reuse import Reuse
 from gridtrain.task.scores.evaluator import Evaluator
 from gridtrain.task.scores.function import ScoreFunction
 from gridtrain.task.scores.reading import Stated
+from gridtrain.task.scores.values import batch_loss
 from gridtrain.task.training.accumulation import Accumulation, stack_shapes
 from gridtrain.task.training.loss import LossOnOutputs
 from gridtrain.task.training.network import Network
@@ -161,10 +162,35 @@ class Trainee:
                 name = min(updated).removeprefix("state/")
                 raise updates_in_evaluation(self._parts.model.name, name)
 
+    @functools.cached_property
+    def _can_trace_first(self) -> bool:
+        """Whether the loss keeps its gradient if it is traced before it is differentiated."""
+
+        def loss(trained: Any, member: Member, step: jax.Array, batch: Any) -> jax.Array:
+            params = weights.with_frozen(self.frozen, trained, member.state["params"])
+            at = member.replace(state={"params": params, "state": member.state["state"]})
+            value, _, penalty = self.objective.loss(at, batch, step, step)
+            return batch_loss(value) + penalty
+
+        member, stack = self.untrained, self.source.batch_shape()[0]
+        trained = weights.trained_part(self.frozen, member.state["params"])
+        rest = np.int32(0), jax.tree.map(lambda x: x.update(shape=x.shape[1:]), stack)
+        with blaming("the training step"):
+            jaxpr = jax.make_jaxpr(loss)(trained, member.replace(is_variant=True), *rest)
+            return not reads_plain_values(jaxpr) or is_same_once_traced(
+                loss, trained, member, *rest
+            )
+
     def _find_accumulation(self) -> Accumulation:
         batches = sum(count for count, _ in stack_shapes(self.source.batch_shape()))
         if batches == 1:
             return Accumulation()
+        if not self._can_trace_first:
+            raise InputError(
+                f"accumulate={batches}: a custom derivative computes something else when its "
+                "argument is a tracer and not a plain value, as it is in the loop over the "
+                "batches. Pass that argument through nondiff_argnums, or use a larger batch_size."
+            )
 
         def loss(rows: int) -> tuple[Any, Any]:
             return self.objective.loss_on_rows(self.untrained, rows, bool(self.statistics))
@@ -208,7 +234,8 @@ class Trainee:
         state = {
             name: member.state[name] for name in member.state.keys() & {"params", "state", "step"}
         }
-        return self._settings.rebind(member.replace(state=state))
+        transform = member.transform if member.transform and self._can_trace_first else None
+        return self._settings.rebind(member.replace(state=state, transform=transform))
 
     def _value_and_grad(self, trained: Any, member: Member, *rest: Any) -> Any:
         if member.is_variant:
