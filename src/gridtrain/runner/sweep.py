@@ -2,7 +2,6 @@
 
 import contextlib
 import functools
-import gc
 import time
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
@@ -13,6 +12,7 @@ from gridtrain.analysis.stored_members import better_left_out
 from gridtrain.engine import cache, debugging, devices
 from gridtrain.engine.placement import memory
 from gridtrain.errors import InputError, Interrupted, RunError
+from gridtrain.garbage import collecting_rarely
 from gridtrain.grid.grid import Grid, with_default, without_aliases
 from gridtrain.grid.options import Options
 from gridtrain.plan.idle import check_axes
@@ -45,18 +45,7 @@ from gridtrain.task.task import AnyTask, Task
 MakeExecutor = Callable[[Bindings, RunSpec, Saves, Plan], Executor]
 
 
-@contextlib.contextmanager
-def _collecting_rarely() -> Iterator[None]:
-    """Planning and tracing make many objects and few cycles, so collections find little."""
-    before = gc.get_threshold()
-    gc.set_threshold(before[0] and max(before[0], 1_000_000))
-    try:
-        yield
-    finally:
-        gc.set_threshold(*before)
-
-
-@_collecting_rarely()
+@collecting_rarely()
 def run_sweep(
     task: AnyTask | str | None,
     grid: Grid,

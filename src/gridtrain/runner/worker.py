@@ -19,6 +19,7 @@ from gridtrain.engine.group import GroupSpec
 from gridtrain.engine.placement import memory
 from gridtrain.engine.placement.width import Placement
 from gridtrain.errors import RunError
+from gridtrain.garbage import collect_young
 from gridtrain.grid.table import MemberTable, rows_by
 from gridtrain.jax_config import x64_if
 from gridtrain.plan.group import Group
@@ -104,8 +105,7 @@ class Worker:
 
     def _use_the_wait(self, spec: GroupSpec) -> None:
         """Does work that the end of the run would wait for. Any sooner, it would delay XLA."""
-        if gc.isenabled():
-            gc.collect(1)  # what tracing has left
+        collect_young()
         if self._run_spec.options.keep != "none":
             checkpoint.orbax()
         if self._groups and len(spec.seeds) > 1:

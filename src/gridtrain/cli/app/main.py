@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import atexit
 import functools
-import gc
 import inspect
 import re
 import sys
@@ -91,7 +89,6 @@ class App:
         if arguments or keywords:
             return self.__gridtrain_task__(*arguments, **keywords)
         results = None
-        atexit.register(gc.freeze)  # or Python's last collection takes half a second
 
         def act() -> int:
             nonlocal results
