@@ -124,6 +124,29 @@ def test_argmax_picks_what_numpy_does_among_ties_and_values_that_are_not_finite(
     np.testing.assert_array_equal(quick_jit(fast)(x), x.argmax(-1).astype(np.int32), strict=True)
 
 
+@pytest.mark.parametrize(
+    ("shape", "picks", "axis", "mode", "is_compared"),
+    [
+        ((6, 4), (6, 1), -1, "fill", True),
+        ((3, 6, 4), (3, 6, 1), -1, "fill", True),
+        ((6, 4), (6, 1), -1, "clip", False),
+        ((6, 4), (6, 2), -1, "fill", False),
+        ((4, 4), (1, 4), 0, "fill", False),
+    ],
+)
+def test_the_gradient_of_picked_entries_with_places_out_of_range(
+    shape, picks, axis, mode, is_compared
+):
+    def backward(x, places, cotangent):
+        return jax.vjp(lambda x: jnp.take_along_axis(x, places, axis, mode=mode), x)[1](cotangent)
+
+    places = np.resize(np.int32([0, 3, -1, 4, -9, 2]), picks)
+    arguments = normal(*shape), places, np.resize(np.float32([1, np.inf, 3, 4, 5]), picks)
+    assert ("scatter-add" not in operations(steps.rewritten(backward), *arguments)) == is_compared
+    found, expected = (quick_jit(f)(*arguments) for f in (steps.rewritten(backward), backward))
+    np.testing.assert_array_equal(found, expected)
+
+
 # All axes have one length, so that a mistake in their order cannot hide behind an error.
 OPERATIONS = [
     lambda a, b: jnp.tanh(a) * b,

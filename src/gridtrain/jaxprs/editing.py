@@ -20,10 +20,11 @@ Rule = Callable[[core.JaxprEqn], Callable[..., jax.Array] | None]
 
 _UNDERSTOOD = {
     *("axis", "base_dilation", "batch_group_count", "bit_width", "broadcast_dimensions"),
-    *("dimension_numbers", "dimensions", "feature_group_count", "impl", "lhs_dilation"),
-    *("limit_indices", "new_dtype", "num_streams", "out_sharding", "padding", "permutation"),
-    *("precision", "preferred_element_type", "rhs_dilation", "shape", "sharding", "start_indices"),
-    *("strides", "weak_type", "window_dilation", "window_dimensions", "window_strides"),
+    *("dimension_numbers", "dimensions", "feature_group_count", "impl", "indices_are_sorted"),
+    *("lhs_dilation", "limit_indices", "mode", "new_dtype", "num_streams", "out_sharding"),
+    *("padding", "permutation", "precision", "preferred_element_type", "rhs_dilation", "shape"),
+    *("sharding", "start_indices", "strides", "unique_indices", "update_consts", "update_jaxpr"),
+    *("weak_type", "window_dilation", "window_dimensions", "window_strides"),
 }
 
 

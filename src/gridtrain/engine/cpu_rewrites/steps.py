@@ -12,7 +12,7 @@ import jax
 from jax.extend import core
 
 from gridtrain import jaxprs
-from gridtrain.engine.cpu_rewrites import argmax, draws, products
+from gridtrain.engine.cpu_rewrites import argmax, draws, products, scatters
 from gridtrain.engine.cpu_rewrites.held import Held
 from gridtrain.engine.packing import Arrays, Packing
 from gridtrain.engine.rewritten import Rewritten
@@ -105,6 +105,8 @@ def _apply(equation: core.JaxprEqn, operands: Sequence[Held]) -> list[Held]:
     if product:
         return [product]
     arrays = [each.ordered() for each in operands]
+    if scatters.adds_one_to_each_row(equation):
+        return [Held.plain(scatters.add_to_rows(*arrays))]
     draw = draws.unrolled(equation)
     if draw:
         return [Held.plain(draw(*arrays))]
