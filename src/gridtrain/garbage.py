@@ -10,6 +10,7 @@ import functools
 import gc
 import inspect
 import io
+import itertools
 import sys
 import types
 from collections.abc import Iterator
@@ -51,13 +52,16 @@ def _skip_last_collection() -> None:
     """All that it would show is its finalizers, such as the one that flushes an unclosed file."""
     with contextlib.suppress(Exception):  # an object that cannot be asked may need its finalizer
         objects = gc.get_objects()
-        kinds = {kind for kind in set(map(type, objects)) if hasattr(kind, "__del__")}
-        if all(_is_idle(each) for each in objects if type(each) in kinds):
+        kinds = [*map(type, objects)]
+        finalized = {kind for kind in set(kinds) if hasattr(kind, "__del__")}
+        if all(map(_is_idle, itertools.compress(objects, map(finalized.__contains__, kinds)))):
             gc.freeze()
 
 
 def _is_idle(finalized: Any) -> bool:
     """Whether an object's finalizer has no work of the user's to finish."""
+    if type(finalized) in (io.BytesIO, io.StringIO):
+        return True
     if isinstance(finalized, io.IOBase):
         return finalized.closed or any(finalized is each for each in _standard_streams())
     if isinstance(finalized, types.GeneratorType):

@@ -169,17 +169,19 @@ class CompiledGroup:
     def evaluations(self) -> list[tuple[Any, EvalBatch]]:
         """Each evaluation batch, on the devices, with its program."""
 
-        def placed(each: EvalBatch) -> EvalBatch:
+        def loaded(each: EvalBatch) -> Any:
             if each.batch is self.learner.shared.data:
-                return EvalBatch(self.shared.data, each.counts)
-            batch = jax.block_until_ready(each.load()) if each.load else each.batch
-            return EvalBatch(self.layout.put_everywhere(batch), each.counts)
+                return self.shared.data
+            return jax.block_until_ready(each.load()) if each.load else each.batch
 
         batches = self._unplaced or self.learner.evaluation.batches(self.eval_bytes)
         self._unplaced = []
-        with ThreadPool(devices.cores()) as pool:
-            pairs = zip(self._evaluations, pool.map(placed, batches), strict=True)
-            return [(program.result(), each) for program, each in pairs]
+        with ThreadPool(devices.cores()) as pool:  # in one transfer, as each has a fixed cost
+            placed = self.layout.put_everywhere([*pool.map(loaded, batches)])
+        return [
+            (program.result(), EvalBatch(batch, each.counts))
+            for program, batch, each in zip(self._evaluations, placed, batches, strict=True)
+        ]
 
     def release(self) -> None:
         """Takes the data off the devices until it is next needed. The programs stay."""

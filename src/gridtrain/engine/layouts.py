@@ -52,6 +52,8 @@ class Layout:
     """Whether compiling takes longer than the training will."""
     has_small_products: bool = False
     """Whether a step's matrix products are many and small, which suits other kernels on CPU."""
+    has_long_rows: bool = False
+    """Whether a member's arrays are large enough to fill a CPU's widest vectors."""
     debugging: Debugging | None = None
     """If it is set, nothing is compiled ahead, and a call takes one member one step further."""
 

@@ -15,12 +15,10 @@ _UNSOUND_PASS = "simplification after layout assignment"
 # At the default level, XLA:CPU can take minutes over the random bits of a vmapped init. A step
 # also compiles in half the time at this one, and runs no slower.
 _CPU = {"xla_backend_optimization_level": 1, "xla_disable_hlo_passes": _UNSOUND_PASS}
-# For members so large that each takes a core alone. Their rows fill the widest vectors, which slow
-# down short rows. An order of operations that needs little memory keeps more of a step in cache.
-_LARGE = {
-    "xla_cpu_prefer_vector_width": 512,
-    "xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED",
-}
+# The widest vectors gain up to a fifth on long rows, and lose as much on short ones.
+_LONG_ROWS = {"xla_cpu_prefer_vector_width": 512}
+# Where a member takes a core alone, an order that needs little memory keeps more of it in cache.
+_LARGE = {"xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED"}
 # Splitting an operation between threads costs more than it saves when every core is busy.
 _SERIAL = {
     "xla_cpu_multi_thread_eigen": False,
@@ -41,6 +39,7 @@ def compile_for(layout: Layout, lowered: Any, *, quickly: bool = False) -> Any:
     if layout.devices[0].platform != "cpu":
         return lowered.compile()
     options: dict[str, Any] = _CPU | (_SERIAL if layout.serial else {})
+    options |= _LONG_ROWS if layout.has_long_rows else {}
     options |= _LARGE if layout.serial and layout.name == "loop" else {}
     options |= _QUICK if quickly or layout.is_brief else {}
     options |= _SMALL_PRODUCTS if layout.has_small_products else {}

@@ -274,6 +274,8 @@ class ChunkLoop:
             for name, array in arrays.items():
                 array[~active] = self._left[name][~active]
             arrays |= {name: array if final else array.copy() for name, array in self._best.items()}
+        if final:  # frees the tiles, which is slow once the thread that writes wants the GIL
+            self._chunk.retain(np.zeros_like(active))
         # Until the chunk ends, the save before this one stays, in case this one is damaged.
         cut = len(self._saved) if final else max(0, len(self._saved) - 1)
         replaced, self._saved = self._saved[:cut], self._saved[cut:]

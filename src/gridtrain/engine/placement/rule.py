@@ -21,6 +21,8 @@ _TILE_BYTES = 4_000_000
 """A tile is as wide as keeps its step's arrays, before fusion, within this."""
 _SHARING_BYTES = 40_000_000
 """Up to this, a few members that read one batch are still faster together than in turn."""
+_LONG_ROWS_BYTES = 100_000
+"""A step with fewer bytes in all its arrays has only short rows."""
 _WIDEST_TILE = 256
 _NARROW_TILE = 8
 """Below this, small members lose speed."""
@@ -87,9 +89,10 @@ def by_rule(
 
     is_small = name == "tiles" and jax.__version_info__ >= (0, 12)  # before that, neither wins
     is_small |= jaxprs.has_batched_products(learner.step_jaxpr)
-    layout = dataclasses.replace(layout, has_small_products=is_small)
-
     step = cost(learner)
+    is_long = step.work_bytes >= _LONG_ROWS_BYTES
+    layout = dataclasses.replace(layout, has_small_products=is_small, has_long_rows=is_long)
+
     member = Need(step.state_bytes, max(step.work_bytes // 4, step.peak_bytes))
     fits = max(1, budget.times(member) // layout.spread)
     each = {"loop": 1, "tiles": max(tile, 2)}.get(name, fits)
