@@ -134,3 +134,10 @@ def test_a_member_starts_from_the_weights_that_flax_gives_its_seed():
     for row in results.members.itertuples():
         found = results.load(row.member).params["kernel"]
         np.testing.assert_array_equal(found, init(np.uint32(row.seed)))
+
+
+def test_groups_that_differ_only_in_their_optimizer_have_one_init(programs):
+    grid = gt.Grid(optimizer=["sgd", "adam", "lion"], lr=[0.01, 0.1])
+    results = gt.run(task(), grid, steps=1, quiet=True)
+    assert results.view.info["groups"] == 3
+    assert len({text for text in programs if text.startswith("module @jit_init")}) == 1

@@ -95,10 +95,9 @@ class CompiledGroup:
 
         with TRACING:
             initial = jax.tree.map(lambda leaf: leaf[0], learner.initial_weights([min(seeds)]))
-        # An optimizer's zeros come ready from the host. Without them, groups that differ only in
+        # An optimizer's state comes ready from the host. Without it, groups that differ only in
         # their optimizer have one init, which the cache then compiles once.
-        ready = self._ready_arrays(initial).keys()
-        made = {name: shape for name, shape in packing.shapes.items() if name not in ready}
+        made = {name: x for name, x in packing.shapes.items() if name not in self._ready_arrays}
 
         def init(*arguments: Any) -> Arrays:
             return {name: x for name, x in self._member.init(*arguments).items() if name in made}
@@ -192,7 +191,8 @@ class CompiledGroup:
         """The first state of a tile whose members have these seeds."""
         with TRACING:
             initial = self.layout.to_tile_shape(self.learner.initial_weights(seeds))
-        return self._init.result()(hparams, self.shared, initial) | self._ready_arrays(initial)
+        ready = {name: pick(hparams, initial) for name, pick in self._ready_arrays.items()}
+        return self._init.result()(hparams, self.shared, initial) | ready
 
     def advance(self, carry: Arrays, hparams: HParams, start: int, count: int, feed: Any) -> Arrays:
         """A tile's carry after `count` more steps. The one passed in is used up."""

@@ -1,10 +1,10 @@
 """A learner that the engine has rewritten for speed. It stores the same arrays as the original."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
 from typing import Any
 
-from gridtrain.task.contract import Learner
+from gridtrain.task.contract import HParams, Learner
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -15,8 +15,8 @@ class Rewritten(Learner):
     """The state's matrices that are held the other way round than a checkpoint has them."""
     load_data: Callable[[], Any] | None = None
     """Computes `shared.data`, if that has only its shapes."""
-    ready_arrays: Callable[[Any], dict[str, Any]] = lambda initial_weights: {}
-    """Picks those of the initial weights that are arrays of the first state as they are."""
+    ready_arrays: Mapping[str, Callable[[HParams, Any], Any]] = field(default_factory=dict)
+    """The first state's arrays that the host has, given a tile's `HParams` and initial weights."""
 
     @classmethod
     def of(cls, learner: Learner, **changes: Any) -> "Rewritten":

@@ -18,8 +18,10 @@ from gridtrain.data.splits import count_bytes
 from gridtrain.engine.cpu_rewrites import draws, threefry
 from gridtrain.engine.rewritten import Rewritten
 from gridtrain.jaxprs import editing
-from gridtrain.task.contract import Learner
+from gridtrain.task.contract import HParams, Learner
 from gridtrain.task.trees import is_key, leaves_by_name
+
+_Pick = Callable[[HParams, Any], Any]
 
 # Every array here has one more axis than in the trace: a first one, for the seeds.
 
@@ -129,14 +131,32 @@ def with_bits_from_numpy(learner: Learner, seed: int, most_bytes: int) -> Learne
     def init(*arguments: Any) -> Any:
         return jax.tree.unflatten(jax.tree.structure(state), rest(*jax.tree.leaves(arguments)))
 
-    places = {id(var): place for place, var in enumerate(handed)}
+    ready = _ready(whole, handed, sorted(learner.hparams_shape.values))
     outputs = zip(leaves_by_name(state), whole.outvars, strict=True)
-    ready = {
-        name: places[id(var)] for name, var in outputs if id(var) in places and not is_key(var.aval)
+    picks = {name: pick for name, var in outputs if (pick := ready(var))}
+    return Rewritten.of(learner, init=init, initial_weights=initial_weights, ready_arrays=picks)
+
+
+def _ready(init: Any, handed: Sequence[Any], keys: Sequence[str]) -> Callable[[Any], _Pick | None]:
+    """Maps a result of the init to where the host has it, if that needs no program."""
+    places = {var: place for place, var in enumerate(handed) if not is_key(var.aval)}
+    settings = dict(zip(init.invars[1:], keys, strict=False))
+    copied = {
+        each.outvars[0]: each.invars[0]
+        for each in init.eqns
+        if each.primitive.name in ("broadcast_in_dim", "convert_element_type", "copy")
+        if editing.shape_of(each.outvars[0]) == editing.shape_of(each.invars[0])
+        if not each.outvars[0].aval.shape
     }
-    return Rewritten.of(
-        learner,
-        init=init,
-        initial_weights=initial_weights,
-        ready_arrays=lambda initial: {name: initial[1][place] for name, place in ready.items()},
-    )
+
+    def pick(var: Any) -> _Pick | None:
+        if isinstance(var, core.Literal):
+            value = _literal(var)[0]
+            return lambda hparams, _: np.full(hparams.seed.shape + value.shape, value)
+        if var in places:
+            return lambda _, initial: initial[1][places[var]]
+        if var in settings:  # a copy, as the step uses up its state
+            return lambda hparams, _: np.array(hparams.values[settings[var]])
+        return pick(copied[var]) if var in copied else None
+
+    return pick
