@@ -15,6 +15,12 @@ def train(key, cfg):
 """
 LEFT_OPEN = {
     "file": "log = open('left.gz', 'wb')\nlog.write(gzip.compress(b'kept'))",
+    "arrow": """
+import pyarrow
+class Log:
+    stream = pyarrow.output_stream('left.gz', compression='gzip')
+Log.stream.write(b'kept')
+""",
     "finalizer": """
 class Log:
     file, text = os.open('left.gz', os.O_WRONLY | os.O_CREAT), gzip.compress(b'kept')
