@@ -10,6 +10,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, TypeVar
 
 import jax
+import numpy as np
 
 T = TypeVar("T")
 
@@ -71,3 +72,11 @@ def traced_once(function: Callable[..., Any], **options: Any) -> Any:
 def seed_key(seed: Any) -> jax.Array:
     """`jax.random.key(seed)` with JAX's usual generator, whichever has been made the default."""
     return jax.random.key(seed, impl="threefry2x32")
+
+
+def is_key(value: Any) -> bool:
+    """Whether an array or its type is a typed PRNG key, which NumPy cannot hold."""
+    dtype = getattr(value, "dtype", None)  # a token has none
+    if dtype is None or isinstance(dtype, np.dtype):
+        return False
+    return jax.dtypes.issubdtype(dtype, jax.dtypes.prng_key)

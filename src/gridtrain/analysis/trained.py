@@ -16,7 +16,7 @@ from gridtrain.errors import InputError
 from gridtrain.grid.closures import full_name
 from gridtrain.grid.config_keys import CONFIG
 from gridtrain.grid.ids import to_json
-from gridtrain.jax_config import seed_key, x64_if
+from gridtrain.jax_config import is_key, seed_key, x64_if
 from gridtrain.jaxprs.rows import FEW, MANY, resized
 from gridtrain.presets.models import MODELS
 from gridtrain.task.binder import BoundFunction
@@ -27,7 +27,7 @@ from gridtrain.task.models.base import Model
 from gridtrain.task.models.frameworks import adapt
 from gridtrain.task.models.heads import Head, as_stated, head_of
 from gridtrain.task.task import AnyTask, Task
-from gridtrain.task.trees import cast, is_key, named_leaves, path_name
+from gridtrain.task.trees import cast, named_leaves, path_name
 
 _ROWS_AT_ONCE = 1024
 

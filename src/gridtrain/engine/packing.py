@@ -5,8 +5,9 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
+from gridtrain.jax_config import is_key
 from gridtrain.task.contract import State
-from gridtrain.task.trees import is_key, leaves_by_name
+from gridtrain.task.trees import leaves_by_name
 
 Arrays = dict[str, Any]
 

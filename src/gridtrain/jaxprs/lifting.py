@@ -30,6 +30,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from gridtrain.data.splits import hash_arrays
+from gridtrain.jax_config import is_key
 from gridtrain.jaxprs.alike import Alike
 from gridtrain.jaxprs.control_flow import bind, bind_with_bodies, bodies, in_context
 from gridtrain.jaxprs.dependence import live
@@ -107,7 +108,7 @@ class _Operand(NamedTuple):
 
 def constant_of(value: Any, aval: Any) -> Numbers | Large:
     """A literal, or one of a jaxpr's `consts`, in a form that can be compared."""
-    if _is_key(aval) and isinstance(value, jax.Array):
+    if is_key(aval) and isinstance(value, jax.Array):
         with jax.ensure_compile_time_eval():
             value = jax.random.key_data(value)
         aval = jax.typeof(value)
@@ -120,11 +121,6 @@ def constant_of(value: Any, aval: Any) -> Numbers | Large:
 def holds_numbers(aval: Any) -> bool:
     """False for random keys, tokens and the tangents of integers."""
     return hasattr(aval, "dtype") and _is_numeric(aval.dtype)
-
-
-def _is_key(aval: Any) -> bool:
-    has_other_type = hasattr(aval, "dtype") and not _is_numeric(aval.dtype)
-    return has_other_type and jnp.issubdtype(aval.dtype, jax.dtypes.prng_key)
 
 
 @functools.cache
@@ -232,7 +228,7 @@ def run_with(jaxpr: Any, inputs: Sequence[Any], new: Mapping[int, Any]) -> list[
         if isinstance(constant_of(*operand), Large):
             return operand.value
         value = new.get(next(positions), operand.value)
-        if value is not operand.value and _is_key(operand.aval):
+        if value is not operand.value and is_key(operand.aval):
             return jax.random.wrap_key_data(value, impl=jax.random.key_impl(operand.value))
         return value
 

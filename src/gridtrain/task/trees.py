@@ -118,8 +118,3 @@ def is_number(leaf: Any) -> bool:
 def is_float(leaf: Any) -> bool:
     """Whether an array, or the shape of one, holds real or complex floats."""
     return jax.dtypes.issubdtype(leaf.dtype, jnp.inexact)
-
-
-def is_key(leaf: Any) -> bool:
-    """Whether a leaf is a typed PRNG key, which NumPy cannot hold."""
-    return jax.dtypes.issubdtype(leaf.dtype, jax.dtypes.prng_key)

@@ -14,8 +14,8 @@ import numpy as np
 from jax.extend import core
 
 from gridtrain.engine.cpu_rewrites import threefry
+from gridtrain.jax_config import is_key
 from gridtrain.jaxprs import editing
-from gridtrain.task.trees import is_key
 
 _hash = jax.jit(threefry.hash_words)  # so that it is traced once for each shape
 

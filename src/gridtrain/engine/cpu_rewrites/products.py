@@ -75,13 +75,14 @@ def product(equation: core.JaxprEqn, a: Held, b: Held) -> Held | None:
 
     None leaves it to XLA.
     """
-    if _kind(equation) is None:
+    kind = _kind(equation)
+    if kind is None:
         return None
     summed, stacked = ([*map(list, axes)] for axes in equation.params["dimension_numbers"])
     count = len(stacked[0])
     left = _Operand.of(a, stacked[0], summed[0], count)
     right = _Operand.of(b, stacked[1], summed[1], count + len(left.free))
-    left, right = (right, left) if _swaps(equation, left, right) else (left, right)
+    left, right = (right, left) if _swaps(kind, equation, left, right) else (left, right)
     matrices = lax.dot_general(
         left.matrices(left.free, left.summed),
         right.matrices(right.summed, right.free),
@@ -94,12 +95,12 @@ def product(equation: core.JaxprEqn, a: Held, b: Held) -> Held | None:
     return Held(array, (*range(count), *left.places, *right.places))
 
 
-def _swaps(equation: core.JaxprEqn, left: _Operand, right: _Operand) -> bool:
+def _swaps(kind: _Kind, equation: core.JaxprEqn, left: _Operand, right: _Operand) -> bool:
     """Whether `(right.T @ left.T).T` is the cheaper way to the product."""
-    if _kind(equation) is _Kind.STACK:
+    if kind is _Kind.STACK:
         return _turned(right, left) < _turned(left, right)
     gain, size = _moves(left, right) - _moves(right, left), shape_of(equation.outvars[0]).size
-    if is_weight_gradient(equation):
+    if kind is _Kind.GRADIENT:
         return _comes_as_stored(equation) or gain > _GRADIENT_READS * size
     # Sooner or later, a result with the examples first would be transposed too.
     return not right.held.moves_for([*right.free, *right.summed]) or gain + size > 0

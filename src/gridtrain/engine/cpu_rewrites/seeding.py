@@ -17,9 +17,10 @@ from gridtrain import jaxprs
 from gridtrain.data.splits import count_bytes
 from gridtrain.engine.cpu_rewrites import draws, threefry
 from gridtrain.engine.rewritten import Rewritten
+from gridtrain.jax_config import is_key
 from gridtrain.jaxprs import editing
 from gridtrain.task.contract import HParams, Learner
-from gridtrain.task.trees import is_key, leaves_by_name
+from gridtrain.task.trees import leaves_by_name
 
 _Pick = Callable[[HParams, Any], Any]
 

@@ -13,12 +13,11 @@ import numpy as np
 from gridtrain import jaxprs
 from gridtrain.data.splits import count_bytes
 from gridtrain.grid.ids import is_json
-from gridtrain.jax_config import x64_if
+from gridtrain.jax_config import is_key, x64_if
 from gridtrain.jaxprs.operations import equations
 from gridtrain.runner.resume import host_code
 from gridtrain.task.contract import Learner
 from gridtrain.task.info import Part, TaskInfo
-from gridtrain.task.trees import is_key
 
 STEP = "gradient or training step"
 """The part of a `Task` that shows what no forward pass does, such as a `jax.custom_vjp`'s rule."""

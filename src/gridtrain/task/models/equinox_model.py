@@ -12,6 +12,7 @@ import jax.numpy as jnp
 from flax.traverse_util import unflatten_dict
 
 from gridtrain.errors import InputError
+from gridtrain.jax_config import is_key
 from gridtrain.task.binder import BoundFunction
 from gridtrain.task.models.base import (
     Applied,
@@ -26,7 +27,7 @@ from gridtrain.task.models.base import (
 )
 from gridtrain.task.models.bound import Access, Bound, Calls, changed_names
 from gridtrain.task.signatures import parameters
-from gridtrain.task.trees import is_key, named_leaves, path_name
+from gridtrain.task.trees import named_leaves, path_name
 
 _Pair = tuple[Any, eqx.nn.State]
 """A module and its state, as from `eqx.nn.make_with_state`."""

@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 from flax import nnx
 
+from gridtrain.jax_config import is_key
 from gridtrain.task.binder import BoundFunction
 from gridtrain.task.models.base import (
     Applied,
@@ -23,7 +24,6 @@ from gridtrain.task.models.base import (
 from gridtrain.task.models.bound import Calls, total
 from gridtrain.task.models.nnx_intercept import intercepting, keep_sown
 from gridtrain.task.signatures import parameters
-from gridtrain.task.trees import is_key
 
 _FLAG_ATTRIBUTES = ("training", "is_training", "is_train", "inference")
 

@@ -12,9 +12,10 @@ import numpy as np
 import safetensors.numpy
 
 from gridtrain.errors import InputError, suggest
+from gridtrain.jax_config import is_key
 from gridtrain.task.models.base import Model, Variables
 from gridtrain.task.models.frameworks import is_module
-from gridtrain.task.trees import is_key, named_leaves, path_name
+from gridtrain.task.trees import named_leaves, path_name
 
 _PREFIXES = ("", "params/", "state/", "state/buffers/")
 

@@ -10,8 +10,9 @@ import jax.numpy as jnp
 import numpy as np
 
 from gridtrain.errors import InputError
+from gridtrain.jax_config import is_key
 from gridtrain.task.member import MemberSettings
-from gridtrain.task.trees import is_key, is_number, leaves_by_name, named_leaves
+from gridtrain.task.trees import is_number, leaves_by_name, named_leaves
 
 Arrays = dict[str, Any]
 

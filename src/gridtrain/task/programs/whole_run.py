@@ -10,7 +10,7 @@ import jax
 import jax.numpy as jnp
 
 from gridtrain.errors import InputError
-from gridtrain.jax_config import seed_key
+from gridtrain.jax_config import is_key, seed_key
 from gridtrain.jaxprs.operations import equations
 from gridtrain.jaxprs.time_axes import Axis, time_axes
 from gridtrain.task.blame import blaming, summary
@@ -19,7 +19,7 @@ from gridtrain.task.info import Part, TaskInfo
 from gridtrain.task.member import Member, MemberSettings
 from gridtrain.task.program import BoundProgram, trace
 from gridtrain.task.programs.functions import KeyedFunction
-from gridtrain.task.trees import is_key, is_number, leaves_by_name
+from gridtrain.task.trees import is_number, leaves_by_name
 
 _STATE = ("params", "weights", "state")
 """A dict whose name ends in one of these holds no metrics."""
