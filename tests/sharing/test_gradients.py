@@ -152,6 +152,18 @@ def test_a_rule_gets_its_plain_value_beside_a_convolution():
 
 
 @pytest.mark.slow
+def test_a_rule_that_only_computes_with_its_plain_value_keeps_the_rewrites(capsys):
+    damped = jax.custom_vjp(lambda x, k: x)
+    damped.defvjp(lambda x, k: (x, 1 / (1 + k)), lambda scale, grad: (grad * scale, None))
+
+    def model(gain):
+        return convolved(lambda x: damped(x * float(gain), 2.0))()
+
+    assert_close(swept(task(model=model), {"gain": GAINS}), [by_hand(model(g)) for g in GAINS])
+    assert "rewrites" not in "".join(capsys.readouterr())
+
+
+@pytest.mark.slow
 def test_accumulation_takes_a_rule_only_if_a_tracer_leaves_it_as_it_is():
     def run(layer, **batches):
         keys = {"lr": 0.5, "steps": STEPS, **QUICK, **batches}

@@ -11,6 +11,7 @@ import math
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 
@@ -61,7 +62,6 @@ def are_equivalent(one: Any, other: Any, values: Mapping[int, Any]) -> bool:
     True is a proof, up to the rounding of constants. False only means that none was found.
 
     Examples:
-        >>> import jax
         >>> traced = jax.make_jaxpr(lambda x, rate: x * (1 - rate))(1.0, 0.25)
         >>> plain = jax.make_jaxpr(lambda x, rate: x * 0.75)(1.0, 0.25)
         >>> are_equivalent(traced, plain, {1: 0.25}), are_equivalent(traced, plain, {1: 0.5})
@@ -242,7 +242,8 @@ def _computing(equation: Any) -> Callable[..., Any]:
         return np.errstate(all="ignore")(_IN_NUMPY[equation.primitive.name])
 
     def compute(*values: np.ndarray) -> Any:
-        results = bind(equation, values)
+        with jax.ensure_compile_time_eval():  # the caller may be inside a trace
+            results = bind(equation, values)
         return results if equation.primitive.multiple_results else results[0]
 
     return compute
