@@ -3,7 +3,7 @@
 import contextlib
 import dataclasses
 import functools
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -40,6 +40,8 @@ class Group:
     learner: Learner
     info: TaskInfo
     merged: Merged | None
+    changing: frozenset[str] = frozenset()
+    """The lifted constants that are known to take effect if they change during a run."""
 
     @classmethod
     def of(cls, spec: GroupSpec, variants: Variants) -> "Group":
@@ -71,7 +73,7 @@ class Group:
         """[members]: which of them this program can train. It traces any new variants."""
         fits = self.could_fit(members, self.spec.lifted)
         rows = np.flatnonzero(fits)
-        for own in alike_in(members.take(rows), self.spec.lifted) if self.merged else ():
+        for own in alike_in(members.take(rows), self.spec.lifted) if len(rows) else ():
             fits[rows[own]] = self.admits(members.take(rows[own]))
         return fits
 
@@ -100,9 +102,8 @@ class Group:
         """Whether the program can train these members of one variant, which `could_fit`."""
         values, probes = members.arguments_of(0), spanning(members, self.spec.traced)
         try:
-            return not self.merged or (
-                self.merged.admits(values) and self.variants.takes_tracers(values, probes)
-            )
+            is_alike = not self.merged or self.merged.admits(values)
+            return is_alike and self.variants.still_takes_tracers(values, probes)
         except InputError:  # it is raised again if they are to have a group of their own
             return False
 
@@ -113,20 +114,42 @@ class Group:
             That group and, for each key that can, the names of the constants that follow it.
         """
         spec, variants = self.spec, self.variants
-        family = variants.outlined(spec.settings).family if keys else None
-        nudged = {}
-        for key in (key for key in keys if key in variants.keys):
-            settings = spec.settings | {key: spec.settings[key] * _NUDGE or _NUDGE}
-            with contextlib.suppress(InputError):
-                if variants.outlined(settings).family is family:
-                    nudged[key] = settings
-        if not nudged:
+        known = [spec.settings | each for each in spec.witnesses or [{}]]
+        pairs = {key: [*self._pairs(known, key)] for key in keys if key in variants.keys}
+        moved = [other for each in pairs.values() for _, other in each]
+        if not moved:
             return self, {}
-        known = [spec.settings | each for each in ({}, *spec.witnesses)]
-        witnesses = witnesses_of(variants, [*known, *nudged.values()])
+        witnesses = witnesses_of(variants, [*known, *moved])
         group = Group.of(dataclasses.replace(spec, witnesses=witnesses), variants)
         assert group.merged
-        return group, {k: group.merged.differing(spec.settings, each) for k, each in nudged.items()}
+        differing = group.merged.differing
+        return group, {
+            key: {name for pair in own for name in differing(*pair)}
+            for key, own in pairs.items()
+            if own
+        }
+
+    def _pairs(self, known: Sequence[Settings], key: str) -> Iterator[tuple[Settings, Settings]]:
+        """Variants of its family that differ in one key. Code may clip a value, or round it."""
+        outlined = self.variants.outlined
+        for each in known:
+            for value in {each[key] * _NUDGE or _NUDGE, known[0][key]} - {each[key]}:
+                with contextlib.suppress(InputError):
+                    if outlined(each | {key: value}).family is outlined(each).family:
+                        yield each, each | {key: value}
+
+    def can_change(self, old: MemberTable, new: MemberTable) -> np.ndarray:
+        """[members]: which can go on with the `new` values, from a state that had the `old`."""
+        if not self.merged and self.admits(new):
+            return np.ones(len(new), bool)
+
+        def can(row: int) -> bool:
+            if not self.admits(new.take([row])):
+                return False
+            pair = old.arguments_of(row), new.arguments_of(row)
+            return not self.merged or self.merged.differing(*pair) <= self.changing
+
+        return np.array([*map(can, range(len(new)))], bool)
 
 
 def witnesses_of(variants: Variants, family: Sequence[Settings]) -> tuple[Settings, ...]:

@@ -44,6 +44,7 @@ class Plan:
         *,
         local: bool = True,
         merges: bool = True,
+        perturbs: bool = False,
     ) -> None:
         """
         Args:
@@ -54,8 +55,10 @@ class Plan:
             local: Whether this process will do the training, and so needs the devices.
             merges: Whether variants may share a program, which replays their traces in place of
                 the user's code.
+            perturbs: Whether values will change during the run. Each float that can be is then a
+                tracer.
         """
-        self._drawn, self._merges = set(drawn), merges
+        self._drawn, self._merges, self._perturbs = set(drawn), merges, perturbs
         self._grid, self.bind, self.local = grid, bind, local
         self.pinned: list[str] = []
         """The keys such as `steps` that are part of the ids, as they have several values."""
@@ -222,17 +225,15 @@ class Plan:
             for each in keys
             if each not in (*group.spec.traced, *moved_by)
         }
+        inert |= {
+            each: "the optimizer adjusts its own copy of it, and does not take it as a tracer"
+            for each in moved_by
+            if each in group.info.held_keys
+        }
+        changing = frozenset(name for k in moved_by if k not in inert for name in moved_by[k])
         spec = dataclasses.replace(group.spec, derived=derived)
-        self.groups[key] = dataclasses.replace(group, spec=spec)
+        self.groups[key] = dataclasses.replace(group, spec=spec, changing=changing)
         return inert
-
-    def admits(self, row: int, values: Settings) -> bool:
-        """Whether a member's program can go on with these new values."""
-        group, new = (
-            self.groups[self.members.group[row]],
-            {k: np.array([x]) for k, x in values.items()},
-        )
-        return not group.merged or group.admits(self.members.take([row]).with_values(new))
 
     def _grouped(
         self, table: MemberTable, families: list[Family], family_of: np.ndarray
@@ -249,7 +250,7 @@ class Plan:
         check_count(len(self.groups) + len(candidates))
         earlier = [*self.groups]
         for each in candidates:
-            for share in each.shares(self.axes, earlier):
+            for share in each.shares(self.axes, earlier, self._perturbs):
                 check_count(len(self.groups) + 1)
                 table.group[share.rows] = self._add_group(share, table.take(share.rows))
         for group in self.groups:

@@ -49,7 +49,9 @@ class Candidates:
     """The keys that can only be lifted."""
     merges: bool
 
-    def shares(self, axes: Sequence[str], earlier: Sequence[Group]) -> Iterator[Share]:
+    def shares(
+        self, axes: Sequence[str], earlier: Sequence[Group], perturbs: bool
+    ) -> Iterator[Share]:
         """Traces the members, and divides them. A share is to be used before the next is asked for.
 
         A new program can also train the variants of any `earlier` group of its family. So a search
@@ -58,7 +60,7 @@ class Candidates:
         left = self.rows
         while len(left):
             members, reuse = self.table.take(left), Reuse()
-            variants = self._with_most_tracers(members, axes, reuse)
+            variants = self._with_most_tracers(members, axes, reuse, perturbs)
             unlifted = [key for key in self.floats if key not in (*variants.traced, *variants.keys)]
             is_left = np.ones(len(left), bool)
             is_pure = functools.cache(functools.partial(variants.check_pure, {}))
@@ -85,7 +87,7 @@ class Candidates:
         return members.arguments_of(row) | length
 
     def _with_most_tracers(
-        self, members: MemberTable, axes: Sequence[str], reuse: Reuse
+        self, members: MemberTable, axes: Sequence[str], reuse: Reuse, perturbs: bool
     ) -> Variants:
         """The variants, with those floats as tracers that the first of them takes as such."""
         binding, settings = self.binding, self._settings(members, 0)
@@ -107,7 +109,7 @@ class Candidates:
         def worth_checking(traced: Keys) -> Keys:
             """Where nearly every config is traced in any case, a tracer only costs one more."""
             count = len(rows_of_variants(traced))
-            if count <= _MANY_VARIANTS or 2 * count <= len(rows_of_variants(())):
+            if perturbs or count <= _MANY_VARIANTS or 2 * count <= len(rows_of_variants(())):
                 return traced
             plain = [key for key in traced if self._lifts(key) and binding.reaches_user_code([key])]
             fewer = tuple(key for key in traced if key not in plain)

@@ -167,9 +167,12 @@ def _check_sizes(plan: "Plan", populations: Sequence[MemberTable]) -> None:
     members = min(populations, key=len)
     if len(members) < 2:
         static = "; ".join(f"{axis} is static ({why})" for axis, why in plan.static.items())
+        if len(plan.groups) > 1 and not static:
+            static = "some values change the program, as a dropout of 0 does"
+        member = describe(members.settings_of(0), [*dict.fromkeys((*plan.axes, "seed"))])
         raise InputError(
             f"search=pbt: a population needs at least 2 members, and the one with "
-            f"{describe(members.settings_of(0), (*plan.static, 'seed'))} has 1, so there is "
+            f"{member} has 1, so there is "
             "nothing to perturb or to copy. Each seed is a population of its own, and states are "
             f"copied only within a group{static and ': '}{static}. {_SWEEP_ONE}"
         )

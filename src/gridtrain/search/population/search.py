@@ -39,7 +39,7 @@ class Evolution(Search):
         # A perturbed setting must be an argument, even if every member starts from one value.
         # A population is one program, also while debugging.
         points = self.grid.iter_points(self.options.samples)
-        return planner(points, self.options.pbt_perturb, merges=True)
+        return planner(points, self.options.pbt_perturb, merges=True, perturbs=True)
 
     def check(self, plan: "Plan", ranking: Ranking) -> Outlook:
         super().check(plan, ranking)
@@ -111,16 +111,18 @@ class Evolution(Search):
             for key, limits in each.ranges.items():
                 at = lineage.keys.index(key)
                 taken[:, at] = limits.moved(taken[:, at], self.options.pbt_factor, random)
-            for member, parent, own in zip(members, parents, taken, strict=True):
-                new = {
-                    k: x
-                    for k, x in zip(lineage.keys, own.tolist(), strict=True)
-                    if not math.isnan(x)
-                }
-                if not self._plan.admits(member, new):  # as a dropout of exactly 1 would not be
-                    own[:] = values[parent]
+            is_possible = self._can_change(members, values[parents], taken)
+            taken = np.where(is_possible[:, None], taken, values[parents])
             found.append(Changes(members, np.full(len(members), step), parents, taken))
         return Changes.join(found)
+
+    def _can_change(self, rows: np.ndarray, old: np.ndarray, new: np.ndarray) -> np.ndarray:
+        """[rows]: false where new values need another program, as a dropout of exactly 1 would."""
+        if not len(rows):
+            return np.zeros(0, bool)
+        members, by_key = self._plan.members.take(rows), self._planned.by_key
+        tables = members.with_values(by_key(old)), members.with_values(by_key(new))
+        return self._plan.groups[members.group[0]].can_change(*tables)
 
     def _pairs(
         self, scores: np.ndarray, is_lost: np.ndarray, random: np.random.Generator

@@ -8,7 +8,6 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import optax
-from jax.tree_util import GetAttrKey
 
 from gridtrain import jaxprs
 from gridtrain.errors import InputError
@@ -16,6 +15,7 @@ from gridtrain.jax_config import traced_once
 from gridtrain.task.binder import BoundFunction
 from gridtrain.task.member import MemberSettings
 from gridtrain.task.optimization import schedules
+from gridtrain.task.optimization.copies import Copies, is_copy
 from gridtrain.task.optimization.optax_names import RATE_ARGUMENTS, UNSUPPORTED, is_from_optax
 from gridtrain.task.trees import named_leaves
 
@@ -72,6 +72,8 @@ class Optimizer:
         """The update of the user's own optimizer, once it has been traced."""
         self.skips = False
         """Whether that update looks for values that are not finite, or has a skip rule."""
+        self.adjusts_copies = False
+        """Whether it changes its own copy of a setting. Only a traced one then follows a change."""
 
     def _values(self, settings: Mapping[str, Any]) -> dict[str, Any]:
         return {name: settings[key] for name, key in self._keys.items()}
@@ -115,18 +117,30 @@ class Optimizer:
 
     def with_values(self, state: Any, params: optax.Params, settings: Mapping[str, Any]) -> Any:
         """The state with a member's own values, in place of any it was saved or copied with."""
-        values, inner = self._values(settings), state.inner_state
-        if any(_copies_a_value(path) for path, _ in jax.tree.leaves_with_path(inner)):
+        values, new = self._values(settings), state
+        if any(is_copy(path) for path, _ in jax.tree.leaves_with_path(state)):
+            copies = self._copies(state, params, values)
+            self.adjusts_copies = copies.are_adjusted
             now = values | {name: each(state.count) for name, each in self._scheduled.items()}
-            # Only after a change, as the user's own transformations may adjust their copies.
             changed = jnp.array([state.hyperparams[name] != now[name] for name in now]).any()
 
-            def pick(path: Any, old: jax.Array, new: jax.Array) -> jax.Array:
-                is_copy = _copies_a_value(path)
-                return jnp.where(changed, new.astype(old.dtype), old) if is_copy else old
+            def pick(path: Any, old: jax.Array, fresh: jax.Array) -> jax.Array:
+                if not is_copy(path):
+                    return old
+                fresh = fresh.astype(old.dtype)
+                # What an update has adjusted stays so, until a traced setting changes.
+                return fresh if path in copies.fixed else jnp.where(changed, fresh, old)
 
-            inner = jax.tree.map_with_path(pick, inner, self._build(now).init(params))
-        return state._replace(hyperparams=state.hyperparams | values, inner_state=inner)
+            fresh = state._replace(inner_state=self._build(now).init(params))
+            new = jax.tree.map_with_path(pick, state, fresh)
+        return new._replace(hyperparams=state.hyperparams | values)
+
+    def _copies(self, state: Any, params: optax.Params, values: Mapping[str, Any]) -> Copies:
+        try:
+            update = self._update_without_loss.trace(params, state, params, jnp.zeros(()))
+        except _CallsLoss:
+            return Copies()
+        return Copies.of(self._init.trace(params, values).jaxpr, update.jaxpr, params, state)
 
     def update(
         self,
@@ -212,8 +226,3 @@ def _states(state: optax.OptState, kind: Any) -> list[Any]:
     """The outermost parts of a state that are of this class."""
     nodes = jax.tree.leaves(state, is_leaf=lambda node: isinstance(node, kind))
     return [node for node in nodes if isinstance(node, kind)]
-
-
-def _copies_a_value(path: jax.tree_util.KeyPath) -> bool:
-    """Whether the leaf is from a factory's own `inject_hyperparams`, or is schedule-free's `b1`."""
-    return GetAttrKey("hyperparams") in path or path[-1:] == (GetAttrKey("b1"),)

@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import jax
@@ -10,44 +10,17 @@ import numpy as np
 
 from gridtrain.errors import InputError
 from gridtrain.jax_config import ThreadPool, x64_if
-from gridtrain.jaxprs.lifting import Choice, Constant, Numbers, Outline, outline, run_with
+from gridtrain.jaxprs.lifting import Choice, outline, run_with
 from gridtrain.task.contract import Evaluation, Learner, Transform
 from gridtrain.task.member import Member, MemberSettings
 from gridtrain.task.program import to_learner
-from gridtrain.task.sharing.traces import EVAL_BYTES, Call, Trace, arguments
+from gridtrain.task.sharing.late import LateCall
+from gridtrain.task.sharing.slots import Slots
+from gridtrain.task.sharing.traces import EVAL_BYTES, Call, arguments
 from gridtrain.task.sharing.variants import Values, Variants
 
 NUMBER = "variant"
 """Among a member's constants: the number of its variant, in this process."""
-
-
-class Slots:
-    """Which constants are arguments. Those that are equal in every row are one argument."""
-
-    def __init__(self, rows: Sequence[Sequence[Constant]]) -> None:
-        """Each row has the constants of one variant."""
-        self._first = rows[0]
-        self.sources: dict[int, int] = {}
-        """For each position that varies, the first position that is always equal to it."""
-        firsts: dict[Hashable, int] = {}
-        for position, column in enumerate(zip(*rows, strict=True)):
-            if len(set(column)) > 1:
-                is_number = isinstance(column[0], Numbers)
-                self.sources[position] = (
-                    firsts.setdefault(column, position) if is_number else position
-                )
-
-    def hold(self, constants: Sequence[Constant]) -> bool:
-        """Whether these arguments can express another variant of the family."""
-        return all(
-            each == (constants[self.sources[at]] if at in self.sources else self._first[at])
-            for at, each in enumerate(constants)
-        )
-
-    def arrays(self, constants: Sequence[Constant]) -> dict[str, np.ndarray]:
-        """One variant's arguments, by name."""
-        found = {position: constants[position] for position in self.sources.values()}
-        return {str(at): each.array for at, each in found.items() if isinstance(each, Numbers)}
 
 
 def witnesses_among(variants: Variants, family: Sequence[Values]) -> list[Values]:
@@ -74,7 +47,7 @@ class Merged:
             self._starts[call], start = start, start + len(outline(trace.jaxpr).constants)
         self._numbers: dict[str, int] = {}
         self._numbered: list[Values] = []
-        self._late: dict[Call, _Late] = {}
+        self._late: dict[Call, LateCall] = {}
         for each in witnesses:
             self.constants(each)
 
@@ -114,11 +87,11 @@ class Merged:
             family, constants = self._variants.outlined(values)
             if family is not self._family or not self._slots.hold(constants):
                 return False
-            found = {call: self._outline(values, call) for call in self._late}
-            if not all(self._late[call].holds(each) for call, each in found.items()):
+            found = {call: self._variants.variant(values).trace(call) for call in self._late}
+            if not all(self._late[call].holds(trace) for call, trace in found.items()):
                 return False
-            for call, each in found.items():
-                self._late[call].rows.append(each.constants)
+            for call, trace in found.items():
+                self._late[call].add(trace)
             self._numbers[name] = len(self._numbered)
             self._numbered.append({key: values[key] for key in self.keys if key in values})
         return True
@@ -147,16 +120,14 @@ class Merged:
     def _run(self, function: str, member: Member, index: Any, batch: Any) -> Any:
         hparams, call = member.settings.hparams, Call.of(function, batch)
         assert hparams.constants
-        if call in self._starts:
-            trace, new = self._variant.traces[call], self._new_constants(call, hparams.constants)
-        else:
-            late = self._late_call(call)
-            trace, new = late.trace, late.new_constants(hparams.constants[NUMBER])
         settings = member.settings.with_hparams(hparams._replace(constants=None))
-        inputs = arguments(function, member.replace(settings=settings), index, batch)
-        return jax.tree.unflatten(
-            trace.results, run_with(trace.jaxpr, jax.tree.leaves(inputs), new)
+        inputs = jax.tree.leaves(
+            arguments(function, member.replace(settings=settings), index, batch)
         )
+        if call not in self._starts:
+            return self._late_call(call).run(hparams.constants[NUMBER], inputs)
+        trace, new = self._variant.traces[call], self._new_constants(call, hparams.constants)
+        return jax.tree.unflatten(trace.results, run_with(trace.jaxpr, inputs, new))
 
     def _new_constants(self, call: Call, given: Any) -> dict[int, Any]:
         def function_at(position: int, number: int) -> Any:
@@ -168,65 +139,14 @@ class Merged:
             new[position - self._starts[call]] = given.get(str(source), choice)
         return new
 
-    def _outline(self, values: Values, call: Call) -> Outline:
-        return outline(self._variants.variant(values).trace(call).jaxpr)
-
-    def _late_call(self, call: Call) -> "_Late":
-        def trace_all() -> _Late:
-            outlines = [self._outline(values, call) for values in self._numbered]
-            for values, each in zip(self._numbered, outlines, strict=True):
-                if each.structure != outlines[0].structure:
-                    raise self._misfit(values)
-            return _Late(self._variant.trace(call), [each.constants for each in outlines])
+    def _late_call(self, call: Call) -> LateCall:
+        def trace_all() -> LateCall:
+            return LateCall(self._variants.variant(each).trace(call) for each in self._numbered)
 
         if call not in self._late:
             with ThreadPool(1) as outside_this_trace:  # a model may be built with real arrays
                 self._late[call] = outside_this_trace.submit(trace_all).result()
         return self._late[call]
-
-
-class _Late:
-    """A call whose shapes only a loader showed, after the program's arguments had been settled.
-
-    Its constants may follow those shapes, as `beta / len(batch)` does. So the host supplies them.
-    """
-
-    def __init__(self, trace: Trace, rows: list[tuple[Constant, ...]]) -> None:
-        self.trace, self.rows, self._slots = trace, rows, Slots(rows)
-
-    def holds(self, other: Outline) -> bool:
-        is_alike = other.structure == outline(self.trace.jaxpr).structure
-        return is_alike and self._slots.hold(other.constants)
-
-    def _words(self, number: int) -> dict[str, np.ndarray]:
-        """A variant's constants. A callback's thread would narrow those of 64 bits."""
-        arrays = self._slots.arrays(self.rows[number]).items()
-        return {name: x[..., None].view(np.uint32) if _is_wide(x) else x for name, x in arrays}
-
-    def new_constants(self, number: jax.Array) -> dict[int, Any]:
-        def look_up(numbers: Any) -> Any:
-            found = [self._words(each) for each in np.ravel(numbers)]
-            return jax.tree.map(
-                lambda *arrays: np.reshape(arrays, (*numbers.shape, *arrays[0].shape)), *found
-            )
-
-        def function_at(position: int) -> Callable[[int], Any]:
-            return lambda number: self.rows[number][position]
-
-        first, shapes = self._slots.arrays(self.rows[0]), self._words(0)
-        words = shapes and jax.pure_callback(look_up, shapes, number, vmap_method="expand_dims")
-        given = {
-            name: jax.lax.bitcast_convert_type(x, first[name].dtype) if _is_wide(first[name]) else x
-            for name, x in words.items()
-        }
-        return {
-            position: given.get(str(source), Choice(number, function_at(position)))
-            for position, source in self._slots.sources.items()
-        }
-
-
-def _is_wide(array: np.ndarray) -> bool:
-    return array.dtype.itemsize == 8 and array.dtype.kind != "c"
 
 
 def _with_known_batches(evaluation: Evaluation) -> Evaluation:

@@ -108,6 +108,8 @@ class Variants:
         self._outlined: dict[str, Outlined] = {}
         self._kept: dict[str, Variant] = {}
         self._latest: dict[str, Variant] = {}
+        self._spans: dict[tuple[str, str, type], tuple[float, float]] = {}
+        """By variant, traced key and type: the lowest and highest value that a tracer stood for."""
 
     def name(self, values: Values) -> str:
         """Text that is equal for the members of one variant."""
@@ -206,7 +208,22 @@ class Variants:
                     return False
             except InputError:  # the member fails again when it is traced with its own values
                 return False
+        for member in members:
+            for key, value in member.items():
+                place = self.name(values), key, type(value)
+                span = (*self._spans.get(place, ()), value)
+                self._spans[place] = min(span), max(span)
         return True
+
+    def still_takes_tracers(self, values: Values, members: Sequence[Values]) -> bool:
+        """`takes_tracers` for members that come later. It traces those beyond the earlier ones."""
+
+        def is_new(key: str, value: float) -> bool:
+            span = self._spans.get((self.name(values), key, type(value)))
+            return not (span and span[0] <= value <= span[1])
+
+        new = [each for each in members if any(map(is_new, each, each.values()))]
+        return not new or self.takes_tracers(values, new)
 
     def check_pure(self, values: Values) -> None:
         """Refuses code that gives another trace each time that it is called."""

@@ -153,6 +153,7 @@ class Training:
             },
             weight_prefixes=averaging.weight_prefixes(named_leaves(state)),
             defining_keys={metric: self._defining_keys(metric) for metric in metrics},
+            held_keys=self._parts.optimizer.keys_read if self._optimizer.adjusts_copies else (),
             rules=self._rules(),
             rows_together=evaluator.rows_together,
             notes=(

@@ -1,0 +1,41 @@
+"""The settings that an optimizer keeps in its own state, as `optax.inject_hyperparams` does.
+
+A population changes a member's settings between two steps, and such copies have to follow.
+"""
+
+from typing import Any, NamedTuple
+
+import jax
+from jax.tree_util import GetAttrKey, KeyPath
+
+from gridtrain import jaxprs
+
+
+class Copies(NamedTuple):
+    """How an optimizer treats its copies, by their paths in the state."""
+
+    fixed: frozenset[KeyPath] = frozenset()
+    """Those that the settings alone decide, and that no update changes."""
+    are_adjusted: bool = True
+    """Whether an update reads any other, as it does if it lowers its own rate."""
+
+    @classmethod
+    def of(cls, init: Any, update: Any, params: Any, state: Any) -> "Copies":
+        """Reads the jaxprs of `init(params, values)` and `update(grads, state, params, loss)`."""
+        paths = [path for path, _ in jax.tree.leaves_with_path(state)]
+        count = len(jax.tree.leaves(params))
+        first = jaxprs.sources(init, ["params"] * count)
+        results = jaxprs.sources(update, [*[None] * count, *paths])
+        fixed = frozenset(
+            path
+            for path, made, updated in zip(paths, first, results[count:], strict=True)
+            if "params" not in made.inputs and updated == jaxprs.Sources(frozenset([path]))
+        )
+        read = {path for each in results for path in each.inputs}
+        return cls(fixed, any(path in read - fixed for path in paths if is_copy(path)))
+
+
+def is_copy(path: KeyPath) -> bool:
+    """Whether a leaf is of a factory's own `inject_hyperparams`, or is schedule-free's `b1`."""
+    is_inner = path[:1] == (GetAttrKey("inner_state"),)
+    return is_inner and (GetAttrKey("hyperparams") in path or path[-1] == GetAttrKey("b1"))

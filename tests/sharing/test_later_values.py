@@ -1,0 +1,159 @@
+"""Values and shapes that turn up once training has begun act as they would alone."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+import pytest
+from by_hand import QUICK, TRAIN, assert_close, batches, net_loop, task
+
+import gridtrain as gt
+
+POPULATION = {"search": "pbt", "steps": 12, "pbt": {"every": 2, "share": 0.5}, "report": False}
+RATES = [0.02, 0.05, 0.1, 0.2]
+
+
+def lowering_itself(optimizer):
+    def update(grads, state, params):
+        updates, state = optimizer.update(grads, state, params)
+        return updates, state._replace(hyperparams=optax.tree.scale(0.5, state.hyperparams))
+
+    return optax.GradientTransformation(optimizer.init, update)
+
+
+def injected(lr):
+    return optax.inject_hyperparams(optax.sgd)(lr)
+
+
+def assert_winner_follows(results, rate_at):
+    lr = results.to_optax()["lr"]
+    assert len({float(lr(step)) for step in range(12)}) > 1
+    plain = optax.sgd(lambda step: rate_at(lr(step), step))
+    assert_close(results.load(results.best).params, net_loop(plain, batches(TRAIN, 0, 8), 12))
+
+
+@pytest.mark.parity
+@pytest.mark.parametrize(
+    ("optimizer", "rate_at"),
+    [
+        (lambda lr: injected(float(lr)), lambda lr, step: lr),
+        (lambda lr: injected(max(lr, 0.03)), lambda lr, step: jnp.maximum(lr, 0.03)),
+        pytest.param(
+            lambda lr: injected(optax.linear_schedule(float(lr), 0.0, 12)),
+            lambda lr, step: lr * (1 - step / 12),
+            marks=pytest.mark.slow,
+        ),
+    ],
+    ids=["plain", "clipped", "schedule"],
+)
+def test_a_perturbed_plain_rate_reaches_the_optimizers_own_state(optimizer, rate_at):
+    results = gt.run(task(optimizer=optimizer), {"lr": RATES}, batch_size=8, **POPULATION)
+    assert_winner_follows(results, rate_at)
+
+
+@pytest.mark.slow
+def test_a_plain_value_that_shares_an_injected_one_with_a_tracer():
+    own = task(optimizer=lambda lr, gain: injected(float(lr) * gain))
+    grid, keys = {"lr": RATES, "gain": [1.0, 1.0001]}, {"pbt": {"every": 2, "perturb": "lr"}}
+    results = gt.run(own, grid, batch_size=8, **POPULATION | keys)
+    gain = results.best_config["gain"]
+    assert_winner_follows(results, lambda lr, step: lr * gain)
+
+
+@pytest.mark.slow
+def test_an_optimizer_that_adjusts_its_copy_keeps_that_or_is_refused():
+    own = task(optimizer=lambda lr: lowering_itself(injected(lr)))
+    results = gt.run(own, {"lr": 0.4}, batch_size=8, steps=4, out=False)
+    plain = optax.sgd(lambda step: 0.4 * 0.5**step)
+    assert_close(results.load(results.best).params, net_loop(plain, batches(TRAIN, 0, 8), 4))
+    own = task(optimizer=lambda lr: lowering_itself(injected(float(lr))))
+    with pytest.raises(gt.InputError, match="lr cannot be perturbed: the optimizer adjusts"):
+        gt.run(own, {"lr": RATES}, **POPULATION)
+
+
+def recording(number):
+    """Its loss is minus `number(gamma)` at the last step, so that a search raises that."""
+    return gt.Program(
+        lambda: 0.0, lambda _, gamma: number(gamma) * jnp.ones(()), lambda x: {"loss": -x}
+    )
+
+
+def last_values(results):
+    last = results.schedule.sort_values("step").groupby("member").gamma.last()
+    return last[results.members.member].to_numpy()
+
+
+@pytest.mark.parametrize("gammas", [[0.1, 0.2, 0.22, 0.24], [0.24, 0.22, 0.2, 0.1]])
+def test_a_stored_value_follows_though_the_first_members_does_not_move(gammas):
+    program = gt.Program(
+        lambda gamma: {"floor": jnp.float32(max(gamma, 0.15)), "x": 0.0},
+        lambda state, gamma: state | {"x": state["floor"] + float(gamma)},
+        lambda state: {"loss": -state["x"]},
+    )
+    results = gt.run(program, {"gamma": gammas}, **POPULATION)
+    last = last_values(results)
+    assert last.max() > 0.24
+    assert_close(results.members.loss.to_numpy(), -np.maximum(last, 0.15) - last)
+
+
+def test_a_value_that_would_move_what_no_start_moved_is_not_taken():
+    program = gt.Program(
+        lambda gamma, level: {"bonus": jnp.float32(level + (gamma > 0.3)), "x": 0.0},
+        lambda state, gamma: state | {"x": state["bonus"] + float(gamma)},
+        lambda state: {"loss": -state["x"]},
+    )
+    results = gt.run(program, {"gamma": [0.2, 0.25, 0.28, 0.29], "level": [2, 4]}, **POPULATION)
+    last, members = last_values(results), results.members
+    assert_close(members.loss.to_numpy(), -last - members.level.to_numpy() - (last > 0.3))
+
+
+def guarded(gamma):
+    return gamma - 1 if isinstance(gamma, float) and gamma > 0.95 else gamma
+
+
+@pytest.mark.parametrize(
+    ("number", "gammas"),
+    [(guarded, [0.6, 0.7, 0.8, 0.9]), (lambda gamma: 1 / (1 - gamma), [0.99, 0.999, 0.9999])],
+)
+def test_a_populations_new_values_are_tracers_only_where_that_is_the_same(number, gammas):
+    keys = POPULATION | {"steps": 30, "pbt": {"every": 1, "factor": 1.25, "share": 0.5}}
+    results = gt.run(recording(number), {"gamma": gammas}, **keys)
+    last = last_values(results)
+    assert last.max() > max(gammas)
+    expected = [-number(float(each)) for each in last]
+    np.testing.assert_allclose(results.members.loss, expected, 1e-3)
+
+
+@pytest.mark.slow
+def test_a_samplers_new_values_are_too():
+    pytest.importorskip("optuna")
+    grid = gt.Grid(gamma=gt.interval(0.0, 1.0))
+    keys = {"sampler": "tpe", "samples": 32, "round": 4, "steps": 1, **QUICK}
+    members = gt.run(recording(guarded), grid, **keys).members
+    assert members.gamma[:4].max() < 0.95 < members.gamma.max()
+    assert_close(members.loss.tolist(), [-guarded(gamma) for gamma in members.gamma.tolist()])
+
+
+def test_the_member_that_is_alone_in_its_program_is_named():
+    program = recording(lambda gamma: jnp.sin(jnp.float32(gamma)) if gamma else 0.0)
+    with pytest.raises(gt.InputError, match=r"with gamma=0\.0 .*some values change the program"):
+        gt.run(program, {"gamma": [0.0, 0.1, 0.2]}, **POPULATION)
+
+
+@pytest.mark.parametrize("layout", ["vmap", pytest.param("loop", marks=pytest.mark.slow)])
+def test_members_may_part_ways_on_a_loaders_last_batch(layout):
+    seen = []
+
+    def step(x, batch, most):
+        if len(batch) > most:
+            return x + jnp.minimum(batch, most).sum()
+        jax.debug.callback(lambda: seen.append(most))
+        return x * most + batch.mean()
+
+    train = [np.arange(8.0), np.arange(4.0)]
+    program = gt.Program(lambda: 0.0, step, lambda x, batch: {"loss": x}, train=train, val=train[0])
+    grid = {"most": [2, 3, 5, 6], "layout": layout}
+    results = gt.run(program, grid, steps=2, **QUICK)
+    assert results.view.info["groups"] == 1
+    assert results.members.val_loss.tolist() == [13 + 5, 18 + 6, 25 * 5 + 1.5, 27 * 6 + 1.5]
+    assert sorted(seen) == [5, 6]
