@@ -1,11 +1,11 @@
-"""Values and shapes that turn up once training has begun act as they would alone."""
+"""The values that a sampler or a population brings during a run act as they would alone."""
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
 import pytest
-from by_hand import QUICK, TRAIN, assert_close, batches, net_loop, task
+from by_hand import QUICK, TRAIN, VAL, assert_close, batches, net_loop, net_loss, net_params, task
 
 import gridtrain as gt
 
@@ -49,6 +49,53 @@ def assert_winner_follows(results, rate_at):
 def test_a_perturbed_plain_rate_reaches_the_optimizers_own_state(optimizer, rate_at):
     results = gt.run(task(optimizer=optimizer), {"lr": RATES}, batch_size=8, **POPULATION)
     assert_winner_follows(results, rate_at)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("way_in", ["task", "program"])
+def test_an_update_that_may_be_skipped_does_not_adjust_its_copy(way_in):
+    def optimizer(lr):
+        return optax.apply_if_finite(optax.MultiSteps(injected(float(lr)), 1), 3)
+
+    def step(state, batch, lr):
+        updates, new = optimizer(lr).update(jax.grad(net_loss)(state[0], *batch), state[1])
+        return optax.apply_updates(state[0], updates), new
+
+    own = task(optimizer=optimizer)
+    if way_in == "program":
+        own = gt.Program(
+            lambda lr: (net_params(), optimizer(lr).init(net_params())),
+            step,
+            lambda state, batch: {"loss": net_loss(state[0], *batch)},
+            train=TRAIN,
+            val=VAL,
+        )
+    results = gt.run(own, {"lr": RATES}, batch_size=8, **POPULATION)
+    lr = results.to_optax()["lr"]
+    assert float(lr(0)) != float(lr(11))
+    expected = net_loss(net_loop(optax.sgd(lr), batches(TRAIN, 0, 8), 12), *VAL)
+    assert_close(results.members.val_loss.min(), expected)
+
+
+@pytest.mark.slow
+def test_a_new_traced_value_replaces_an_adjusted_copy():
+    own = task(optimizer=lambda lr: lowering_itself(injected(lr)))
+    results = gt.run(own, {"lr": RATES}, batch_size=8, **POPULATION)
+    rates = np.asarray(results.to_optax()["lr"](np.arange(12)))
+    since = [step - max([0, *np.flatnonzero(np.diff(rates[: step + 1])) + 1]) for step in range(12)]
+    assert_winner_follows(results, lambda lr, step: lr * 0.5 ** jnp.array(since)[step])
+
+
+@pytest.mark.slow
+def test_the_rates_schedule_leaves_another_adjusted_copy_alone():
+    def optimizer(lr):
+        decay = optax.inject_hyperparams(optax.add_decayed_weights)(2.0)
+        return optax.chain(lowering_itself(decay), optax.sgd(lr))
+
+    keys = {"batch_size": 8, "steps": 6, "schedule": "cosine", "out": False}
+    results = gt.run(task(optimizer=optimizer), {"lr": 0.2}, **keys)
+    plain = optimizer(optax.cosine_decay_schedule(0.2, 6))
+    assert_close(results.load(results.best).params, net_loop(plain, batches(TRAIN, 0, 8), 6))
 
 
 @pytest.mark.slow
@@ -138,22 +185,3 @@ def test_the_member_that_is_alone_in_its_program_is_named():
     program = recording(lambda gamma: jnp.sin(jnp.float32(gamma)) if gamma else 0.0)
     with pytest.raises(gt.InputError, match=r"with gamma=0\.0 .*some values change the program"):
         gt.run(program, {"gamma": [0.0, 0.1, 0.2]}, **POPULATION)
-
-
-@pytest.mark.parametrize("layout", ["vmap", pytest.param("loop", marks=pytest.mark.slow)])
-def test_members_may_part_ways_on_a_loaders_last_batch(layout):
-    seen = []
-
-    def step(x, batch, most):
-        if len(batch) > most:
-            return x + jnp.minimum(batch, most).sum()
-        jax.debug.callback(lambda: seen.append(most))
-        return x * most + batch.mean()
-
-    train = [np.arange(8.0), np.arange(4.0)]
-    program = gt.Program(lambda: 0.0, step, lambda x, batch: {"loss": x}, train=train, val=train[0])
-    grid = {"most": [2, 3, 5, 6], "layout": layout}
-    results = gt.run(program, grid, steps=2, **QUICK)
-    assert results.view.info["groups"] == 1
-    assert results.members.val_loss.tolist() == [13 + 5, 18 + 6, 25 * 5 + 1.5, 27 * 6 + 1.5]
-    assert sorted(seen) == [5, 6]

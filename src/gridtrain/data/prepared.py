@@ -18,7 +18,7 @@ from gridtrain.data.batches import sources
 from gridtrain.data.batches.loader import Loader, own_batch
 from gridtrain.data.batches.rewinding import Rewinding
 from gridtrain.data.batches.shuffled import Shuffled
-from gridtrain.data.batches.survey import survey
+from gridtrain.data.batches.survey import Survey, survey
 from gridtrain.data.column_order import ColumnOrder
 from gridtrain.data.dataset import Dataset
 from gridtrain.data.splits import Batch
@@ -154,7 +154,9 @@ class Prepared:
                     "order of its own. Pass arrays, or drop batch_order."
                 )
             loader, first = self._loaders["train"], self.first_batch("train")
-            return sources.Streamed(loader, first, accumulate, check)
+            return sources.Streamed(
+                loader, first, accumulate, check, lambda: self._surveys["train"].forms
+            )
         arrays = self.arrays["train"]
         if isinstance(batch_size, str) or batch_size >= splits.count_rows(arrays):
             return sources.FullBatch(arrays)
@@ -266,6 +268,16 @@ class Prepared:
                 size = size or min(splits.count_rows(scored), most_rows)
                 yield from _cut(scored, size, pad=True)
 
+    def scored_forms(self, most_rows: int, together: Mapping[str, int] | None) -> Iterator[Scored]:
+        """Zeros in the shapes that `scored_streams` gives each form of a loader's batches."""
+        for name in filter(self.is_streamed, self.names):
+            first = splits.count_rows(self.first_batch(name))
+            size = together[name] if together else min(first, most_rows)
+            for form in self._surveys[name].forms:
+                rows = size or splits.count_rows(form)
+                zeros = jax.tree.map(lambda x, n=rows: np.zeros((n, *x.shape[1:]), x.dtype), form)
+                yield zeros, np.full(rows, self.names.index(name), np.int32)
+
     def _one_pass(self, name: str, check: sources.Check) -> Iterator[Scored]:
         for batch in self._loaders[name]:
             check(batch, self._loaders[name].name)
@@ -280,9 +292,13 @@ class Prepared:
         """A hash of these splits, apart from any that are loaders."""
         return splits.hash_arrays({n: self.arrays[n] for n in names if n not in self._loaders})
 
-    @functools.cached_property
+    @property
     def surveys(self) -> dict[str, dict[str, Any]]:
-        """By split, what reading each loader shows of its data."""
+        """By split, the digests that reading each loader gives."""
+        return {name: each.digests for name, each in self._surveys.items()}
+
+    @functools.cached_property
+    def _surveys(self) -> dict[str, Survey]:
         return {
             name: survey(loader, self.first_batch(name), self.arrays[name])
             for name, loader in self._loaders.items()

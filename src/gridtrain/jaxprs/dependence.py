@@ -74,6 +74,42 @@ def _merged(parts: Sequence[Sources]) -> Sources:
     return Sources(inputs, all(part.is_copy for part in parts))
 
 
+def handed_back(jaxpr: Any, labels: Sequence[Any]) -> list[Any]:
+    """For each result, the label of the input that it always is, or None. Labels must differ.
+
+    Examples:
+        >>> import jax
+        >>> def skipping(x, y):
+        ...     return jax.numpy.where(y > 0, x, x), jax.numpy.where(x > 0, y + 1, y)
+        >>> handed_back(jax.make_jaxpr(skipping)(1.0, 2.0), ["x", "y"])
+        ['x', None]
+    """
+
+    def common(choices: Sequence[Any]) -> Any:
+        return choices[0] if len(set(choices)) == 1 else None
+
+    def rule(equation: Any, operands: list[Any]) -> list[Any]:
+        name, params = equation.primitive.name, equation.params
+        unknown = [None] * len(equation.outvars)
+        if called(equation) is not None:
+            return handed_back(called(equation), operands)
+        if name == "cond":
+            branches = [handed_back(branch, operands[1:]) for branch in params["branches"]]
+            return [*map(common, zip(*branches, strict=True))]
+        if name == "scan":
+            consts, carry, _ = scan_operands(equation, operands)
+            after = handed_back(params["jaxpr"], [*[None] * len(consts), *range(len(carry))])
+            kept = [label if after[at] == at else None for at, label in enumerate(carry)]
+            return kept + unknown[len(kept) :]
+        if name == "select_n":
+            return [common(operands[1:])]
+        return operands[:1] if name in _COPYING else unknown
+
+    inputs = [*labels, *[None] * (len(opened(jaxpr).invars) - len(labels))]
+    consts = [None] * len(opened(jaxpr).constvars)
+    return interpret(jaxpr, consts, inputs, rule=rule, literal=lambda atom: None)
+
+
 def downstream(jaxpr: Any, inputs: Iterable[Any]) -> list[Any]:
     """The equations that depend on these input variables. A call counts as one equation."""
     jaxpr, wanted, found = opened(jaxpr), set(inputs), []

@@ -56,7 +56,8 @@ class Group:
     @classmethod
     def rebuilt(cls, spec: GroupSpec, binding: Binding) -> "Group":
         """The group in a process that did not plan it."""
-        return cls.of(spec, Variants(binding, spec.settings, spec.traced, spec.lifted))
+        variants = Variants(binding, spec.settings, spec.traced, spec.lifted, reads_loaders=False)
+        return cls.of(spec, variants)
 
     @property
     def binding(self) -> Binding:

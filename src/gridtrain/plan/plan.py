@@ -219,16 +219,13 @@ class Plan:
         """
         key = group.spec.key
         group, moved_by = group.ready_for([each for each in keys if each not in group.spec.traced])
-        inert, derived = effects(group.learner, keys, min(group.spec.seeds), moved_by)
+        inert, derived = effects(
+            group.learner, keys, min(group.spec.seeds), moved_by, group.info.adjusted
+        )
         inert |= {
             each: "any other value changes the program"
             for each in keys
             if each not in (*group.spec.traced, *moved_by)
-        }
-        inert |= {
-            each: "the optimizer adjusts its own copy of it, and does not take it as a tracer"
-            for each in moved_by
-            if each in group.info.held_keys
         }
         changing = frozenset(name for k in moved_by if k not in inert for name in moved_by[k])
         spec = dataclasses.replace(group.spec, derived=derived)

@@ -54,6 +54,7 @@ def corrected_version(fingerprint: Mapping[str, Any]) -> str | None:
 
 RULES = {
     "accumulation": "averaged the batches' losses under accumulate",
+    "adjusted copies": "let the schedule reset what an optimizer had adjusted in its own state",
     "averaged statistics": "gave averaged weights the batch statistics of other weights",
     "evaluation mode": "evaluated NNX modules in training mode, or with training's meters",
     "frozen layers": "ran frozen layers in training mode",

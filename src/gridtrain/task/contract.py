@@ -70,6 +70,8 @@ class Evaluation:
     """The batches that stay on the device. A member needs about `most_bytes` to score each."""
     streamed: Callable[[int], Iterable[EvalBatch]] | None = None
     """As `batches`, for those that each evaluation reads anew from a loader."""
+    later_batches: Callable[[int], Iterable[EvalBatch]] = lambda most_bytes: ()
+    """Zeros in each shape of a loader's batches. To find those, it reads the loaders through."""
     from_means: Callable[[np.ndarray], np.ndarray] = lambda means: means
     """Maps the sums, divided by their counts, from [members, sums] to [members, metrics]."""
     totals: tuple[str, ...] = ()

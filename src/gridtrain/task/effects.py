@@ -38,18 +38,23 @@ class _Constant:
 
 
 def effects(
-    learner: Learner, keys: Collection[str], seed: int, lifted: Mapping[str, Collection[str]]
+    learner: Learner,
+    keys: Collection[str],
+    seed: int,
+    lifted: Mapping[str, Collection[str]],
+    adjusted: Collection[str],
 ) -> Effects:
     """The effects of changing these settings, for a member with this seed.
 
-    `lifted` has the names of the constants that follow each key which is not traced.
+    `lifted` has the names of the constants that follow each key which is not traced. For
+    `adjusted`, see `TaskInfo`.
     """
-    init, step = _sources(learner, seed, lifted)
+    init, step, unchanged = _sources(learner, seed, lifted)
     changed = set(map(_Setting, keys))
     traced = set(map(_Setting, (*learner.hparams_shape.values, *lifted)))
     # Names with an @ are gridtrain's own checks.
     made = [name for name in init if init[name].inputs & changed and not name.startswith("@")]
-    derived = tuple(name for name in made if step[name] == Sources(frozenset([name]), is_copy=True))
+    derived = tuple(name for name in made if name in unchanged)
     # A rate that is stored and then decayed, say, as opposed to weights that it scales.
     stored = [name for name in made if name not in derived and init[name].inputs <= traced]
 
@@ -61,6 +66,8 @@ def effects(
                 inert[key] = (
                     f"init copies it into the state as {name}, so later changes have no effect"
                 )
+        if key in lifted and any(setting in init[name].inputs for name in adjusted):
+            inert[key] = "the optimizer adjusts its own copy of it, and needs its plain value"
         readers = [*step.values(), *(init[name] for name in derived)]
         if not any(setting in each.inputs for each in readers):
             inert.setdefault(key, "once the first state is made, training does not read it")
@@ -69,8 +76,8 @@ def effects(
 
 def _sources(
     learner: Learner, seed: int, lifted: Mapping[str, Collection[str]]
-) -> tuple[dict[str, Sources], dict[str, Sources]]:
-    """What each of the state's arrays is computed from: in `init`, and in `step`."""
+) -> tuple[dict[str, Sources], dict[str, Sources], set[str]]:
+    """What each state array is computed from in `init` and in `step`, and those no step changes."""
     names, hparams = list(leaves_by_name(learner.state_shape)), learner.hparams_shape
     constants = {
         _Constant(name): {_Setting(key) for key in lifted if name in lifted[key]}
@@ -91,6 +98,9 @@ def _sources(
         init = jax.make_jaxpr(learner.init)(hparams, learner.shared, initial)
         rest = (learner.shared, np.int32(0), learner.source.batch_shape())
         step = jax.make_jaxpr(learner.step)(learner.state_shape, hparams, *rest)
-    return by_name(jaxprs.sources(init, settings)), by_name(
-        jaxprs.sources(step, [*names, *settings])
+    kept = zip(names, jaxprs.handed_back(step, names), strict=False)
+    return (
+        by_name(jaxprs.sources(init, settings)),
+        by_name(jaxprs.sources(step, [*names, *settings])),
+        {name for name, same in kept if name == same},
     )

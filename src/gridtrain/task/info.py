@@ -56,8 +56,8 @@ class TaskInfo:
     """The arrays of a whole run that are stored, and are neither metrics nor its state."""
     defining_keys: Mapping[str, Collection[str]] = field(default_factory=dict)
     """By metric, the settings that change how it is computed, such as a weight in the loss."""
-    held_keys: Collection[str] = ()
-    """The settings that cannot change during a run unless they are traced."""
+    adjusted: Collection[str] = ()
+    """The state's arrays that the optimizer adjusts. They follow a change of traced keys only."""
     rows_together: Mapping[Any, int] = field(default_factory=dict)
     """The size of the evaluation's batches, by data set and split, where a score depends on it."""
     overlap: float | None = None

@@ -60,6 +60,10 @@ class BatchSource:
         """The shapes of what `take` returns."""
         return self._batch_shape
 
+    def later_shapes(self) -> list[Any]:
+        """Other shapes that `take` may return. To find them, it may read a loader through."""
+        return []
+
     @functools.cached_property
     def _batch_shape(self) -> Any:
         arguments = (self.resident, self.example_feed(), np.uint32(0), np.int32(0))
@@ -161,9 +165,17 @@ class Streamed(BatchSource):
         "workers, or pass arrays if they fit on the device."
     )
 
-    def __init__(self, batches: Loader, first: Batch, accumulate: int, check: Check) -> None:
+    def __init__(
+        self,
+        batches: Loader,
+        first: Batch,
+        accumulate: int,
+        check: Check,
+        forms: Callable[[], list[Batch]],
+    ) -> None:
+        """`forms` reads the loader for the different shapes of its batches."""
         super().__init__()
-        self._check = check
+        self._check, self._forms = check, forms
         self.batches, self._first, self.accumulate = batches, first, accumulate
         self.feed_bytes = accumulate * splits.count_bytes(first)
 
@@ -177,6 +189,12 @@ class Streamed(BatchSource):
 
     def example_feed(self) -> list[Batch]:
         return _stack_alike([self._first] * self.accumulate)
+
+    def later_shapes(self) -> list[Any]:
+        def stacked(leaf: Any) -> jax.ShapeDtypeStruct:
+            return jax.ShapeDtypeStruct((self.accumulate, *leaf.shape), leaf.dtype)
+
+        return [[jax.tree.map(stacked, form)] for form in self._forms()]
 
     def steps(self, start: int) -> Iterator[list[Batch]]:
         """The batches of each step from `start` on. To get there, it reads all before."""

@@ -7,7 +7,7 @@ leaves out other rows each time, so passes are read until every row has turned u
 import hashlib
 import itertools
 import time
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -25,14 +25,25 @@ _LEAST_BATCHES = 24
 _START = 8
 """The first batches of a pass, which stand for its order."""
 _CHANCE_OF_A_MISS = 1e-4
+MOST_FORMS = 32
+"""The user's code is traced for each form of batch, up to this many."""
+
+
+class Survey(NamedTuple):
+    """What reading a loader has shown."""
+
+    digests: dict[str, Any]
+    """As a fingerprint stores them."""
+    forms: list[Batch]
+    """The different shapes of its batches, from the smallest to the largest."""
 
 
 class _Unknown(Exception):
     """Says why the rows cannot be known, as the end of the sentence "The loader ..."."""
 
 
-def survey(loader: Loader, first: Batch, sample: Batch) -> dict[str, Any]:
-    """The digests of a loader, as a fingerprint stores them.
+def survey(loader: Loader, first: Batch, sample: Batch) -> Survey:
+    """Reads a loader for its digests and the forms of its batches.
 
     Args:
         loader: It is read for two passes or more, unless it is long.
@@ -40,9 +51,10 @@ def survey(loader: Loader, first: Batch, sample: Batch) -> dict[str, Any]:
         sample: The first rows, whose shapes the rest of the task is traced with.
 
     Returns:
-        `shape` and `sample` for those two, and whether shapes are `ragged`. `order` is of its first
-        batches, or None if it shuffles, and `recipe` is then of its own code. `rows` is of them all
-        in any order, with `drops` if a pass leaves some out, or else `unknown` says why not.
+        The digests are `shape` and `sample` for those two, `forms` for all shapes, and whether
+        shapes are `ragged`. `order` is of its first batches, or None if it shuffles, and `recipe`
+        is then of its own code. `rows` is of them all in any order, with `drops` if a pass leaves
+        some out. `unknown` says why it cannot be compared.
     """
     reading = _Reading(loader)
     found: dict[str, Any] = {"shape": f"{loader.length} {_shapes(first)}"}
@@ -60,7 +72,12 @@ def survey(loader: Loader, first: Batch, sample: Batch) -> dict[str, Any]:
     order = reading.starts[0] if len(set(reading.starts)) == 1 else None
     if order is None and loader.source is not None:
         found["recipe"] = loader.source.recipe()
-    return found | {"order": order, "ragged": len(reading.shapes) > 1}
+    forms = sorted(reading.forms.values(), key=lambda x: (splits.count_bytes(x), _shapes(x)))
+    found["forms"] = hashlib.sha256(repr([*map(_shapes, forms)]).encode()).hexdigest()[:16]
+    if len(forms) > MOST_FORMS:
+        found.setdefault("unknown", f"has batches of over {MOST_FORMS} shapes")
+        forms = [forms[at] for at in np.linspace(0, len(forms) - 1, MOST_FORMS).astype(int)]
+    return Survey(found | {"order": order, "ragged": len(reading.shapes) > 1}, forms)
 
 
 class _Reading:
@@ -70,6 +87,8 @@ class _Reading:
         """A digest of the start of each pass."""
         self.shapes: set[tuple[Any, ...]] = set()
         """Those of the batches, apart from the last of each pass."""
+        self.forms: dict[tuple[Any, ...], Batch] = {}
+        """The shapes of every batch, by their signature."""
         self.batch_rows = 0.0
         """The mean size of a batch, once a whole pass has been read."""
 
@@ -101,7 +120,11 @@ class _Reading:
             if hashes:
                 self.shapes.add(shapes)
             before, shapes = shapes, splits.signature(batch)
-            kind = kind if shapes == before else _kind(batch)
+            if shapes != before:
+                kind = _kind(batch)
+                self.forms[shapes] = jax.tree.map(
+                    lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype), batch
+                )
             hashes.append(_row_hashes(batch, kind))
             if _is_too_long(len(hashes), self._loader.length, time.monotonic() - began):
                 break

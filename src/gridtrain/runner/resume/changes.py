@@ -5,13 +5,15 @@ from collections.abc import Iterator, Mapping
 from enum import Enum, auto
 from typing import Any, NamedTuple
 
-from gridtrain.runner.resume.digests import EVALUATION, STEP, is_close
+from gridtrain.runner.resume.digests import EVALUATION, LATER, STEP, is_close
 from gridtrain.store.migrate import has_only_a_hash, is_same_label
 
 Digests = Mapping[str, Any]
 """The digests of one part, by their kind."""
 
 _PLURALS = ("weights", "frozen")
+_WHOLE = {STEP, EVALUATION, *LATER.values()}
+"""The parts that hold the others, and so differ whenever one of those does."""
 _SPELLINGS = ("decimal", "day_first")
 """These say how a column's cells are written, and not what they mean."""
 
@@ -42,14 +44,17 @@ def compare_parts(
     old: Mapping[str, Digests], new: Mapping[str, Digests], versions: str
 ) -> list[Finding]:
     """The changes, or else the doubts. `versions` names those of then that are not today's."""
-    if (old.keys() - {STEP, EVALUATION}).isdisjoint(new):
+    if (old.keys() - _WHOLE).isdisjoint(new):
         return [Finding(Kind.CHANGE, "with other code")]
     if "model" in new and _metrics_of(old) != _metrics_of(new):
         # A Task's metrics take no part in its training, so a new one is scored from the weights.
-        moved = {*(_metrics_of(old) ^ _metrics_of(new)), "list of metrics", EVALUATION}
+        moved = {*(_metrics_of(old) ^ _metrics_of(new)), "list of metrics"}
+        moved |= {EVALUATION, LATER["evaluate"]}
         old, new = ({k: v for k, v in each.items() if k not in moved} for each in (old, new))
     is_reshaped = any(
-        was[kind] != now[kind] for _, was, now in _loaders(old, new) for kind in ("shape", "sample")
+        was.get(kind) != now[kind]
+        for _, was, now in _loaders(old, new)
+        for kind in ("shape", "sample", "forms")
     )
 
     def of_other_trace(part: str) -> Finding:
@@ -82,7 +87,7 @@ def compare_parts(
         for part in ("model", "frozen parts")
         if part in changed and old[part].get("content") != new[part].get("content")
     ]
-    causes = causes or [part for part in changed if part not in (STEP, EVALUATION)] or changed
+    causes = causes or [part for part in changed if part not in _WHOLE] or changed
     return [
         Finding(Kind.CHANGE, f"with {'other' if part.startswith(_PLURALS) else 'another'} {part}")
         for part in causes

@@ -1,6 +1,7 @@
 """Digests of the user's code and data, as a fingerprint stores them."""
 
 import ast
+import contextlib
 import hashlib
 import inspect
 import textwrap
@@ -12,17 +13,26 @@ import numpy as np
 
 from gridtrain import jaxprs
 from gridtrain.data.splits import count_bytes
-from gridtrain.grid.ids import is_json
+from gridtrain.errors import InputError
+from gridtrain.grid.ids import digest, is_json
 from gridtrain.jax_config import is_key, x64_if
 from gridtrain.jaxprs.operations import equations
 from gridtrain.runner.resume import host_code
 from gridtrain.task.contract import Learner
 from gridtrain.task.info import Part, TaskInfo
+from gridtrain.task.sharing.traces import trace_call
+from gridtrain.task.sharing.variants import Variant
 
 STEP = "gradient or training step"
 """The part of a `Task` that shows what no forward pass does, such as a `jax.custom_vjp`'s rule."""
 EVALUATION = "score of a whole batch"
 """The part of a `Task` that shows what a trace on two rows does not, as of a batch's top tenth."""
+
+LATER = {
+    "step": "training step for a loader's later batches",
+    "evaluate": "evaluation of a loader's later batches",
+}
+"""The parts that show what code does only on other shapes, as when it cuts a long sequence."""
 
 Sketch = list[list[float]]
 """For each array: its size, its norm, and a few random projections."""
@@ -52,6 +62,16 @@ def digest_parts(
             if info.rows_together:
                 parts[EVALUATION] = _trace_digests(_evaluation_jaxpr(learner))
     return parts
+
+
+def digest_later_calls(variant: Variant) -> dict[str, dict[str, Any]]:
+    """Two more parts for a task with a loader: its traces on the other shapes of batch."""
+    traces: dict[str, list[str]] = {part: [] for part in LATER.values()}
+    for call in variant.later:
+        with contextlib.suppress(InputError), x64_if(variant.program.x64):
+            jaxpr, _ = trace_call(variant.program, call, None, is_variant=False)
+            traces[LATER[call.function]].append(jaxprs.digest(jaxpr))
+    return {part: {"trace": digest(" ".join(own))} for part, own in traces.items()}
 
 
 def is_built_in(info: TaskInfo) -> bool:
@@ -133,7 +153,7 @@ def _source_digest(*functions: Any) -> str:
 
     Where another version traces a part differently, this shows whether it has been edited too.
     """
-    digest = hashlib.sha256()
+    hashed = hashlib.sha256()
     for function in functions:
         function = getattr(function, "func", function)
         package = (getattr(function, "__module__", None) or "").partition(".")[0]
@@ -147,5 +167,5 @@ def _source_digest(*functions: Any) -> str:
             text = ast.unparse(ast.parse(text))
         except SyntaxError:  # a lambda comes with the rest of its line
             text = "".join(text.split())
-        digest.update(text.encode())
-    return digest.hexdigest()[:16]
+        hashed.update(text.encode())
+    return hashed.hexdigest()[:16]

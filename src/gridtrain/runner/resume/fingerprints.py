@@ -17,7 +17,7 @@ from gridtrain.grid.keys import UNSTORED
 from gridtrain.grid.table import MemberTable, alike_in
 from gridtrain.jax_config import x64_if
 from gridtrain.plan.group import Group
-from gridtrain.runner.resume.digests import digest_parts
+from gridtrain.runner.resume.digests import digest_later_calls, digest_parts
 from gridtrain.runner.sizes import size_of
 from gridtrain.store import shared
 from gridtrain.store.directory import read_program, write_program
@@ -32,7 +32,7 @@ Fingerprint = dict[str, Any]
   traced ones.
 - `defaults`: those of the arguments that its settings were given to.
 - `objects`: the settings that are stored by name only.
-- `parts`: what `digest_parts` gives.
+- `parts`: what `digest_parts` gives and, with a loader, `digest_later_calls`.
 - `manifest`: what `predict` needs, such as the model's `sizes` and the data's `encoder`.
 - `size`, `data_keys`: a member's cost, and the keys that decide its data.
 - `shared`: the frozen weights that its members have in common, if any.
@@ -80,7 +80,10 @@ def take(group: Group, weights: shared.Listing | None = None) -> tuple[str, Fing
 def parts_of(group: Group, seeds: Collection[int]) -> dict[str, Any]:
     """The digests of a group's parts. Those of a merged program are its first variant's."""
     learner = group.merged.first if group.merged else group.learner
-    return digest_parts(learner, group.info, seeds, group.spec.settings)
+    parts = digest_parts(learner, group.info, seeds, group.spec.settings)
+    if parts.get("data", {}).get("loaders"):
+        parts |= digest_later_calls(group.variants.variant(group.spec.settings))
+    return parts
 
 
 def read_loaders(groups: Iterable[Group]) -> None:

@@ -14,25 +14,25 @@ from gridtrain import jaxprs
 class Copies(NamedTuple):
     """How an optimizer treats its copies, by their paths in the state."""
 
-    fixed: frozenset[KeyPath] = frozenset()
+    fixed: set[KeyPath]
     """Those that the settings alone decide, and that no update changes."""
-    are_adjusted: bool = True
-    """Whether an update reads any other, as it does if it lowers its own rate."""
+    adjusted: set[KeyPath]
+    """Any others that an update reads, as it does if it lowers its own rate."""
 
     @classmethod
     def of(cls, init: Any, update: Any, params: Any, state: Any) -> "Copies":
         """Reads the jaxprs of `init(params, values)` and `update(grads, state, params, loss)`."""
         paths = [path for path, _ in jax.tree.leaves_with_path(state)]
         count = len(jax.tree.leaves(params))
-        first = jaxprs.sources(init, ["params"] * count)
-        results = jaxprs.sources(update, [*[None] * count, *paths])
-        fixed = frozenset(
+        labels = [*[None] * count, *paths]
+        first, kept = jaxprs.sources(init, ["params"] * count), jaxprs.handed_back(update, labels)
+        fixed = {
             path
-            for path, made, updated in zip(paths, first, results[count:], strict=True)
-            if "params" not in made.inputs and updated == jaxprs.Sources(frozenset([path]))
-        )
-        read = {path for each in results for path in each.inputs}
-        return cls(fixed, any(path in read - fixed for path in paths if is_copy(path)))
+            for path, made, same in zip(paths, first, kept[count:], strict=True)
+            if same == path and "params" not in made.inputs
+        }
+        read = {path for each in jaxprs.sources(update, labels) for path in each.inputs}
+        return cls(fixed, {*filter(is_copy, paths)} & (read - fixed))
 
 
 def is_copy(path: KeyPath) -> bool:

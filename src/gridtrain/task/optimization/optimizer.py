@@ -72,21 +72,31 @@ class Optimizer:
         """The update of the user's own optimizer, once it has been traced."""
         self.skips = False
         """Whether that update looks for values that are not finite, or has a skip rule."""
-        self.adjusts_copies = False
-        """Whether it changes its own copy of a setting. Only a traced one then follows a change."""
+        self.adjusted: set[jax.tree_util.KeyPath] = set()
+        """`Copies.adjusted`, once the step has been traced."""
+
+    @property
+    def is_scheduled(self) -> bool:
+        """Whether gridtrain's `schedule` or warmup changes its rate."""
+        return bool(self._scheduled)
 
     def _values(self, settings: Mapping[str, Any]) -> dict[str, Any]:
         return {name: settings[key] for name, key in self._keys.items()}
 
-    def _arguments(self, values: Mapping[str, jax.Array]) -> dict[str, Any]:
-        """The settings as the factory gets them at one step."""
-        settings = {**self._settings, **{key: values[name] for name, key in self._injected.items()}}
+    def _arguments(
+        self, values: Mapping[str, jax.Array], as_stored: bool = False
+    ) -> dict[str, Any]:
+        """The settings as the factory gets them at one step. Stored values are never plain."""
+        keys = self._keys if as_stored else self._injected
+        settings = {**self._settings, **{key: values[name] for name, key in keys.items()}}
         if self._scheduled and self._rate:
             settings[self._rate] = settings[self._rate] * schedules.height(values, settings)
         return settings
 
-    def _build(self, values: Mapping[str, jax.Array]) -> optax.GradientTransformation:
-        optimizer = self._factory(self._arguments(values))
+    def _build(
+        self, values: Mapping[str, jax.Array], as_stored: bool = False
+    ) -> optax.GradientTransformation:
+        optimizer = self._factory(self._arguments(values, as_stored))
         if not (hasattr(optimizer, "init") and hasattr(optimizer, "update")):
             raise InputError(
                 f"{self._factory.name} returned a {type(optimizer).__name__}. It must return an "
@@ -117,30 +127,39 @@ class Optimizer:
 
     def with_values(self, state: Any, params: optax.Params, settings: Mapping[str, Any]) -> Any:
         """The state with a member's own values, in place of any it was saved or copied with."""
-        values, new = self._values(settings), state
+        values = self._values(settings)
         if any(is_copy(path) for path, _ in jax.tree.leaves_with_path(state)):
-            copies = self._copies(state, params, values)
-            self.adjusts_copies = copies.are_adjusted
-            now = values | {name: each(state.count) for name, each in self._scheduled.items()}
-            changed = jnp.array([state.hyperparams[name] != now[name] for name in now]).any()
+            state = self._with_fresh_copies(state, params, values)
+        return state._replace(hyperparams=state.hyperparams | values)
 
-            def pick(path: Any, old: jax.Array, fresh: jax.Array) -> jax.Array:
-                if not is_copy(path):
-                    return old
-                fresh = fresh.astype(old.dtype)
-                # What an update has adjusted stays so, until a traced setting changes.
-                return fresh if path in copies.fixed else jnp.where(changed, fresh, old)
+    def _with_fresh_copies(self, state: Any, params: optax.Params, values: dict[str, Any]) -> Any:
+        copies = self._copies(state, params, values)
+        self.adjusted = copies.adjusted
+        now = values | {name: each(state.count) for name, each in self._scheduled.items()}
+        changed = jnp.array([state.hyperparams[name] != now[name] for name in now]).any()
 
-            fresh = state._replace(inner_state=self._build(now).init(params))
-            new = jax.tree.map_with_path(pick, state, fresh)
-        return new._replace(hyperparams=state.hyperparams | values)
+        def pick(path: Any, old: jax.Array, before: jax.Array, fresh: jax.Array) -> jax.Array:
+            if not is_copy(path):
+                return old
+            if path in copies.fixed:
+                return fresh.astype(old.dtype)
+            # What an update has adjusted stays so, until the values behind it change.
+            return jnp.where(changed & (fresh != before), fresh.astype(old.dtype), old)
+
+        optimizers = self._build(state.hyperparams, as_stored=True), self._build(now)
+        before, fresh = (state._replace(inner_state=each.init(params)) for each in optimizers)
+        return jax.tree.map_with_path(pick, state, before, fresh)
 
     def _copies(self, state: Any, params: optax.Params, values: Mapping[str, Any]) -> Copies:
-        try:
-            update = self._update_without_loss.trace(params, state, params, jnp.zeros(()))
+        def update(grads: Any, state: Any, params: Any, loss: jax.Array) -> Any:
+            return self._update(grads, state, params, loss, lambda _: loss, None)
+
+        arguments = params, state, params, jnp.zeros(())
+        try:  # the step needs this trace too
+            jaxpr = self._update_without_loss.trace(*arguments).jaxpr
         except _CallsLoss:
-            return Copies()
-        return Copies.of(self._init.trace(params, values).jaxpr, update.jaxpr, params, state)
+            jaxpr = jax.make_jaxpr(update)(*arguments)
+        return Copies.of(self._init.trace(params, values).jaxpr, jaxpr, params, state)
 
     def update(
         self,

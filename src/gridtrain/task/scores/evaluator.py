@@ -161,6 +161,7 @@ class Evaluator:
             metrics=self.metrics,
             batches=resident,
             streamed=streamed if data.streams else None,
+            later_batches=lambda most_bytes: map(self.batch, data.scored_forms(*sizes(most_bytes))),
             from_means=self._from_means,
             totals=tuple(column for column, each in self._tallies.items() if each.is_total),
             host_sums=self._host_sums if self._on_host else None,

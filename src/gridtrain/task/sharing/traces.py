@@ -69,10 +69,10 @@ def trace_call(
     return Trace(jaxpr, jax.tree.structure(results))
 
 
-def known_calls(
+def first_calls(
     program: BoundProgram, evaluation: Evaluation, by_cut: dict[Hashable, list[Call]]
 ) -> list[Call]:
-    """The calls that are known before training. A loader may bring batches of other shapes.
+    """The calls that every member makes. A loader may bring batches of other shapes.
 
     `by_cut` remembers those of the evaluation, as to find them takes a copy of the data.
     """
@@ -84,3 +84,11 @@ def known_calls(
     seed = program.member.settings.static["seed"]
     weights = program.starting.of_seed(seed) if program.starting else None
     return [Call.of("init", weights), Call.of("step", program.source.batch_shape()), *by_cut[cut]]
+
+
+def later_calls(program: BoundProgram, evaluation: Evaluation) -> list[Call]:
+    """A call for each shape of its loaders' batches, on which code may do something else."""
+    with blaming("reading the data"):
+        steps = [Call.of("step", each) for each in program.source.later_shapes()]
+        scores = [Call.of("evaluate", each.batch) for each in evaluation.later_batches(EVAL_BYTES)]
+    return [*dict.fromkeys([*steps, *scores])]

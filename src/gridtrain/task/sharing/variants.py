@@ -23,7 +23,7 @@ from gridtrain.task.contract import Transform
 from gridtrain.task.member import MemberSettings
 from gridtrain.task.program import BoundProgram
 from gridtrain.task.reuse import Reuse
-from gridtrain.task.sharing.traces import Call, Trace, known_calls, trace_call
+from gridtrain.task.sharing.traces import Call, Trace, first_calls, later_calls, trace_call
 
 Values = Mapping[str, Any]
 """Some of a member's settings. They name a variant, and any others are ignored."""
@@ -41,13 +41,34 @@ class Variant:
         with x64_if(self.program.x64), blaming("the task", config):
             return trace_call(self.program, call, self._owner.transform, bool(self._owner.keys))
 
+    def try_trace(self, call: Call) -> Trace | None:
+        """None if the code raises for these shapes. A run may end before it meets them."""
+        try:
+            return self.trace(call)
+        except InputError:
+            return None
+
     @functools.cached_property
     def traces(self) -> dict[Call, Trace]:
-        """The calls that are known before training."""
+        """The calls that are known before training, but for any `later` ones that raise."""
+        first = {call: self.trace(call) for call in self._first}
+        later = {call: self.try_trace(call) for call in self.later}
+        return first | {call: trace for call, trace in later.items() if trace}
+
+    @functools.cached_property
+    def later(self) -> list[Call]:
+        """The calls on the other shapes of its loaders' batches."""
+        if not self._owner.reads_loaders:
+            return []
+        with x64_if(self.program.x64):
+            calls = later_calls(self.program, self.program.evaluation(self._owner.transform))
+        return [call for call in calls if call not in self._first]
+
+    @functools.cached_property
+    def _first(self) -> list[Call]:
         with x64_if(self.program.x64):
             evaluation = self.program.evaluation(self._owner.transform)
-            calls = known_calls(self.program, evaluation, self._owner.calls_by_cut)
-        return {call: self.trace(call) for call in calls}
+            return first_calls(self.program, evaluation, self._owner.calls_by_cut)
 
 
 @dataclass(eq=False)
@@ -87,6 +108,7 @@ class Variants:
         axes: Sequence[str] = (),
         transform: Transform | None = None,
         reuse: Reuse | None = None,
+        reads_loaders: bool = True,
     ) -> None:
         """
         Args:
@@ -98,10 +120,12 @@ class Variants:
             axes: The keys that an error should give the values of.
             transform: Is applied to a `Task`'s model.
             reuse: Holds the parts that have been traced.
+            reads_loaders: Whether to trace for every shape of a loader's batches. That is needed
+                to check the variants and to divide them, and not to train them.
         """
         self.binding, self.settings, self.traced, self.keys = binding, settings, traced, keys
         self.transform, self.reuse = transform, reuse or Reuse()
-        self._seeds, self._axes = seeds, tuple(axes)
+        self._seeds, self._axes, self.reads_loaders = seeds, tuple(axes), reads_loaders
         self.calls_by_cut: dict[Hashable, list[Call]] = {}
         self._families: dict[Hashable, Family] = {}
         self._shapes: set[Hashable] = set()
@@ -121,7 +145,8 @@ class Variants:
 
     def transformed(self, transform: Transform) -> "Variants":
         """The same variants, with a `Task`'s model transformed."""
-        return Variants(self.binding, self.settings, self.traced, self.keys, transform=transform)
+        alike = self.binding, self.settings, self.traced, self.keys
+        return Variants(*alike, transform=transform, reads_loaders=self.reads_loaders)
 
     def moved_to(self, settings: Values) -> "Variants":
         """The like variants for other static settings."""
@@ -205,6 +230,8 @@ class Variants:
                 # Not its own calls, as a tracer's few bytes can change the size of a batch.
                 same_calls = {call: plain.trace(call) for call in traces}
                 if not _are_equivalent(with_tracers.program, traces, same_calls, member):
+                    return False
+                if any(plain.try_trace(call) for call in with_tracers.later if call not in traces):
                     return False
             except InputError:  # the member fails again when it is traced with its own values
                 return False

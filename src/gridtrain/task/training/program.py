@@ -24,7 +24,7 @@ from gridtrain.task.reuse import Reuse
 from gridtrain.task.scores.constant import ConstantPredictor
 from gridtrain.task.scores.of_outputs import OutputScorer
 from gridtrain.task.training.trainee import Components, Trainee
-from gridtrain.task.trees import described, named_leaves
+from gridtrain.task.trees import described, named_leaves, path_name
 
 
 class Training:
@@ -153,7 +153,7 @@ class Training:
             },
             weight_prefixes=averaging.weight_prefixes(named_leaves(state)),
             defining_keys={metric: self._defining_keys(metric) for metric in metrics},
-            held_keys=self._parts.optimizer.keys_read if self._optimizer.adjusts_copies else (),
+            adjusted=[f"optimizer/{path_name(path)}" for path in self._optimizer.adjusted],
             rules=self._rules(),
             rows_together=evaluator.rows_together,
             notes=(
@@ -169,6 +169,7 @@ class Training:
 
     def _rules(self) -> set[str]:
         holds = {
+            "adjusted copies": bool(self._optimizer.adjusted and self._optimizer.is_scheduled),
             "averaged statistics": averaging.STATISTICS in self._member.state,
             "no decay without a gradient": bool(self._trainee.without_gradient(self._member)),
             "skipped steps": self._optimizer.skips,
