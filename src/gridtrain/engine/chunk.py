@@ -34,6 +34,10 @@ HostArrays = Mapping[str, np.ndarray]
 _LANES = ThreadPool(devices.cores(), "gridtrain-lane")
 _SMALL_BYTES = 1_000_000
 """On CPU, a tile's arrays up to this size go with its calls, at less cost than by `device_put`."""
+_REPACKING_STEPS = 16
+"""To repack tiny members takes as long as this many steps. For larger ones it is fewer."""
+_MANY_SPARE = 0.25
+"""So where this share of the calls would go, they are repacked however few steps are left."""
 
 
 def host_arrays(group: CompiledGroup, members: int) -> dict[str, np.ndarray]:
@@ -277,11 +281,13 @@ class Chunk:
         for name, host in found.items():
             into[prefix + name][tile.rows[slots]] = self._transpose(name, host)
 
-    def retain(self, wanted: np.ndarray) -> None:
-        """Stops work on the members outside the mask, repacking the tiles if that saves a call."""
+    def retain(self, wanted: np.ndarray, steps_left: int = 0) -> None:
+        """Stops work on the members outside the mask, and repacks the tiles if that repays."""
         self._tiles = [tile for tile in self._tiles if wanted[tile.rows].any()]
         lanes, needed = self._layout.lanes, len(self._layout.cut(self._hparams.seed[wanted]))
-        if math.ceil(needed / lanes) < math.ceil(len(self._tiles) / lanes):
+        calls = math.ceil(len(self._tiles) / lanes)
+        spare = 1 - math.ceil(needed / lanes) / calls if calls else 0
+        if spare >= _MANY_SPARE or spare * steps_left >= _REPACKING_STEPS:
             arrays = host_arrays(self._group, self._size)
             self.fetch(wanted, arrays)
             self._tiles = []

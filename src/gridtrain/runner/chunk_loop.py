@@ -176,7 +176,7 @@ class ChunkLoop:
         self._record(active, chunk.step, diverged_at, new)
         if leaving.any():
             self._active = active & ~leaving
-            chunk.retain(self._active)
+            chunk.retain(self._active, int(self._table.steps[0]) - chunk.step)
 
     def _with_last_finite(self, new: History, rows: np.ndarray, diverged_at: np.ndarray) -> History:
         """Adds the metrics of these members' last sound step, if no evaluation came as late."""
