@@ -16,8 +16,6 @@ class Sources(NamedTuple):
 
     inputs: frozenset[Any] = frozenset()
     """The labels of the inputs that flow into it."""
-    is_copy: bool = True
-    """Whether nothing happens to them on the way but casts, reshapes and broadcasts."""
 
 
 def sources(jaxpr: Any, labels: Sequence[Any]) -> list[Sources]:
@@ -31,8 +29,8 @@ def sources(jaxpr: Any, labels: Sequence[Any]) -> list[Sources]:
     Examples:
         >>> import jax
         >>> jaxpr = jax.make_jaxpr(lambda x, y: (x, x * y))(1.0, 2.0)
-        >>> [(sorted(each.inputs), each.is_copy) for each in sources(jaxpr, ["x", "y"])]
-        [(['x'], True), (['x', 'y'], False)]
+        >>> [sorted(each.inputs) for each in sources(jaxpr, ["x", "y"])]
+        [['x'], ['x', 'y']]
     """
     unlabelled = [None] * (len(opened(jaxpr).invars) - len(labels))
     return _follow(jaxpr, [Sources(frozenset([label])) for label in [*labels, *unlabelled]])
@@ -50,11 +48,9 @@ def _flow(equation: Any, operands: list[Sources]) -> list[Sources]:
     if name == "scan":
         return _through_scan(equation, operands)
     if name == "cond":
-        index = operands[0]._replace(is_copy=False)
         branches = [_follow(branch, operands[1:]) for branch in equation.params["branches"]]
-        return [_merged([index, *results]) for results in zip(*branches, strict=True)]
-    result = _merged([*operands, Sources(is_copy=name in _COPYING)])
-    return [result] * len(equation.outvars)
+        return [_merged([operands[0], *results]) for results in zip(*branches, strict=True)]
+    return [_merged(operands)] * len(equation.outvars)
 
 
 def _through_scan(equation: Any, operands: list[Sources]) -> list[Sources]:
@@ -70,8 +66,7 @@ def _through_scan(equation: Any, operands: list[Sources]) -> list[Sources]:
 
 
 def _merged(parts: Sequence[Sources]) -> Sources:
-    inputs = frozenset().union(*(part.inputs for part in parts))
-    return Sources(inputs, all(part.is_copy for part in parts))
+    return Sources(frozenset().union(*(part.inputs for part in parts)))
 
 
 def handed_back(jaxpr: Any, labels: Sequence[Any]) -> list[Any]:

@@ -15,6 +15,7 @@ import numpy as np
 from gridtrain.data import splits
 from gridtrain.data.batches.loader import Loader
 from gridtrain.data.splits import Batch
+from gridtrain.grid.ids import digest
 
 _SECONDS, _SECONDS_WITHOUT_LENGTH = 30.0, 10.0
 """A pass is given up if it looks like taking longer than this."""
@@ -73,7 +74,7 @@ def survey(loader: Loader, first: Batch, sample: Batch) -> Survey:
     if order is None and loader.source is not None:
         found["recipe"] = loader.source.recipe()
     forms = sorted(reading.forms.values(), key=lambda x: (splits.count_bytes(x), _shapes(x)))
-    found["forms"] = hashlib.sha256(repr([*map(_shapes, forms)]).encode()).hexdigest()[:16]
+    found["forms"] = digest(repr([*map(_shapes, forms)]))
     if len(forms) > MOST_FORMS:
         found.setdefault("unknown", f"has batches of over {MOST_FORMS} shapes")
         forms = [forms[at] for at in np.linspace(0, len(forms) - 1, MOST_FORMS).astype(int)]
