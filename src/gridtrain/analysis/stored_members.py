@@ -228,7 +228,7 @@ def _check_one_measure(name: str, view: RunView, programs: Sequence[Mapping[str,
 
 def better_left_out(saves: Saves, view: RunView) -> str | None:
     """The stored config that beats all of a finished command's, with its score, if there is one."""
-    stored = sum(len(records.program) for records in saves.current())
+    stored = saves.count()
     if view.lineage or stored <= len(view.grid) + len(view.confirming) + bool(view.refit):
         return None
     view = as_shown(view)

@@ -24,7 +24,7 @@ class RegainBest(Search):
         self._rungs = rungs
 
     def open(self, saves: Saves, console: Messages) -> Sequence[Settings]:
-        self._is_used = bool(saves.current())
+        self._is_used = bool(saves.count())
         return super().open(saves, console)
 
     def decisions(self, view: View) -> Iterator[Decision]:

@@ -38,7 +38,7 @@ class BufferedSaves(Saves):
         with self._writing:
             with self._lock:
                 save = self._new(progress, program, arrays)
-                self._index(save)
+                self._latest.add(save)
             save.written = True  # for its maker, who has no disk to wait for
             self._held |= dict.fromkeys(progress.table.id)
             is_idle = all(future.done() for future, _ in self._pending)

@@ -30,16 +30,21 @@ def json_with_settings(header: dict[str, Any], table: MemberTable) -> str:
 
     A value is encoded once, however many members have it, as floats are slow to print.
     """
-    shared, own = {}, np.full(len(table), "", object)
+    shared, pieces = {}, [np.full(len(table), "{", object)]
+    has_one = np.zeros(len(table), bool)
     for key, column in table.settings.items():
         levels = column.levels()
         if levels.min() == levels.max() != ABSENT:
             shared[key] = column.values[column.codes[0]]
         else:
-            pairs = [f", {json.dumps({key: value})[1:-1]}" for value in column.values]
-            own += np.array([*pairs, ""], object)[column.codes]
+            pairs = [json.dumps({key: value})[1:-1] for value in column.values]
+            texts = np.array([[*pairs, ""], [*(f", {pair}" for pair in pairs), ""]], object)
+            pieces.append(texts[has_one.astype(int), column.codes])
+            has_one |= column.codes != ABSENT
+    pieces.append(np.full(len(table), "}, ", object))
+    own = "".join(np.stack(pieces, 1).ravel().tolist()).removesuffix(", ")
     opening = json.dumps(header | {"settings": {"shared": shared, "own": []}}).removesuffix("]}}")
-    return opening + ", ".join(f"{{{pairs[2:]}}}" for pairs in own.tolist()) + "]}}"
+    return opening + own + "]}}"
 
 
 def write_records(path: Path, records: Records, extra: dict[str, Any]) -> None:

@@ -21,6 +21,7 @@ from gridtrain.errors import RunError
 from gridtrain.grid.table import MemberTable
 from gridtrain.store.files import PARTIAL, stale_as_missing
 from gridtrain.store.history import History
+from gridtrain.store.latest import Found, Latest
 from gridtrain.store.lineage import Lineage, write_lineage
 from gridtrain.store.records import Records
 from gridtrain.store.save import Arrays, Save, remove
@@ -43,8 +44,7 @@ class Saves:
         self.seconds = 0.0
         """Spent writing, mostly behind the training."""
         self._saves: dict[Path, Save] = {}
-        self._latest: dict[str, tuple[int, Save, int]] = {}
-        """By member: its highest version, the save that has it, and its row there."""
+        self._latest = Latest(())
         self._lock = threading.RLock()
         self._writer = ThreadPoolExecutor(1, "gridtrain-save")
         self._pending: list[tuple[Future[None], int]] = []
@@ -82,24 +82,16 @@ class Saves:
         return True
 
     def _reindex(self) -> None:
-        self._latest = {}
-        for save in self._saves.values():
-            self._index(save)
-
-    def _index(self, save: Save) -> None:
-        versions = zip(save.ids.tolist(), save.records.version.tolist(), strict=True)
-        for row, (id_, version) in enumerate(versions):
-            if id_ not in self._latest or version > self._latest[id_][0]:
-                self._latest[id_] = (version, save, row)
-
-    def _find(self, ids: Iterable[str]) -> list[tuple[Save, np.ndarray, np.ndarray]]:
-        """Each save that is the latest of some of `ids`, their rows in it, and their places."""
-        found: dict[Save, list[int]] = {}
         with self._lock:
-            for place, latest in enumerate(map(self._latest.get, ids)):
-                if latest:
-                    found.setdefault(latest[1], []).extend((latest[2], place))
-        return [(save, np.array(each[::2]), np.array(each[1::2])) for save, each in found.items()]
+            self._latest = Latest(self._saves.values())
+
+    def _find(self, ids: Iterable[str]) -> list[Found]:
+        with self._lock:
+            return self._latest.find(ids)
+
+    def count(self) -> int:
+        """How many members are stored."""
+        return len(self._latest.ids)
 
     def progress(self, table: MemberTable, metrics: tuple[str, ...]) -> Progress:
         """Where the table's members stand on disk. One that was never saved is at step 0."""
@@ -117,16 +109,16 @@ class Saves:
     def current(self) -> list[Records]:
         """Every stored member's latest record, by save."""
         with self._lock:
-            return [_take(save.records, rows) for save, rows, _ in self._find(list(self._latest))]
+            return [_take(save.records, rows) for save, rows, _ in self._find(self._latest.ids)]
 
     def program(self, id_: str) -> str:
         """The id of the fingerprint that a stored member was trained under."""
-        _, save, row = self._latest[id_]
+        save, row = self._latest.of(id_)
         return save.records.program[row]
 
     def settings(self, id_: str) -> dict[str, Any]:
         """The settings that a stored member last trained with, which a copy may have changed."""
-        _, save, row = self._latest[id_]
+        save, row = self._latest.of(id_)
         return save.records.progress.table.settings_of(row)
 
     def programs_with_state(self) -> set[str]:
@@ -169,13 +161,13 @@ class Saves:
         with self._lock:
             save = self._new(progress, program, arrays)
             self._saves[save.path] = save
-            self._index(save)
+            self._latest.add(save)
             self._pending.append((self._writer.submit(self._write, save, list(replaces)), size))
         return save
 
     def _new(self, progress: Progress, program: Any, arrays: Arrays | None) -> Save:
         name = f"{time.strftime('%Y%m%d-%H%M%S')}-{uuid.uuid4().hex[:8]}"
-        versions = np.array([self._latest.get(id_, (0,))[0] + 1 for id_ in progress.table.id])
+        versions = self._latest.versions(progress.table.id) + 1
         programs = np.broadcast_to(np.array(program, object), len(progress))
         records = Records(progress, programs, versions)
         return Save(self.folder / name, records, list(arrays or ()), {}, arrays)
@@ -242,7 +234,10 @@ class Saves:
 
     def _is_current(self, save: Save) -> np.ndarray:
         """Which of the save's members have no later one."""
-        return np.array([self._latest[id_][1] is save for id_ in save.ids])
+        is_current = np.zeros(len(save.ids), bool)
+        for each in self._find(save.ids):
+            is_current[each.places] = each.save is save
+        return is_current
 
     def _write_again(self, save: Save, wanted: np.ndarray, *, state: bool) -> None:
         arrays = {name: array[wanted] for name, array in save.state().items()} if state else None
@@ -292,11 +287,12 @@ class Saves:
             shutil.rmtree(leftover, ignore_errors=True)
         for mark in self.folder.glob("*/dropped"):
             remove(mark.parent / "state")
-        needed = {save for _, save, _ in self._latest.values()}
+        needed = {each.save for each in self._find(self._latest.ids)}
         earlier: dict[str, tuple[int, Save]] = {}
         for save in () if superseded else self._saves.values():
-            for id_, version in zip(save.ids.tolist(), save.records.version.tolist(), strict=True):
-                if self._latest[id_][1] is not save and version > earlier.get(id_, (0,))[0]:
+            is_past = ~self._is_current(save)
+            for id_, version in zip(save.ids[is_past], save.records.version[is_past], strict=True):
+                if version > earlier.get(id_, (0,))[0]:
                     earlier[id_] = (version, save)
         needed |= {save for _, save in earlier.values()}
         self._delete(save for save in self._saves.values() if save not in needed)

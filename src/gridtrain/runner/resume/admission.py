@@ -64,7 +64,7 @@ class Admission:
             freed: The bytes of disk that an overwritten run will give up.
         """
         plan, run_spec, saves, console = self._plan, self._run_spec, self._saves, self._console
-        options, rungs, is_used = run_spec.options, run_spec.outlook.rungs, bool(saves.current())
+        options, rungs, is_used = run_spec.options, run_spec.outlook.rungs, bool(saves.count())
         checked = self._check(ahead, 0)
         plan.members = self._with_stored_ids(plan.members)
         stored = _usable(plan.members, run_spec, saves, rungs).stored

@@ -20,7 +20,7 @@ def refuse_populations(saves: Saves, options: Options) -> None:
     run = saves.run
     if not lineage_path(run).exists():
         return
-    if saves.current():
+    if saves.count():
         raise InputError(
             f"{options.out or run} holds populations, whose members no longer have the values that "
             f"they started from. Add search=pbt to continue them, or choose {_FIX}"
@@ -32,7 +32,7 @@ def refuse_populations(saves: Saves, options: Options) -> None:
 
 def continued(planned: Lineage, saves: Saves, options: Options) -> Lineage:
     """The planned lineage with the folder's copies, if this command continues what that holds."""
-    if not saves.current():
+    if not saves.count():
         return planned
     stored, shown = read_lineage(saves.run), str(options.out or saves.run)
     if stored is None:
