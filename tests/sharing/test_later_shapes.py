@@ -116,6 +116,30 @@ def test_members_may_part_ways_on_the_last_batch(layout, is_seen):
     assert sorted(seen) == [5, 6]
 
 
+@pytest.mark.parametrize("lifted", [[1], pytest.param([1, 2], marks=pytest.mark.slow)])
+def test_a_tracer_that_changes_an_unseen_batch_fails_its_group(lifted, capsys):
+    def step(x, batch, a, n):
+        return x + n * (2 * a if len(batch) == 4 and isinstance(a, float) else a)
+
+    program, grid = summing(step, LateShortBatch(), val=SHORT_LAST), {"a": [0.5, 1.0], "n": lifted}
+    assert set(gt.run(program, grid, steps=5001, **QUICK).members.status) == {"failed"}
+    assert "tells a tracer from a plain float. Use float() on a" in capsys.readouterr().err
+
+
+@pytest.mark.slow
+def test_an_edit_to_a_callback_that_only_the_last_batch_calls_is_noticed():
+    def run(on_host):
+        def step(x, batch):
+            return x + 1 if len(batch) == 8 else jax.pure_callback(on_host, np.float32(0), x)
+
+        return gt.run(summing(step, SHORT_LAST), {}, steps=2, out="run", report=False)
+
+    for _ in range(2):
+        assert run(lambda x: np.float32(x * 3)).members.val_loss.tolist() == [3]
+    with pytest.raises(gt.InputError, match="a loader's later batches"):
+        run(lambda x: np.float32(x * 4))
+
+
 @pytest.mark.slow
 def test_more_shapes_than_are_traced_are_not_taken_to_be_unchanged():
     program = summing(lambda x, batch: x + batch.sum(), [np.ones(n) for n in range(2, 36)])

@@ -50,7 +50,10 @@ class Group:
         witnesses = [spec.settings | each for each in spec.witnesses]
         with x64_if(program.x64), blaming("the task", variants.describe(spec.settings)):
             merged = Merged(variants, witnesses) if witnesses else None
-            learner = merged.learner() if merged else to_learner(program)
+            if merged:
+                learner = merged.learner()
+            else:
+                learner = to_learner(variants.checking_late_calls(spec.settings))
             return cls(spec, variants, learner, program.describe(), merged)
 
     @classmethod

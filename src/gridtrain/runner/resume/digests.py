@@ -5,7 +5,7 @@ import contextlib
 import hashlib
 import inspect
 import textwrap
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 
 import jax
@@ -66,12 +66,15 @@ def digest_parts(
 
 def digest_later_calls(variant: Variant) -> dict[str, dict[str, Any]]:
     """Two more parts for a task with a loader: its traces on the other shapes of batch."""
-    traces: dict[str, list[str]] = {part: [] for part in LATER.values()}
+    traces: dict[str, list[Any]] = {part: [] for part in LATER.values()}
     for call in variant.later:
         with contextlib.suppress(InputError), x64_if(variant.program.x64):
             jaxpr, _ = trace_call(variant.program, call, None, is_variant=False)
-            traces[LATER[call.function]].append(jaxprs.digest(jaxpr))
-    return {part: {"trace": digest(" ".join(own))} for part, own in traces.items()}
+            traces[LATER[call.function]].append(jaxpr)
+    return {
+        part: {"trace": digest(" ".join(map(jaxprs.digest, own))), **_callback_digests(own)}
+        for part, own in traces.items()
+    }
 
 
 def is_built_in(info: TaskInfo) -> bool:
@@ -116,14 +119,18 @@ def _digests(part: Part, settings: Mapping[str, Any]) -> dict[str, Any]:
 
 def _trace_digests(jaxpr: Any) -> dict[str, Any]:
     """Of a trace, and of any Python code that hands it values."""
-    calls = [e for e in equations(jaxpr) if e.primitive.name in ("pure_callback", "io_callback")]
+    return {"trace": jaxprs.digest(jaxpr), **_callback_digests([jaxpr])}
+
+
+def _callback_digests(traces: Iterable[Any]) -> dict[str, Any]:
+    names = ("pure_callback", "io_callback")
+    calls = [e for jaxpr in traces for e in equations(jaxpr) if e.primitive.name in names]
     functions = [each.params["callback"].callback_func for each in calls]
     # The callback of `equinox.error_if` only raises, and it holds a traceback.
     functions = [f for f in functions if getattr(f, "__module__", None) != "equinox._errors"]
-    found: dict[str, Any] = {"trace": jaxprs.digest(jaxpr)}
     if functions and any(each.outvars for each in calls):
-        found["host"] = host_code.digest(*functions)
-    return found
+        return {"host": host_code.digest(*functions)}
+    return {}
 
 
 def _sketch(tree: Any) -> Sketch:

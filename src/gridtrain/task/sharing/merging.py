@@ -9,14 +9,14 @@ import jax
 import numpy as np
 
 from gridtrain.errors import InputError
-from gridtrain.jax_config import ThreadPool, x64_if
+from gridtrain.jax_config import x64_if
 from gridtrain.jaxprs.lifting import Choice, outline, run_with
 from gridtrain.task.contract import Evaluation, Learner, Transform
 from gridtrain.task.member import Member, MemberSettings
 from gridtrain.task.program import to_learner
 from gridtrain.task.sharing.late import LateCall
 from gridtrain.task.sharing.slots import Slots
-from gridtrain.task.sharing.traces import EVAL_BYTES, Call, arguments
+from gridtrain.task.sharing.traces import EVAL_BYTES, Call, Trace, arguments, outside_any_trace
 from gridtrain.task.sharing.variants import Values, Variants
 
 NUMBER = "variant"
@@ -140,12 +140,12 @@ class Merged:
         return new
 
     def _late_call(self, call: Call) -> LateCall:
-        def trace_all() -> LateCall:
-            return LateCall(self._variants.variant(each).trace(call) for each in self._numbered)
+        def trace(values: Values) -> Trace:
+            self._variants.check_late(values, call)
+            return self._variants.variant(values).trace(call)
 
         if call not in self._late:
-            with ThreadPool(1) as outside_this_trace:  # a model may be built with real arrays
-                self._late[call] = outside_this_trace.submit(trace_all).result()
+            self._late[call] = outside_any_trace(LateCall, map(trace, self._numbered))
         return self._late[call]
 
 

@@ -1,16 +1,19 @@
 """The jaxprs of a program's `init`, `step` and `evaluate`, as flat functions."""
 
 import itertools
-from collections.abc import Hashable
-from typing import Any, NamedTuple
+from collections.abc import Callable, Hashable
+from typing import Any, NamedTuple, TypeVar
 
 import jax
 import numpy as np
 
 from gridtrain.data.splits import signature
+from gridtrain.jax_config import ThreadPool
 from gridtrain.task.blame import blaming
 from gridtrain.task.contract import Evaluation, Transform
 from gridtrain.task.program import BoundProgram
+
+T = TypeVar("T")
 
 EVAL_BYTES = 1_000_000
 """A member's room for one batch of a merged program's evaluation. Every variant is traced for those
@@ -67,6 +70,12 @@ def trace_call(
         trace = jax.make_jaxpr(function, return_shape=True)
         jaxpr, results = trace(*arguments(call.function, member, np.int32(0), batch))
     return Trace(jaxpr, jax.tree.structure(results))
+
+
+def outside_any_trace(function: Callable[..., T], *arguments: Any) -> T:
+    """Calls it on a thread of its own, where a model may be built with real arrays."""
+    with ThreadPool(1) as thread:
+        return thread.submit(function, *arguments).result()
 
 
 def first_calls(

@@ -1,5 +1,6 @@
 """A task traced with plain values, once for each combination of them."""
 
+import dataclasses
 import functools
 from collections.abc import Collection, Hashable, Mapping, Sequence
 from dataclasses import dataclass
@@ -20,10 +21,17 @@ from gridtrain.jaxprs.lifting import Constant, Numbers, outline
 from gridtrain.task.binding.base import Binding
 from gridtrain.task.blame import blaming
 from gridtrain.task.contract import Transform
-from gridtrain.task.member import MemberSettings
+from gridtrain.task.member import Member, MemberSettings
 from gridtrain.task.program import BoundProgram
 from gridtrain.task.reuse import Reuse
-from gridtrain.task.sharing.traces import Call, Trace, first_calls, later_calls, trace_call
+from gridtrain.task.sharing.traces import (
+    Call,
+    Trace,
+    first_calls,
+    later_calls,
+    outside_any_trace,
+    trace_call,
+)
 
 Values = Mapping[str, Any]
 """Some of a member's settings. They name a variant, and any others are ignored."""
@@ -63,6 +71,13 @@ class Variant:
         with x64_if(self.program.x64):
             calls = later_calls(self.program, self.program.evaluation(self._owner.transform))
         return [call for call in calls if call not in self._first]
+
+    def is_from_loader(self, call: Call) -> bool:
+        """Whether a step's or an evaluation's batches are read as the run goes."""
+        if call.function == "step":
+            return self.program.source.ragged
+        with x64_if(self.program.x64):
+            return self.program.evaluation(self._owner.transform).streamed is not None
 
     @functools.cached_property
     def _first(self) -> list[Call]:
@@ -251,6 +266,41 @@ class Variants:
 
         new = [each for each in members if any(map(is_new, each, each.values()))]
         return not new or self.takes_tracers(values, new)
+
+    def checking_late_calls(self, values: Values) -> BoundProgram:
+        """A variant's program, which runs `check_late` when it is traced for a new shape."""
+        variant = self.variant(values)
+        program = variant.program
+        if not self.binding.reaches_user_code(self.traced):
+            return program
+
+        def check(call: Call) -> None:
+            if variant.is_from_loader(call) and call not in variant.traces:
+                self.check_late(values, call)
+
+        def step(member: Member, index: Any, batch: Any) -> Any:
+            outside_any_trace(check, Call.of("step", batch))
+            return program.step(member, index, batch)
+
+        def evaluate(member: Member, batch: Any) -> Any:
+            outside_any_trace(check, Call.of("evaluate", batch))
+            return program.evaluate(member, batch)
+
+        return dataclasses.replace(program, step=step, evaluate=evaluate)
+
+    def check_late(self, values: Values, call: Call) -> None:
+        """Refuses a loader's batch of a new shape, if tracers change what the code does with it."""
+        if not self.binding.reaches_user_code(self.traced):
+            return
+        variant = self.variant(values)
+        member = {key: values.get(key, self.settings[key]) for key in self.traced}
+        plain = self._build(values, self.reuse, is_plain=True).trace(call)
+        if not _are_equivalent(variant.program, {call: variant.trace(call)}, {call: plain}, member):
+            raise InputError(
+                f"on a shape of batch that was not seen before training, {call.name} tells a "
+                f"tracer from a plain float. Use float() on {' and '.join(self.traced)} for every "
+                "batch, or give every batch one shape."
+            )
 
     def check_pure(self, values: Values) -> None:
         """Refuses code that gives another trace each time that it is called."""
