@@ -6,8 +6,9 @@
     python benchmarks/sweeps.py --small               tiny jobs, to check that all of it works
 
 Each runner has a fresh process and a cold cache. "Whole" is that process, and "steady" what follows
-the compiling: for gridtrain it includes the last checkpoint. It needs the `benchmark` extra and
-an idle machine. It exits with 1 if a target is missed, or if two runners do not learn the same.
+the compiling: for gridtrain it ends as the last checkpoint is handed to the thread that writes it.
+It needs the `benchmark` extra and an idle machine. It exits with 1 if a target is missed, or if two
+runners do not learn the same.
 """
 
 import argparse

@@ -4,7 +4,6 @@ import functools
 import math
 import operator
 from collections.abc import Callable, Mapping, Sequence
-from concurrent.futures import wait
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
@@ -15,6 +14,7 @@ from gridtrain.data.batches.sources import Reader
 from gridtrain.data.splits import count_bytes
 from gridtrain.engine import devices
 from gridtrain.engine.compiled import TRACING, CompiledGroup
+from gridtrain.engine.lanes import on_lanes, pacing
 from gridtrain.engine.packing import Arrays
 from gridtrain.engine.vectorize import (
     DIVERGED_AT,
@@ -23,15 +23,12 @@ from gridtrain.engine.vectorize import (
     LAST_FINITE_AT,
     STEP_TOTALS,
 )
-from gridtrain.jax_config import ThreadPool
 from gridtrain.task.contract import HParams, Shared
 
 T = TypeVar("T")
 HostArrays = Mapping[str, np.ndarray]
 """States as a checkpoint has them: by name, each of shape [members, ...]."""
 
-# One pool for all groups, so that small groups run side by side and never oversubscribe the cores.
-_LANES = ThreadPool(devices.cores(), "gridtrain-lane")
 _SMALL_BYTES = 1_000_000
 """On CPU, a tile's arrays up to this size go with its calls, at less cost than by `device_put`."""
 _REPACKING_STEPS = 16
@@ -92,11 +89,7 @@ class Chunk:
         self._reader = reader or group.learner.source.open(step, group.feed, seeds)
 
     def _each(self, function: Callable[[Any], T], items: Sequence[Any]) -> list[T]:
-        if self._layout.lanes == 1:
-            return [function(item) for item in items]
-        futures = [_LANES.submit(function, item) for item in items]
-        wait(futures)  # even after an error, so that no call outlives the chunk
-        return [future.result() for future in futures]
+        return on_lanes(function, items, self._layout.lanes)
 
     def _make_tiles(self, rows: np.ndarray, stored: HostArrays | None) -> list[_Tile]:
         tiles = [rows[tile] for tile in self._layout.cut(self._hparams.seed[rows])]
@@ -147,12 +140,12 @@ class Chunk:
         evaluations = group.evaluations if evaluate else []
 
         def run(tile: _Tile) -> tuple[np.ndarray, Any]:
-            step = start
+            step, pace = start, pacing(self._layout.lanes)
             for feed, steps in blocks(tile.seeds):
-                tile.carry = group.advance(tile.carry, tile.hparams, step, steps, feed)
+                tile.carry = pace(group.advance(tile.carry, tile.hparams, step, steps, feed))
                 step += steps
-            # Scored while its weights are in cache. Nothing waits for the device before this.
-            scored = [self._score(program, each.batch, tile) for program, each in evaluations]
+            # Scored while its weights are in cache.
+            scored = [pace(self._score(p, each.batch, tile)) for p, each in evaluations]
             total = self._total(tile, scored)
             return self._layout.get(tile.carry[DIVERGED_AT]).copy(), total
 
@@ -201,7 +194,8 @@ class Chunk:
         batches = self._group.evaluations
 
         def run(tile: _Tile) -> Any:
-            return self._total(tile, [self._score(p, each.batch, tile) for p, each in batches])
+            pace = pacing(self._layout.lanes)
+            return self._total(tile, [pace(self._score(p, b.batch, tile)) for p, b in batches])
 
         return self._metrics(self._each(run, self._tiles))[:, 0]
 
