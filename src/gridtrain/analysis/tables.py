@@ -16,6 +16,7 @@ from gridtrain.analysis.schedule import schedule_columns
 from gridtrain.analysis.scores import over_seeds, resampled_intervals
 from gridtrain.analysis.standing import standing
 from gridtrain.analysis.verdict.comparison import Comparison, compare_arms
+from gridtrain.garbage import collecting_rarely
 from gridtrain.grid.table import ABSENT, Column, columns_of
 from gridtrain.search.aggregate import aggregate
 from gridtrain.search.ranked_configs import RankedConfigs
@@ -113,7 +114,8 @@ def comparison_columns(view: RunView, comparison: Comparison) -> Columns:
 
 def to_frame(columns: Columns) -> "pd.DataFrame":
     """The columns as a DataFrame. Lists become text, so that it can group and pivot by them."""
-    import pandas as pd
+    with collecting_rarely():
+        import pandas as pd
 
     def cells(values: np.ndarray | Column) -> Any:
         return values.map(_flat).tolist() if isinstance(values, Column) else values

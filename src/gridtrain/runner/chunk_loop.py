@@ -269,10 +269,12 @@ class ChunkLoop:
         arrays, active = {}, self._active
         is_finished = not active.any() or self._chunk.step >= self._table.steps[0]
         if not (is_finished and self._options.keep == "none"):
-            arrays = host_arrays(self._compiled, len(active))
+            # After the final save nothing changes these arrays, so it can have them as they are.
+            arrays = {**self._left} if final else host_arrays(self._compiled, len(active))
             self._chunk.fetch(active, arrays)
-            for name, array in arrays.items():
-                array[~active] = self._left[name][~active]
+            if not final:
+                for name, array in arrays.items():
+                    array[~active] = self._left[name][~active]
             arrays |= {name: array if final else array.copy() for name, array in self._best.items()}
         if final:  # frees the tiles, which is slow once the thread that writes wants the GIL
             self._chunk.retain(np.zeros_like(active))

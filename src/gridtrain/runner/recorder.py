@@ -100,6 +100,8 @@ class RunRecorder:
         if is_ranked:
             self._size = self.info["members"] = len(table)
         self._table, self._marks = table, np.pad(self._marks, (0, len(table) - len(self._marks)))
+        self._listing = np.zeros(0, np.int64)
+        """What can change in the list of these members, as it was last written."""
         self._cuts = np.pad(self._cuts, (0, len(table) - len(self._cuts)))
         self.settle()
 
@@ -340,8 +342,12 @@ class RunRecorder:
         run = self._run_spec.run
         self.write_info()
         self._saves.write_lineage()
-        with writing(run):
-            write_members(run, self._axes, self.progress(), self._size, self._cuts > 0)
+        progress, is_cut = self.progress(), self._cuts > 0
+        listing = np.concatenate([[self._size], progress.mark, is_cut, progress.step[is_cut]])
+        if not np.array_equal(listing, self._listing):
+            with writing(run):
+                write_members(run, self._axes, progress, self._size, is_cut)
+            self._listing = listing
 
     @contextlib.contextmanager
     def _replacing(self, name: str) -> Iterator[None]:
