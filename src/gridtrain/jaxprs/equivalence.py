@@ -33,6 +33,11 @@ _MOST_EVALUATED = 2**24
 _COMPARING = ("eq", "ge", "gt", "le", "lt", "ne")
 _ROUNDING_OFF = ("ceil", "floor", "rem", "round", "sign")
 _COPYING = ("broadcast_in_dim", "reshape", "squeeze")
+_SCRAMBLING = {
+    *("bitcast_convert_type", "conv_general_dilated", "dot_general"),
+    *("erf_inv", "exp", "log", "log1p", "logistic", "tanh"),
+}
+"""Their results fall on a round number only by chance. A random float begins as a bitcast."""
 _IN_NUMPY = {"add": np.add, "mul": np.multiply, "neg": np.negative, "sub": np.subtract}
 """The usual arithmetic on a setting. JAX would compile each operation first."""
 
@@ -48,7 +53,9 @@ class _Term:
     """If it is a constant, its value from those of its operands."""
     is_setting: bool = False
     is_rounded: bool = False
-    """Whether it is a constant computed from a setting, which Python would do in float64."""
+    """Whether its last bits may differ with a plain setting, on which Python uses float64."""
+    is_scrambled: bool = False
+    """Whether it is a float that follows from one of `_SCRAMBLING`, and is no constant."""
 
     @functools.cached_property
     def value(self) -> np.ndarray:
@@ -188,31 +195,33 @@ class _Terms:
         if is_constant and any(each.is_setting or each.is_rounded for each in operands):
             term.is_setting = name in _COPYING and operands[0].is_setting
             term.is_rounded = not term.is_setting
+        elif not is_constant and equation.outvars and _is_float(equation.outvars[0]):
+            # XLA multiplies by the reciprocal of a literal, and divides by a tracer.
+            divides = name == "div" and operands[1].is_setting
+            term.is_rounded = divides or any(each.is_rounded for each in operands)
+            is_scrambled = name in _SCRAMBLING or any(each.is_scrambled for each in operands)
+            term.is_scrambled = is_scrambled and name not in _ROUNDING_OFF
         self.may_jump |= _may_jump(equation, operands)
         return term
 
 
 def _may_jump(equation: Any, operands: Sequence[_Term]) -> bool:
-    """Whether it rounds such a constant off, or holds it against whole numbers or other constants.
+    """Whether it rounds off or compares a float whose last bits could decide the result.
 
     `0.15 * 100` is 15.0 in Python and 15.000001 in float32, and no other value would show that.
     """
-    name, others = equation.primitive.name, [each for each in operands if not each.is_rounded]
-    if len(others) == len(operands) or not _is_float(equation.invars[0]):
+    name = equation.primitive.name
+    if not any(each.is_rounded for each in operands) or not _is_float(equation.invars[0]):
+        return False
+    if any(each.is_scrambled for each in operands):
         return False
     if name == "convert_element_type":
         return not _is_float(equation.outvars[0])
-    return name in _ROUNDING_OFF or (name in _COMPARING and all(map(_is_discrete, others)))
+    return name in _ROUNDING_OFF or name in _COMPARING
 
 
 def _is_float(var: Any) -> bool:
     return holds_numbers(var.aval) and jnp.issubdtype(var.aval.dtype, jnp.inexact)
-
-
-def _is_discrete(term: _Term) -> bool:
-    while term.operation[0] in _COPYING:
-        term = term.operands[0]
-    return term.compute is not None or term.operation[0] == "convert_element_type"
 
 
 def _changes_only_weak_type(equation: Any) -> bool:

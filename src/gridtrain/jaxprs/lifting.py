@@ -34,6 +34,7 @@ from gridtrain.jax_config import is_key
 from gridtrain.jaxprs.alike import Alike
 from gridtrain.jaxprs.control_flow import bind, bind_with_bodies, bodies, in_context
 from gridtrain.jaxprs.dependence import live
+from gridtrain.jaxprs.dividing import Divisors
 from gridtrain.jaxprs.interpreter import interpret, jaxprs_in
 
 MOST_ELEMENTS = 4096
@@ -217,10 +218,13 @@ def _comparable(parameter: Any) -> Hashable:
     return Alike(parameter) if goes_by_identity or callable(parameter) else parameter
 
 
-def run_with(jaxpr: Any, inputs: Sequence[Any], new: Mapping[int, Any]) -> list[Any]:
+def run_with(
+    jaxpr: Any, inputs: Sequence[Any], new: Mapping[int, Any], divisors: Divisors | None = None
+) -> list[Any]:
     """Runs a jaxpr with `new` constants, by their positions in its `outline`. They may be tracers.
 
-    The new value of a callback's function is a `Choice`.
+    The new value of a callback's function is a `Choice`. With `divisors`, a division by a new
+    constant rounds as it would with a literal, and the result must not be differentiated.
     """
     positions = itertools.count()
 
@@ -230,22 +234,35 @@ def run_with(jaxpr: Any, inputs: Sequence[Any], new: Mapping[int, Any]) -> list[
         value = new.get(next(positions), operand.value)
         if value is not operand.value and is_key(operand.aval):
             return jax.random.wrap_key_data(value, impl=jax.random.key_impl(operand.value))
+        if value is not operand.value and divisors:
+            divisors.add(value)
         return value
 
     def within(body: Any) -> dict[int, Any]:
         own = enumerate(itertools.islice(positions, len(outline(body).constants)))
         return {inside: new[outside] for inside, outside in own if outside in new}
 
-    def rule(equation: Any, operands: list[Any]) -> Sequence[Any]:
+    def apply(equation: Any, operands: list[Any]) -> Sequence[Any]:
         choice = new.get(next(positions)) if equation.primitive.name in CALLBACKS else None
         inner = bodies(equation)
         changes = [*map(within, inner)]
-        if any(changes):
-            return bind_with_bodies(
-                equation, operands, lambda at, inputs, _: run_with(inner[at], inputs, changes[at])
-            )
+
+        def run_body(index: int, inputs: Sequence[Any], is_reached: Any) -> list[Any]:
+            return run_with(inner[index], inputs, changes[index], divisors)
+
+        if any(changes) or (divisors and divisors.reach_into(equation, operands)):
+            return bind_with_bodies(equation, operands, run_body)
         with in_context(equation):
+            quotient = divisors.quotient(equation, operands) if divisors else None
+            if quotient is not None:
+                return [quotient]
             return _call_back(equation, operands, choice) if choice else bind(equation, operands)
+
+    def rule(equation: Any, operands: list[Any]) -> Sequence[Any]:
+        results = apply(equation, operands)
+        if divisors:
+            divisors.note(equation, operands, results)
+        return results
 
     return _walk(jaxpr, inputs, constant, rule)
 

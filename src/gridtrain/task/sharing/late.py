@@ -10,6 +10,7 @@ from typing import Any
 import jax
 import numpy as np
 
+from gridtrain.jaxprs.dividing import Divisors
 from gridtrain.jaxprs.lifting import Choice, Constant, outline, run_with
 from gridtrain.task.sharing.slots import Slots
 from gridtrain.task.sharing.traces import Trace
@@ -85,7 +86,7 @@ class _Branch:
             for position, source in self.slots.sources.items()
         }
         jaxpr, results = self._trace
-        return lambda inputs: jax.tree.unflatten(results, run_with(jaxpr, inputs, new))
+        return lambda inputs: jax.tree.unflatten(results, run_with(jaxpr, inputs, new, Divisors()))
 
 
 def _from_host(look_up: Callable[[int], Any], number: jax.Array) -> Any:

@@ -10,6 +10,7 @@ import numpy as np
 
 from gridtrain.errors import InputError
 from gridtrain.jax_config import x64_if
+from gridtrain.jaxprs.dividing import Divisors
 from gridtrain.jaxprs.lifting import Choice, outline, run_with
 from gridtrain.task.contract import Evaluation, Learner, Transform
 from gridtrain.task.member import Member, MemberSettings
@@ -127,7 +128,7 @@ class Merged:
         if call not in self._starts:
             return self._late_call(call).run(hparams.constants[NUMBER], inputs)
         trace, new = self._variant.traces[call], self._new_constants(call, hparams.constants)
-        return jax.tree.unflatten(trace.results, run_with(trace.jaxpr, inputs, new))
+        return jax.tree.unflatten(trace.results, run_with(trace.jaxpr, inputs, new, Divisors()))
 
     def _new_constants(self, call: Call, given: Any) -> dict[int, Any]:
         def function_at(position: int, number: int) -> Any:
