@@ -185,3 +185,34 @@ def test_the_member_that_is_alone_in_its_program_is_named():
     program = recording(lambda gamma: jnp.sin(jnp.float32(gamma)) if gamma else 0.0)
     with pytest.raises(gt.InputError, match=r"with gamma=0\.0 .*some values change the program"):
         gt.run(program, {"gamma": [0.0, 0.1, 0.2]}, **POPULATION)
+
+
+@pytest.mark.slow
+def test_a_later_proposal_that_raises_does_not_end_the_search(capsys):
+    def step(x, gain, n):
+        if n == 30:
+            raise ValueError("too long")
+        return x + float(gain) * n
+
+    program = gt.Program(lambda: 0.0, step, lambda x: {"loss": -x})
+    grid = {"gain": gt.interval(0.9, 1), "n": gt.interval(1, 30, integer=True)}
+    keys = {"steps": 1, "samples": 48, "round": 8, "sampler": "tpe", "out": "run", "report": False}
+    members = gt.run(program, grid, **keys).members
+    refused = capsys.readouterr().err.count("a proposal is left out")
+    assert refused > 0 and len(members) == 48 - refused
+    assert_close(members.loss.to_numpy(), (-members.gain * members.n).to_numpy())
+    again = gt.run(program, grid, **keys)
+    assert again.view.info["member_steps"] == 0 and again.members.equals(members)
+
+
+@pytest.mark.slow
+def test_a_program_with_one_member_in_the_first_round_serves_its_later_ones():
+    def step(x, gain, depth):
+        for _ in range(depth):
+            x = jnp.sin(x) * float(gain)
+        return x
+
+    program = gt.Program(lambda: 1.0, step, lambda x: {"loss": (x - 0.5) ** 2})
+    grid = {"gain": gt.interval(0.5, 1.5), "depth": gt.interval(1, 4, integer=True)}
+    results = gt.run(program, grid, steps=2, samples=16, round=4, sampler="tpe", **QUICK)
+    assert results.view.info["groups"] == results.members.depth.nunique() == 4

@@ -194,6 +194,10 @@ class Plan:
         plan.add(points)
         return plan
 
+    def add_groups(self, points: Iterable[Settings]) -> None:
+        """Makes the groups that `add` will need for these points. If it raises, it makes none."""
+        self.groups += self.extended(points).groups[len(self.groups) :]
+
     def identify(self, points: Iterable[Settings], pinned: Collection[str] = ()) -> MemberTable:
         """The members of these points in order, with ids and lengths. None is added.
 
@@ -259,9 +263,13 @@ class Plan:
     def _add_group(self, share: Share, members: MemberTable) -> int:
         _, settings, variants, witnesses = share
         spec = GroupSpec(len(self.groups), "", settings, variants.traced, {}, 0, (), witnesses)
-        shown = [key for key in self.axes if key not in (*spec.mapped, "seed", *LENGTH)]
-        spec = dataclasses.replace(spec, label=describe(settings, shown)).sized_for(members)
-        group = Group.of(spec, variants)
+        group = Group.of(spec.sized_for(members), variants)
+        if not (witnesses or self._perturbs):  # so that a sampler's second value needs no compile
+            floats = [key for key in sorted(self._drawn) if type(settings.get(key)) is float]
+            group, _ = group.ready_for(floats)
+        shown = [key for key in self.axes if key not in (*group.spec.mapped, "seed", *LENGTH)]
+        spec = dataclasses.replace(group.spec, label=describe(settings, shown))
+        group = dataclasses.replace(group, spec=spec)
         rule.check_divides(group.learner, settings.get("mesh.model", 1))
         self.groups.append(group)
         return spec.key

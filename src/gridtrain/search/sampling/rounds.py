@@ -7,8 +7,9 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from gridtrain.errors import RunError
+from gridtrain.errors import InputError, RunError
 from gridtrain.grid.arms import Arm
+from gridtrain.grid.blocks import Point
 from gridtrain.grid.options import Options
 from gridtrain.grid.space import Proposal
 from gridtrain.grid.table import factorize
@@ -51,6 +52,8 @@ class ArmRounds:
         self._scores: list[dict[Proposal, float]] = []
         """The scores of each round that has been trained."""
         self._proposer: Proposer | None = None
+        self._refused: set[Proposal] = set()
+        """The later proposals whose code raises when it is traced. They get no members."""
 
     def resize(self, size: int) -> None:
         """Sets the size of a round, and draws the first. A stored one keeps its own size."""
@@ -78,14 +81,30 @@ class ArmRounds:
         later = (p for each in self._stored[1:] for p in each if self.space.points([p]))
         return list(dict.fromkeys([*self.first, *later]))[len(self.first) : self._samples]
 
+    def points(self, proposals: Sequence[Proposal]) -> list[Point]:
+        """The members' settings, but for the proposals that have been refused."""
+        return self.space.points([each for each in proposals if each not in self._refused])
+
+    def refuse_untraceable(self, proposals: Sequence[Proposal]) -> None:
+        """Reports those that cannot be planned. The sampler will be told them as the worst."""
+        for proposal in proposals:
+            try:
+                if proposal not in self._refused:
+                    self._plan.extended(self.points([proposal]))
+            except InputError as error:
+                self._refused.add(proposal)
+                self._console.say(f"warning: a proposal is left out. {error}")
+
     def next_round(self, trained: Sequence[Proposal], grid: Progress) -> list[Proposal]:
         """The round after `trained`, or none. It is on disk when this returns."""
-        configs = self._configs_of(trained)
+        planned = [each for each in trained if each not in self._refused]
+        configs = self._configs_of(planned) if planned else []
         own = grid.take(np.isin(self._ranking.configs(grid.table), configs))
-        if own.marked("failed").all():
+        if planned and own.marked("failed").all():
             return []  # the fault is not in what is tuned, and further rounds would meet it
-        scores = config_scores(own, self._ranking)
-        self._scores.append({p: scores[config] for p, config in zip(trained, configs, strict=True)})
+        scores = config_scores(own, self._ranking) if planned else {}
+        found = {p: scores[config] for p, config in zip(planned, configs, strict=True)}
+        self._scores.append({p: found.get(p, math.inf) for p in trained})
 
         known = {proposal for each in self._scores for proposal in each}
         left = self._samples - len(known)

@@ -3,7 +3,7 @@
 import dataclasses
 import itertools
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from fractions import Fraction
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -15,7 +15,7 @@ from gridtrain.grid.blocks import Point
 from gridtrain.grid.grid import Grid
 from gridtrain.grid.ids import Settings, digest
 from gridtrain.grid.options import Options
-from gridtrain.grid.space import Space
+from gridtrain.grid.space import Proposal, Space
 from gridtrain.search.base import Decision, Messages, Outlook, Planner, Search, View
 from gridtrain.search.ranking import Ranking
 from gridtrain.search.sampling.rounds import ArmRounds
@@ -86,9 +86,9 @@ class Proposing(Search):
         super().open(saves, console)
         plan, later = self._plan, list(self._each_round.open(saves, console))
         plan.size_groups(self._members_in_a_group(self._space.combinations(plan.static)))
-        for arm in self._arms:
-            later += arm.space.points(arm.open(plan, self.options, self.ranking, saves, console))
-        return later
+        opening = plan, self.options, self.ranking, saves, console
+        stored = {arm: arm.open(*opening) for arm in self._arms}
+        return later + self._traceable(stored, plan.extended)
 
     def decisions(self, view: View) -> Iterator[Decision]:
         proposed, first_row = {arm: arm.first for arm in self._arms}, 0
@@ -107,11 +107,26 @@ class Proposing(Search):
             proposed, first_row = {arm: more for arm, more in following.items() if more}, len(grid)
             if not proposed:
                 return
-            points = [point for arm, more in proposed.items() for point in arm.space.points(more)]
-            yield Decision(add=points, until=Fraction(0))
-            new = count(sum(map(len, proposed.values())), "config")
+            before = len(set(self.ranking.configs(self._plan.members)))
+            yield Decision(add=self._traceable(proposed, self._plan.add_groups), until=Fraction(0))
             total = len(set(self.ranking.configs(self._plan.members)))
-            self.console.note(f"proposed {new}, which makes {total:,}")
+            self.console.note(f"proposed {count(total - before, 'config')}, which makes {total:,}")
+
+    def _traceable(
+        self, proposed: Mapping[ArmRounds, list[Proposal]], trace: Callable[[list[Point]], object]
+    ) -> list[Point]:
+        """The points of the proposals. One whose code raises must not end the search."""
+
+        def points() -> list[Point]:
+            return [point for arm, more in proposed.items() for point in arm.points(more)]
+
+        try:
+            if points():
+                trace(points())
+        except InputError:
+            for arm, more in proposed.items():
+                arm.refuse_untraceable(more)
+        return points()
 
     @property
     def _first_configs(self) -> int:
