@@ -153,7 +153,7 @@ def test_a_function_is_traced_for_its_own_values_only():
         planned(task(model=Watched, optimizer=optimizer), {"dropout": dropouts, "warmup": warmups})
         return seen["model"].count("0.2"), seen["optimizer"].count(2)
 
-    assert calls([0.1, 0.2], [1, 2, 3]) == calls([0.1, 0.2, 0.3, 0.4], [1, 2, 3, 4])
+    assert calls([0.1, 0.2, 0.3], [1, 2, 3]) == calls([0.1, 0.2, 0.3, 0.4], [1, 2, 3, 4])
 
 
 def test_floats_that_can_be_tracers_cost_a_few_traces_however_many_they_are():
@@ -299,6 +299,17 @@ def test_a_run_continues_with_more_values_and_an_edit_to_one_of_them_is_noticed(
     for rates in ([0.1, 0.3], [0.3]):
         with pytest.raises(gt.InputError, match=r"with other code for rate=0\.3"):
             run(2, rates, 3)
+
+
+@pytest.mark.slow
+def test_a_new_metric_is_scored_from_the_weights_of_every_plain_value():
+    def run(**parts):
+        return gt.run(task(optimizer=scheduled, **parts), {"warmup": [1, 3]}, steps=3, out="run")
+
+    before, after = run().members, run(metrics={"again": cross_entropy})
+    assert after.view.info["member_steps"] == 0
+    assert_close(after.members.val_again.tolist(), before.val_loss.tolist())
+    assert run().view.info["member_steps"] == 0
 
 
 def test_too_many_plain_values_are_refused_quickly():

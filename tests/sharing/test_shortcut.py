@@ -2,6 +2,7 @@
 
 import collections
 import contextlib
+import functools
 
 import flax.linen as nn
 import jax
@@ -162,6 +163,35 @@ def test_an_init_that_is_not_pure_is_refused(used_by):
 
     with pytest.raises(gt.InputError, match=r"init or the .* must be pure"):
         planned(gt.Program(init, step, evaluate, train=TRAIN, val=VAL))
+
+
+@pytest.mark.parametrize("scales", [[1.0, 2.0, 3.0], [1, 2, 3]])
+def test_an_init_that_keeps_a_setting_for_the_step_is_refused(scales):
+    class Trainer:
+        def init(self, scale):
+            self.scale = scale
+            return jnp.ones(()) * float(scale)
+
+        def step(self, x):
+            return x + self.scale, {"loss": x}
+
+    trainer = Trainer()
+    with pytest.raises(gt.InputError, match=r"keeps on self.* must be pure"):
+        planned(gt.Program(trainer.init, trainer.step), {"scale": scales})
+
+
+def test_a_cache_that_holds_a_traced_array_is_named():
+    positions = functools.cache(lambda base: jnp.sin(jnp.arange(3) / base))
+
+    class Model(nn.Module):
+        base: float
+
+        @nn.compact
+        def __call__(self, x):
+            return nn.Dense(3)(x) + positions(self.base)
+
+    with pytest.raises(gt.InputError, match="kept between calls, as in a global or a cache"):
+        planned(task(model=Model), {"base": [1.0, 2.0, 3.0]})
 
 
 def test_configs_never_get_draws_of_their_own_from_a_global_generator():

@@ -23,10 +23,13 @@ def check_axes(plan: Plan, labels: Collection[str]) -> None:
             continue
         if varies(plan.members, axis) and not any(_matters(axis, group, plan) for group in takers):
             names = (each.name for each in takers[0].binding.functions if each.takes(axis))
+            use = "only labels the members"
+            if takers[0].learner.streams:  # a long loader has not been read to its end
+                use += ", or matters only on shapes of batch that come late"
             raise InputError(
                 f"{axis} changes nothing: it reaches {' and '.join(names)}, but each of its values "
                 "gives the same program, data and batches. Check that the code reads it under this "
-                f"name, or drop the axis. If it only labels the members, add compare={axis}."
+                f"name, or drop the axis. If it {use}, add compare={axis}."
             )
 
 

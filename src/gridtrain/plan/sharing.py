@@ -63,7 +63,7 @@ class Candidates:
             variants = self._with_most_tracers(members, axes, reuse, perturbs)
             unlifted = [key for key in self.floats if key not in (*variants.traced, *variants.keys)]
             is_left = np.ones(len(left), bool)
-            is_pure = functools.cache(functools.partial(variants.check_pure, {}))
+            is_pure = functools.cache(functools.partial(_check_pure, variants, members))
             first = variants.variant({})
             has_failed = len(variants.traced) < len(self.floats)
             if first.program.reruns_init or has_failed:
@@ -72,7 +72,7 @@ class Candidates:
                 rows = np.sort(np.concatenate(parts))
                 is_left[rows] = False
                 family = [self._settings(members, each[0]) for each in parts]
-                if len(family) > 1 and self.binding.reaches_user_code(variants.keys):
+                if variants.has_compared and self.binding.reaches_user_code(variants.keys):
                     is_pure()
                 family += _relatives(variants, members.take(rows[:1]), family[0], earlier)
                 yield Share(left[rows], family[0], variants, witnesses_of(variants, family))
@@ -132,6 +132,17 @@ def _takes_tracers(variants: Variants, members: MemberTable) -> bool:
         return False
 
 
+def _check_pure(variants: Variants, members: MemberTable) -> None:
+    """Checks the last variant, whose traces may have parts that were made for the first."""
+    last = {key: value for key, value in members.arguments_of(-1).items() if key in variants.keys}
+    variants.outlined({})
+    try:
+        variants.outlined(last)
+    except InputError:  # it may not take these tracers
+        last = {}
+    variants.check_pure(last)
+
+
 def _change_only_constants(variants: Variants, members: MemberTable, keys: Sequence[str]) -> bool:
     """Whether the first member would keep its program with the last one's values of these keys."""
     last = members.arguments_of(len(members) - 1)
@@ -182,7 +193,7 @@ def _relatives(
         is_kin = (other.traced, other.keys) == (variants.traced, variants.keys)
         if is_kin and variants.keys and group.could_fit(member, variants.keys).all():
             family = variants.outlined(settings).family
-            if other.outlined(group.spec.settings).family.digest == family.digest:
+            if other.outlined(group.spec.settings).family.digests == family.digests:
                 found = [group.spec.settings | each for each in group.spec.witnesses or [{}]]
                 return [each for each in found if variants.outlined(each).family is family]
     return []

@@ -96,6 +96,11 @@ def to_learner(program: BoundProgram, transform: Transform | None = None) -> Lea
 def trace(jitted: Any, *arguments: Any) -> Any:
     """The jaxpr of a jitted function of the user's, which must not have leaked a tracer."""
     jaxpr = jitted.trace(*arguments).jaxpr
+    check_no_leak(jaxpr, arguments)
+    return jaxpr
+
+
+def check_no_leak(jaxpr: Any, arguments: Any) -> None:
+    """Raises if the trace of a user's function on these arguments holds a tracer from elsewhere."""
     if has_leaked(jaxpr, arguments):
         raise TypeError("a traced value was kept between calls, as in a global or a cache")
-    return jaxpr

@@ -46,7 +46,7 @@ def compare_parts(
     """The changes, or else the doubts. `versions` names those of then that are not today's."""
     if (old.keys() - _WHOLE).isdisjoint(new):
         return [Finding(Kind.CHANGE, "with other code")]
-    if "model" in new and _metrics_of(old) != _metrics_of(new):
+    if has_other_metrics(old, new):
         # A Task's metrics take no part in its training, so a new one is scored from the weights.
         moved = {*(_metrics_of(old) ^ _metrics_of(new)), "list of metrics"}
         moved |= {EVALUATION, LATER["evaluate"]}
@@ -92,6 +92,16 @@ def compare_parts(
         Finding(Kind.CHANGE, f"with {'other' if part.startswith(_PLURALS) else 'another'} {part}")
         for part in causes
     ]
+
+
+def has_other_metrics(old: Mapping[str, Digests], new: Mapping[str, Digests]) -> bool:
+    """Whether a `Task` has gained or lost any."""
+    return "model" in new and _metrics_of(old) != _metrics_of(new)
+
+
+def have_same_sources(old: Mapping[str, Digests], new: Mapping[str, Digests]) -> bool:
+    """Whether the parts that both have are written alike."""
+    return all(old[part].get("source") == new[part].get("source") for part in old.keys() & new)
 
 
 def _metrics_of(parts: Mapping[str, Digests]) -> set[str]:

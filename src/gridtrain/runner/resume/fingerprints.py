@@ -39,8 +39,8 @@ Fingerprint = dict[str, Any]
 - `matmul_precision`: JAX's default, if it was set. Later commands trace under it to compare.
 - `lifted`: if the program was merged from several traces, the keys in whose plain values those
   differ. `static` and `parts` are then the first member's.
-- `variants`: with `lifted`, a digest of the traces for each combination of those values that has
-  trained. It is added after the id is taken.
+- `variants`: with `lifted`, the digests of the `training` and the `evaluation` for each combination
+  of those values that has trained. It is added after the id is taken.
 - `checked`: after a resume under other versions, or with `unchanged=true`, the `versions`, `parts`
   and `variants` as they were then. Later commands compare with these.
 """
@@ -120,7 +120,7 @@ def store_variants(run: Path, id_: str, group: Group, members: MemberTable) -> N
             if variant_name(each, keys) not in known
         }
         if new:
-            digests = {name: group.variants.digest(each) for name, each in new.items()}
+            digests = {name: group.variants.digests(each) for name, each in new.items()}
             with writing(run):
                 write_program(run, id_, fingerprint | {"variants": known | digests})
 

@@ -13,7 +13,15 @@ from gridtrain.grid.ids import to_hashable, to_json
 from gridtrain.grid.table import MemberTable, alike_in
 from gridtrain.plan.group import Group, is_number, spanning
 from gridtrain.plan.plan import Bind, Plan
-from gridtrain.runner.resume.changes import RESHAPED, Finding, Kind, changed_encoding, compare_parts
+from gridtrain.runner.resume.changes import (
+    RESHAPED,
+    Finding,
+    Kind,
+    changed_encoding,
+    compare_parts,
+    has_other_metrics,
+    have_same_sources,
+)
 from gridtrain.runner.resume.digests import is_built_in, without_traces
 from gridtrain.runner.resume.fingerprints import (
     Fingerprint,
@@ -120,7 +128,7 @@ class _Today:
     def __init__(self, old: Fingerprint, group: Group, members: MemberTable, bind: Bind) -> None:
         self._old, self._known, self._group = old, old.get("checked", old), group
         self._encoder = group.info.manifest.get("encoder")
-        self._variants: dict[str, str] = {}
+        self._variants: dict[str, dict[str, str]] = {}
         self._took_wrong_tracers = False
         self._precision = old.get("matmul_precision")
         self._is_same_precision = self._precision == jax.default_matmul_precision.value
@@ -162,7 +170,7 @@ class _Today:
             own = defaults | members.arguments_of(rows[0])
             if variant_name(own, keys) in stored:
                 values = then.spec.settings | {key: own[key] for key in keys}
-                self._variants[variant_name(own, keys)] = then.variants.digest(values)
+                self._variants[variant_name(own, keys)] = then.variants.digests(values)
 
     def _check_tracers(self, then: Group, members: MemberTable) -> None:
         """The plan has not checked a tracer that it does not use."""
@@ -200,15 +208,20 @@ class _Today:
 
     def _compare_variants(self, of_parts: list[Finding]) -> list[Finding]:
         """`of_parts` are the doubts about the first variant."""
-        found = []
+        found, old, new = [], self._known["parts"], self._parts
         for name, now in self._variants.items():
             # One that the last check had no member of is still as the first versions traced it.
             stored = self._known if name in self._known.get("variants", {}) else self._old
-            if stored["variants"][name] == now:
+            was = stored["variants"][name]
+            # A new metric changes every evaluation. The first variant's parts have been compared.
+            is_rescored = was["training"] == now["training"] and has_other_metrics(old, new)
+            if was == now or (is_rescored and have_same_sources(old, new)):
                 continue
             code, before = f"code for {name.replace(';', ' ').strip()}", _other_versions(stored)
             if before:
                 found.append(Finding(Kind.GAP, f"the {code} was traced differently under {before}"))
+            elif is_rescored:
+                found.append(Finding(Kind.GAP, f"the {code} was edited, and so were the metrics"))
             elif RESHAPED not in of_parts:
                 return [Finding(Kind.CHANGE, f"with other {code}")]
         calls_back = any("host" in part and "trace" in part for part in self._parts.values())

@@ -11,7 +11,7 @@ from gridtrain.data.splits import signature
 from gridtrain.jax_config import ThreadPool
 from gridtrain.task.blame import blaming
 from gridtrain.task.contract import Evaluation, Transform
-from gridtrain.task.program import BoundProgram
+from gridtrain.task.program import BoundProgram, check_no_leak
 
 T = TypeVar("T")
 
@@ -68,7 +68,9 @@ def trace_call(
     batch = jax.tree.unflatten(call.structure, call.leaves)
     with blaming(call.name):
         trace = jax.make_jaxpr(function, return_shape=True)
-        jaxpr, results = trace(*arguments(call.function, member, np.int32(0), batch))
+        inputs = arguments(call.function, member, np.int32(0), batch)
+        jaxpr, results = trace(*inputs)
+        check_no_leak(jaxpr, inputs)
     return Trace(jaxpr, jax.tree.structure(results))
 
 

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import itertools
 from collections.abc import Collection, Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -95,10 +96,12 @@ class Family:
     """The first that was found. The others are not kept, as their constants say all of them."""
 
     @functools.cached_property
-    def digest(self) -> str:
-        return structure_digest(
-            [outline(each.jaxpr).structure for each in self.first.traces.values()]
-        )
+    def digests(self) -> dict[str, str]:
+        """Of the structure of its `training` and of its `evaluation`."""
+        found: dict[str, list[Hashable]] = {"training": [], "evaluation": []}
+        for call, trace in self.first.traces.items():
+            found[_kind(call)].append(outline(trace.jaxpr).structure)
+        return {kind: structure_digest(own) for kind, own in found.items()}
 
 
 class Outlined(NamedTuple):
@@ -213,6 +216,11 @@ class Variants:
             self._outlined[name] = Outlined(family, constants)
         return self._outlined[name]
 
+    @property
+    def has_compared(self) -> bool:
+        """Whether several variants have been outlined, so that they may share traced parts."""
+        return len(self._outlined) > 1
+
     def _names_a_mesh(self, variant: Variant) -> bool:
         has_mesh = any(key.startswith("mesh.") for key in self.settings)
         traces = variant.traces.values()
@@ -303,24 +311,34 @@ class Variants:
             )
 
     def check_pure(self, values: Values) -> None:
-        """Refuses code that gives another trace each time that it is called."""
+        """Refuses code that gives another trace each time, or after a call with other values."""
         first, again = self.variant(values), self._build(values, Reuse()).traces
         for call, trace in first.traces.items():
             if call not in again or _fixed(trace) != _fixed(again[call]):
                 may_be_init = first.program.reruns_init and call.function != "init"
                 name = f"init or {call.name}" if may_be_init else call.name
                 raise InputError(
-                    f"{name} gives other numbers each time that it is traced, as it would "
-                    "with np.random, a counter or the time. gridtrain traces it more than once, so "
-                    "it must be pure. Draw from its key with jax.random, or make those values "
-                    "outside the function."
+                    f"{name} gives other numbers each time that it is traced, as it would with "
+                    "np.random, a counter, the time, or a setting that another function keeps on "
+                    "self. gridtrain traces it more than once, so it must be pure. Take settings "
+                    "as arguments and draw from the key, or make those values outside the function."
                 )
 
-    def digest(self, values: Values) -> str:
-        """A digest of a variant's traces, which is the same in every process."""
+    def digests(self, values: Values) -> dict[str, str]:
+        """Of a variant's `training` and `evaluation` traces. They are the same in every process."""
         family, constants = self.outlined(values)
-        data = b"".join(each.data for each in constants if isinstance(each, Numbers))
-        return hash_arrays({family.digest: np.frombuffer(data, np.uint8)})
+        data, rest = dict.fromkeys(family.digests, b""), iter(constants)
+        for call, trace in family.first.traces.items():
+            own = itertools.islice(rest, len(outline(trace.jaxpr).constants))
+            data[_kind(call)] += b"".join(each.data for each in own if isinstance(each, Numbers))
+        return {
+            kind: hash_arrays({structure: np.frombuffer(data[kind], np.uint8)})
+            for kind, structure in family.digests.items()
+        }
+
+
+def _kind(call: Call) -> str:
+    return "evaluation" if call.function == "evaluate" else "training"
 
 
 def _fixed(trace: Trace) -> Hashable:
