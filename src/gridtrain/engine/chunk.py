@@ -275,17 +275,19 @@ class Chunk:
         for name, host in found.items():
             into[prefix + name][tile.rows[slots]] = self._transpose(name, host)
 
-    def retain(self, wanted: np.ndarray, steps_left: int = 0) -> None:
-        """Stops work on the members outside the mask, and repacks the tiles if that repays."""
+    def retain(self, wanted: np.ndarray, room: HostArrays, steps_left: int = 0) -> None:
+        """Stops work on the members outside the mask, and repacks the tiles if that repays.
+
+        Repacking overwrites the wanted members' rows of `room`, which is from `host_arrays`.
+        """
         self._tiles = [tile for tile in self._tiles if wanted[tile.rows].any()]
         lanes, needed = self._layout.lanes, len(self._layout.cut(self._hparams.seed[wanted]))
         calls = math.ceil(len(self._tiles) / lanes)
         spare = 1 - math.ceil(needed / lanes) / calls if calls else 0
         if spare >= _MANY_SPARE or spare * steps_left >= _REPACKING_STEPS:
-            arrays = host_arrays(self._group, self._size)
-            self.fetch(wanted, arrays)
+            self.fetch(wanted, room)
             self._tiles = []
-            self._tiles = self._make_tiles(np.flatnonzero(wanted), arrays)
+            self._tiles = self._make_tiles(np.flatnonzero(wanted), room)
         for tile in self._tiles:
             if not wanted[tile.rows].all():  # the others stay in their tile, as more padding
                 is_real = np.zeros(self._layout.tile_shape, bool)

@@ -176,7 +176,7 @@ class ChunkLoop:
         self._record(active, chunk.step, diverged_at, new)
         if leaving.any():
             self._active = active & ~leaving
-            chunk.retain(self._active, int(self._table.steps[0]) - chunk.step)
+            chunk.retain(self._active, self._left, int(self._table.steps[0]) - chunk.step)
 
     def _with_last_finite(self, new: History, rows: np.ndarray, diverged_at: np.ndarray) -> History:
         """Adds the metrics of these members' last sound step, if no evaluation came as late."""
@@ -277,7 +277,7 @@ class ChunkLoop:
                     array[~active] = self._left[name][~active]
             arrays |= {name: array if final else array.copy() for name, array in self._best.items()}
         if final:  # frees the tiles, which is slow once the thread that writes wants the GIL
-            self._chunk.retain(np.zeros_like(active))
+            self._chunk.retain(np.zeros_like(active), self._left)
         # Until the chunk ends, the save before this one stays, in case this one is damaged.
         cut = len(self._saved) if final else max(0, len(self._saved) - 1)
         replaced, self._saved = self._saved[:cut], self._saved[cut:]

@@ -23,7 +23,8 @@ _SHARING_BYTES = 40_000_000
 """Up to this, a few members that read one batch are still faster together than in turn."""
 _LONG_ROWS_BYTES = 100_000
 """A step with fewer bytes in all its arrays has only short rows."""
-_WIDEST_TILE = 256
+_WIDEST_TILE = 512
+"""A tile of the tiniest members must be wide, or the calls cost as much as its steps."""
 _NARROW_TILE = 8
 """Below this, small members lose speed."""
 _ONE_SEED_GAIN = 1.07
