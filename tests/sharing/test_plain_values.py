@@ -312,6 +312,20 @@ def test_a_new_metric_is_scored_from_the_weights_of_every_plain_value():
     assert run().view.info["member_steps"] == 0
 
 
+@pytest.mark.slow
+def test_a_new_metric_does_not_hide_an_edit_to_one_values_evaluation():
+    scales = {1: 1.0, 2: 2.0}
+
+    def scaled(logits, labels, k):
+        return cross_entropy(logits, labels) * scales[k]
+
+    gt.run(task(metrics={"scaled": scaled}), {"k": [1, 2]}, steps=1, out="run")
+    scales[2] = 5.0
+    both = task(metrics={"scaled": scaled, "again": cross_entropy})
+    with pytest.raises(gt.InputError, match=r"evaluation's code for k=2 .* unchanged=true"):
+        gt.run(both, {"k": [1, 2]}, steps=1, out="run")
+
+
 def test_too_many_plain_values_are_refused_quickly():
     with pytest.raises(gt.InputError, match="rate, so it is traced once for each of their 20,001"):
         planned(DECAY, {"rate": np.linspace(0.1, 0.9, 20_001)})

@@ -5,7 +5,7 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 import pytest
-from by_hand import QUICK
+from by_hand import QUICK, planned
 
 import gridtrain as gt
 
@@ -63,3 +63,38 @@ def test_a_float_that_meets_only_random_draws_is_still_a_tracer():
 
     gt.map(function, {"rate": np.linspace(0.1, 0.5, 20)})
     assert len(seen) == 4  # the tracer, and the lowest, the middle and the highest value
+
+
+def test_a_bfloat16_is_divided_as_it_is_alone():
+    def function(key, divisor):
+        return (jax.random.normal(key, (64,), jnp.bfloat16) / divisor).astype(np.float32)
+
+    for divisor, found in zip([7, 41], gt.map(function, {"divisor": [7, 41]}), strict=True):
+        np.testing.assert_array_equal(found, gt.map(function, {"divisor": [divisor]})[0])
+
+
+@pytest.mark.parametrize(
+    "optimizer",
+    [lambda x: optax.lion(0.1, b1=x), lambda x: optax.contrib.schedule_free_adamw(x)],
+    ids=["lion", "schedule-free"],
+)
+def test_an_optimizer_that_takes_signs_or_checks_for_nan_still_takes_tracers(optimizer):
+    seen = set()
+
+    def loss(params):
+        last, _ = jax.lax.scan(
+            lambda h, _: (jnp.tanh(params["w"] * h), None), jnp.ones(2), length=3
+        )
+        return last.sum()
+
+    def step(state, x):
+        seen.add(x if isinstance(x, float) else None)
+        params, moments = state["params"], state["moments"]
+        updates, moments = optimizer(x).update(jax.grad(loss)(params), moments, params)
+        return {"params": optax.apply_updates(params, updates), "moments": moments}
+
+    params = {"w": jnp.ones(2), "unused": jnp.ones(2)}
+    first = {"params": params, "moments": optimizer(0.5).init(params)}
+    program = gt.Program(lambda: first, step, lambda state: {"loss": loss(state["params"])})
+    planned(program, {"x": np.linspace(0.1, 0.5, 20)})
+    assert len(seen) == 4

@@ -15,6 +15,9 @@ from jax import lax
 from gridtrain.jaxprs.control_flow import bodies
 from gridtrain.jaxprs.operations import uses
 
+_FLOATS = (jnp.float16, jnp.float32, jnp.float64)
+"""XLA:CPU divides a bfloat16 in float32, where the reciprocal hardly shows."""
+
 
 class Divisors:
     """Follows the values of a trace that XLA would fold, were the lifted constants literals."""
@@ -46,7 +49,7 @@ class Divisors:
         if equation.primitive.name != "div" or not self._has_lifted(operands[1:]):
             return None
         x, divisor = operands
-        if self._is_folded(x) or not jnp.issubdtype(x.dtype, jnp.floating):
+        if self._is_folded(x) or x.dtype not in _FLOATS:
             return None
         return lax.mul(x, lax.div(lax.full_like(divisor, 1), divisor))
 

@@ -34,10 +34,10 @@ _COMPARING = ("eq", "ge", "gt", "le", "lt", "ne")
 _ROUNDING_OFF = ("ceil", "floor", "rem", "round", "sign")
 _COPYING = ("broadcast_in_dim", "reshape", "squeeze")
 _SCRAMBLING = {
-    *("bitcast_convert_type", "conv_general_dilated", "dot_general"),
-    *("erf_inv", "exp", "log", "log1p", "logistic", "tanh"),
+    *("conv_general_dilated", "dot_general", "scan", "while", "cond"),
+    *("exp", "log", "log1p", "logistic", "tanh"),
 }
-"""Their results fall on a round number only by chance. A random float begins as a bitcast."""
+"""On weights or data, their results fall on a round number only by chance."""
 _IN_NUMPY = {"add": np.add, "mul": np.multiply, "neg": np.negative, "sub": np.subtract}
 """The usual arithmetic on a setting. JAX would compile each operation first."""
 
@@ -54,8 +54,10 @@ class _Term:
     is_setting: bool = False
     is_rounded: bool = False
     """Whether its last bits may differ with a plain setting, on which Python uses float64."""
+    is_measured: bool = False
+    """Whether it follows from an array of floats or a random draw, and not from counts alone."""
     is_scrambled: bool = False
-    """Whether it is a float that follows from one of `_SCRAMBLING`, and is no constant."""
+    """Whether it is a random float, or a measured one that has been through `_SCRAMBLING`."""
 
     @functools.cached_property
     def value(self) -> np.ndarray:
@@ -78,7 +80,7 @@ def are_equivalent(one: Any, other: Any, values: Mapping[int, Any]) -> bool:
         return False
     terms = _Terms()
     inputs = [
-        terms.setting(values[at], var.aval) if at in values else terms.of(("input", at))
+        terms.setting(values[at], var.aval) if at in values else terms.unknown(("input", at), var)
         for at, var in enumerate(one.invars)
     ]
     pending, seen = [(terms.whole(one, inputs, 0), terms.whole(other, inputs, 0))], set()
@@ -122,6 +124,13 @@ class _Terms:
         compute = functools.partial(np.asarray, value, aval.dtype) if _is_small(aval) else None
         return self.of(("constant", constant_of(value, aval), holds_numbers(aval)), (), compute)
 
+    def unknown(self, operation: tuple[Hashable, ...], var: Any) -> _Term:
+        """An input, or a variable of a loop."""
+        is_measured = _is_float(var) and math.prod(var.aval.shape) > 1
+        term = self.of((*operation, is_measured))
+        term.is_measured = is_measured
+        return term
+
     def setting(self, value: Any, aval: Any) -> _Term:
         term = self.of(("setting",), [self.constant(value, aval)], lambda constant: constant)
         term.is_setting = True
@@ -146,8 +155,12 @@ class _Terms:
             if equation.effects:
                 effects.append(whole)
             if not equation.primitive.multiple_results:
+                _follow_floats(whole, equation, operands, equation.outvars[0])
                 return [whole]
-            return [self._result(whole, index) for index in range(len(equation.outvars))]
+            results = [self._result(whole, index) for index in range(len(equation.outvars))]
+            for result, var in zip(results, equation.outvars, strict=True):
+                _follow_floats(result, equation, operands, var)
+            return results
 
         consts = zip(getattr(jaxpr, "consts", ()), jaxpr.constvars, strict=True)
         return interpret(
@@ -166,7 +179,8 @@ class _Terms:
         name, params, inner = equation.primitive.name, equation.params, bodies(equation)
 
         def variables(count: int) -> list[_Term]:
-            return [self.of(("variable", depth, index)) for index in range(count)]
+            last = equation.invars[len(operands) - count :]
+            return [self.unknown(("variable", depth, at), var) for at, var in enumerate(last)]
 
         if name == "scan":
             consts, carry, xs = scan_operands(equation, operands)
@@ -195,14 +209,22 @@ class _Terms:
         if is_constant and any(each.is_setting or each.is_rounded for each in operands):
             term.is_setting = name in _COPYING and operands[0].is_setting
             term.is_rounded = not term.is_setting
-        elif not is_constant and equation.outvars and _is_float(equation.outvars[0]):
-            # XLA multiplies by the reciprocal of a literal, and divides by a tracer.
-            divides = name == "div" and operands[1].is_setting
-            term.is_rounded = divides or any(each.is_rounded for each in operands)
-            is_scrambled = name in _SCRAMBLING or any(each.is_scrambled for each in operands)
-            term.is_scrambled = is_scrambled and name not in _ROUNDING_OFF
         self.may_jump |= _may_jump(equation, operands)
         return term
+
+
+def _follow_floats(term: _Term, equation: Any, operands: Sequence[_Term], var: Any) -> None:
+    """Notes what one result of an equation follows from, if it is a float and no constant."""
+    name = equation.primitive.name
+    if term.compute or not _is_float(var) or name in _ROUNDING_OFF:
+        return
+    is_random = name == "bitcast_convert_type"  # which is how random bits become floats
+    term.is_measured = is_random or any(each.is_measured for each in operands)
+    term.is_scrambled = is_random or any(each.is_scrambled for each in operands)
+    term.is_scrambled |= term.is_measured and name in _SCRAMBLING
+    # XLA multiplies by the reciprocal of a literal, and divides by a tracer.
+    divides = name == "div" and operands[1].is_setting
+    term.is_rounded = not term.is_measured and (divides or any(x.is_rounded for x in operands))
 
 
 def _may_jump(equation: Any, operands: Sequence[_Term]) -> bool:
@@ -217,7 +239,12 @@ def _may_jump(equation: Any, operands: Sequence[_Term]) -> bool:
         return False
     if name == "convert_element_type":
         return not _is_float(equation.outvars[0])
-    return name in _ROUNDING_OFF or name in _COMPARING
+    return name in _ROUNDING_OFF or (name in _COMPARING and not _asks_if_finite(*operands))
+
+
+def _asks_if_finite(left: _Term, right: _Term) -> bool:
+    """Whether a comparison of these is one of `isnan` or `isinf`."""
+    return left is right or (right.compute is not None and not np.isfinite(right.value).any())
 
 
 def _is_float(var: Any) -> bool:

@@ -99,11 +99,6 @@ def has_other_metrics(old: Mapping[str, Digests], new: Mapping[str, Digests]) ->
     return "model" in new and _metrics_of(old) != _metrics_of(new)
 
 
-def have_same_sources(old: Mapping[str, Digests], new: Mapping[str, Digests]) -> bool:
-    """Whether the parts that both have are written alike."""
-    return all(old[part].get("source") == new[part].get("source") for part in old.keys() & new)
-
-
 def _metrics_of(parts: Mapping[str, Digests]) -> set[str]:
     return {name for name in parts if name.startswith("metric ")}
 

@@ -20,7 +20,6 @@ from gridtrain.runner.resume.changes import (
     changed_encoding,
     compare_parts,
     has_other_metrics,
-    have_same_sources,
 )
 from gridtrain.runner.resume.digests import is_built_in, without_traces
 from gridtrain.runner.resume.fingerprints import (
@@ -129,6 +128,8 @@ class _Today:
         self._old, self._known, self._group = old, old.get("checked", old), group
         self._encoder = group.info.manifest.get("encoder")
         self._variants: dict[str, dict[str, str]] = {}
+        self._first = ""
+        """The name of the variant that the fingerprint's parts are of."""
         self._took_wrong_tracers = False
         self._precision = old.get("matmul_precision")
         self._is_same_precision = self._precision == jax.default_matmul_precision.value
@@ -163,11 +164,14 @@ class _Today:
         return Group.of(spec, Variants(binding, settings, traced, lifted))
 
     def _trace_variants(self, then: Group, members: MemberTable) -> None:
-        """The stored variants that this run has members of."""
+        """The first stored variant, and those that this run has members of."""
         keys, stored = self._old.get("lifted", ()), self._old.get("variants", {})
         defaults = {key: value for key, value in then.binding.defaults.items() if key in keys}
-        for rows in alike_in(members, keys) if stored else ():
-            own = defaults | members.arguments_of(rows[0])
+        if not stored:
+            return
+        self._first = variant_name(then.spec.settings, keys)
+        found = (defaults | members.arguments_of(rows[0]) for rows in alike_in(members, keys))
+        for own in (then.spec.settings, *found):
             if variant_name(own, keys) in stored:
                 values = then.spec.settings | {key: own[key] for key in keys}
                 self._variants[variant_name(own, keys)] = then.variants.digests(values)
@@ -213,15 +217,15 @@ class _Today:
             # One that the last check had no member of is still as the first versions traced it.
             stored = self._known if name in self._known.get("variants", {}) else self._old
             was = stored["variants"][name]
-            # A new metric changes every evaluation. The first variant's parts have been compared.
             is_rescored = was["training"] == now["training"] and has_other_metrics(old, new)
-            if was == now or (is_rescored and have_same_sources(old, new)):
+            if was == now or (is_rescored and self._scores_as_the_first(name, stored)):
                 continue
             code, before = f"code for {name.replace(';', ' ').strip()}", _other_versions(stored)
             if before:
                 found.append(Finding(Kind.GAP, f"the {code} was traced differently under {before}"))
             elif is_rescored:
-                found.append(Finding(Kind.GAP, f"the {code} was edited, and so were the metrics"))
+                text = f"other metrics hide whether the evaluation's {code} is the same"
+                found.append(Finding(Kind.GAP, text))
             elif RESHAPED not in of_parts:
                 return [Finding(Kind.CHANGE, f"with other {code}")]
         calls_back = any("host" in part and "trace" in part for part in self._parts.values())
@@ -229,6 +233,13 @@ class _Today:
             keys = ", ".join(self._old["lifted"])
             found.append(Finding(Kind.GAP, f"a callback may differ between the values of {keys}"))
         return found
+
+    def _scores_as_the_first(self, name: str, stored: Fingerprint) -> bool:
+        """Whether a variant's evaluation was, and is, that of the one whose parts are compared."""
+        return all(
+            digests[name]["evaluation"] == digests.get(self._first, {}).get("evaluation")
+            for digests in (stored["variants"], self._variants)
+        )
 
     def renewed(self, *, with_digests: bool) -> Fingerprint:
         """The fingerprint with today's spellings, and perhaps with today's digests.

@@ -303,7 +303,8 @@ class Variants:
         variant = self.variant(values)
         member = {key: values.get(key, self.settings[key]) for key in self.traced}
         plain = self._build(values, self.reuse, is_plain=True).trace(call)
-        if not _are_equivalent(variant.program, {call: variant.trace(call)}, {call: plain}, member):
+        traced = variant.try_trace(call)
+        if not (traced and _are_equivalent(variant.program, {call: traced}, {call: plain}, member)):
             raise InputError(
                 f"on a shape of batch that was not seen before training, {call.name} tells a "
                 f"tracer from a plain float. Use float() on {' and '.join(self.traced)} for every "
