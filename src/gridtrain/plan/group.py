@@ -23,6 +23,7 @@ from gridtrain.task.contract import Learner
 from gridtrain.task.info import TaskInfo
 from gridtrain.task.program import to_learner
 from gridtrain.task.sharing.flows import seed_reaches_scores
+from gridtrain.task.sharing.late_tracers import checking_tracers
 from gridtrain.task.sharing.merging import Merged, witnesses_among
 from gridtrain.task.sharing.variants import Variants
 
@@ -53,7 +54,7 @@ class Group:
             if merged:
                 learner = merged.learner()
             else:
-                learner = to_learner(variants.checking_late_calls(spec.settings))
+                learner = to_learner(checking_tracers(variants, spec.settings))
             return cls(spec, variants, learner, program.describe(), merged)
 
     @classmethod

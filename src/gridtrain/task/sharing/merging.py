@@ -16,6 +16,7 @@ from gridtrain.task.contract import Evaluation, Learner, Transform
 from gridtrain.task.member import Member, MemberSettings
 from gridtrain.task.program import to_learner
 from gridtrain.task.sharing.late import LateCall
+from gridtrain.task.sharing.late_tracers import check_tracers
 from gridtrain.task.sharing.slots import Slots
 from gridtrain.task.sharing.traces import EVAL_BYTES, Call, Trace, arguments, outside_any_trace
 from gridtrain.task.sharing.variants import Values, Variants
@@ -142,7 +143,7 @@ class Merged:
 
     def _late_call(self, call: Call) -> LateCall:
         def trace(values: Values) -> Trace:
-            self._variants.check_late(values, call)
+            check_tracers(self._variants, values, call)
             return self._variants.variant(values).trace(call)
 
         if call not in self._late:

@@ -1,6 +1,5 @@
 """A task traced with plain values, once for each combination of them."""
 
-import dataclasses
 import functools
 import itertools
 from collections.abc import Collection, Hashable, Mapping, Sequence
@@ -22,7 +21,7 @@ from gridtrain.jaxprs.lifting import Constant, Numbers, outline
 from gridtrain.task.binding.base import Binding
 from gridtrain.task.blame import blaming
 from gridtrain.task.contract import Transform
-from gridtrain.task.member import Member, MemberSettings
+from gridtrain.task.member import MemberSettings
 from gridtrain.task.program import BoundProgram
 from gridtrain.task.reuse import Reuse
 from gridtrain.task.sharing.traces import (
@@ -30,7 +29,6 @@ from gridtrain.task.sharing.traces import (
     Trace,
     first_calls,
     later_calls,
-    outside_any_trace,
     trace_call,
 )
 
@@ -72,13 +70,6 @@ class Variant:
         with x64_if(self.program.x64):
             calls = later_calls(self.program, self.program.evaluation(self._owner.transform))
         return [call for call in calls if call not in self._first]
-
-    def is_from_loader(self, call: Call) -> bool:
-        """Whether a step's or an evaluation's batches are read as the run goes."""
-        if call.function == "step":
-            return self.program.source.ragged
-        with x64_if(self.program.x64):
-            return self.program.evaluation(self._owner.transform).streamed is not None
 
     @functools.cached_property
     def _first(self) -> list[Call]:
@@ -177,6 +168,10 @@ class Variants:
             self._latest = {name: self._build(values, self.reuse)}
         return self._kept.get(name) or self._latest[name]
 
+    def plain(self, values: Values) -> Variant:
+        """The program for one member, with no tracer in the user's code."""
+        return self._build(values, self.reuse, is_plain=True)
+
     def _build(self, values: Values, reuse: Reuse, is_plain: bool = False) -> Variant:
         own = {key: values[key] for key in (*self.keys, *self.traced) if key in values}
         settings = {**self.settings, **own}
@@ -249,10 +244,10 @@ class Variants:
         traces = with_tracers.traces
         for member in members:
             try:
-                plain = self._build({**values, **member}, self.reuse, is_plain=True)
+                plain = self.plain({**values, **member})
                 # Not its own calls, as a tracer's few bytes can change the size of a batch.
                 same_calls = {call: plain.trace(call) for call in traces}
-                if not _are_equivalent(with_tracers.program, traces, same_calls, member):
+                if not traces_agree(with_tracers.program, traces, same_calls, member):
                     return False
                 if any(plain.try_trace(call) for call in with_tracers.later if call not in traces):
                     return False
@@ -274,42 +269,6 @@ class Variants:
 
         new = [each for each in members if any(map(is_new, each, each.values()))]
         return not new or self.takes_tracers(values, new)
-
-    def checking_late_calls(self, values: Values) -> BoundProgram:
-        """A variant's program, which runs `check_late` when it is traced for a new shape."""
-        variant = self.variant(values)
-        program = variant.program
-        if not self.binding.reaches_user_code(self.traced):
-            return program
-
-        def check(call: Call) -> None:
-            if variant.is_from_loader(call) and call not in variant.traces:
-                self.check_late(values, call)
-
-        def step(member: Member, index: Any, batch: Any) -> Any:
-            outside_any_trace(check, Call.of("step", batch))
-            return program.step(member, index, batch)
-
-        def evaluate(member: Member, batch: Any) -> Any:
-            outside_any_trace(check, Call.of("evaluate", batch))
-            return program.evaluate(member, batch)
-
-        return dataclasses.replace(program, step=step, evaluate=evaluate)
-
-    def check_late(self, values: Values, call: Call) -> None:
-        """Refuses a loader's batch of a new shape, if tracers change what the code does with it."""
-        if not self.binding.reaches_user_code(self.traced):
-            return
-        variant = self.variant(values)
-        member = {key: values.get(key, self.settings[key]) for key in self.traced}
-        plain = self._build(values, self.reuse, is_plain=True).trace(call)
-        traced = variant.try_trace(call)
-        if not (traced and _are_equivalent(variant.program, {call: traced}, {call: plain}, member)):
-            raise InputError(
-                f"on a shape of batch that was not seen before training, {call.name} tells a "
-                f"tracer from a plain float. Use float() on {' and '.join(self.traced)} for every "
-                "batch, or give every batch one shape."
-            )
 
     def check_pure(self, values: Values) -> None:
         """Refuses code that gives another trace each time, or after a call with other values."""
@@ -348,9 +307,10 @@ def _fixed(trace: Trace) -> Hashable:
     return structure_digest(structure), *(each for each in constants if isinstance(each, Numbers))
 
 
-def _are_equivalent(
+def traces_agree(
     program: BoundProgram, traced: dict[Call, Trace], plain: dict[Call, Trace], member: Values
 ) -> bool:
+    """Whether the traces with tracers, given this member's values, are its `plain` ones."""
     keys, states = sorted(program.member.settings.hparams.values), program.member.state
     for call, trace in traced.items():
         first = 1 + (0 if call.function == "init" else len(jax.tree.leaves(states)))  # 1: the seed
