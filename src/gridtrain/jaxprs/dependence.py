@@ -1,7 +1,7 @@
 """Which inputs of a traced function each of its results depends on, and through which equations."""
 
 from collections.abc import Iterable, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -11,11 +11,8 @@ from gridtrain.jaxprs.interpreter import called, interpret, opened
 _COPYING = {"broadcast_in_dim", "convert_element_type", "copy", "reshape", "squeeze"}
 
 
-class Sources(NamedTuple):
-    """What one array is computed from."""
-
-    inputs: frozenset[Any] = frozenset()
-    """The labels of the inputs that flow into it."""
+Sources = frozenset[Any]
+"""The labels of the inputs that flow into one array."""
 
 
 def sources(jaxpr: Any, labels: Sequence[Any]) -> list[Sources]:
@@ -29,11 +26,11 @@ def sources(jaxpr: Any, labels: Sequence[Any]) -> list[Sources]:
     Examples:
         >>> import jax
         >>> jaxpr = jax.make_jaxpr(lambda x, y: (x, x * y))(1.0, 2.0)
-        >>> [sorted(each.inputs) for each in sources(jaxpr, ["x", "y"])]
+        >>> [sorted(each) for each in sources(jaxpr, ["x", "y"])]
         [['x'], ['x', 'y']]
     """
     unlabelled = [None] * (len(opened(jaxpr).invars) - len(labels))
-    return _follow(jaxpr, [Sources(frozenset([label])) for label in [*labels, *unlabelled]])
+    return _follow(jaxpr, [Sources([label]) for label in [*labels, *unlabelled]])
 
 
 def _follow(jaxpr: Any, inputs: Sequence[Sources]) -> list[Sources]:
@@ -66,7 +63,7 @@ def _through_scan(equation: Any, operands: list[Sources]) -> list[Sources]:
 
 
 def _merged(parts: Sequence[Sources]) -> Sources:
-    return Sources(frozenset().union(*(part.inputs for part in parts)))
+    return Sources().union(*parts)
 
 
 def handed_back(jaxpr: Any, labels: Sequence[Any]) -> list[Any]:

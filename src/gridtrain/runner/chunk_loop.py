@@ -69,7 +69,8 @@ class ChunkLoop:
         self._active = np.ones(size, bool)
         """The members that are still on the devices."""
         self._left = host_arrays(compiled, size)
-        """The states of the other members, which have diverged, stopped or run to their end."""
+        """The states of the other members, which have diverged, stopped or run to their end. The
+        rows of active members are scratch space."""
         self._best = self._room_for_best_weights()
         self._saved: list[Save] = []
         self._has_unsaved = False

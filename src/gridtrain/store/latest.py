@@ -46,14 +46,9 @@ class Latest:
             self._entries = np.append(self._entries, np.zeros(len(self._slots), _ENTRY))
         slots, versions = self._slots_of(save.ids), save.records.version
         rows = np.flatnonzero(versions > self._entries["version"][slots])
-        entry = {
-            "version": versions[rows],
-            "row": rows,
-            "number": next(self._numbers),
-            "save": save,
-        }
-        for name, value in entry.items():
-            self._entries[name][slots[rows]] = value
+        entries, own = self._entries, slots[rows]
+        entries["version"][own], entries["row"][own] = versions[rows], rows
+        entries["number"][own], entries["save"][own] = next(self._numbers), save
 
     def _slots_of(self, ids: Iterable[str]) -> np.ndarray:
         return np.fromiter(map(self._slots.get, ids, itertools.repeat(0)), np.int64)

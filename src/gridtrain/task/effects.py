@@ -53,23 +53,23 @@ def effects(
     changed = set(map(_Setting, keys))
     traced = set(map(_Setting, (*learner.hparams_shape.values, *lifted)))
     # Names with an @ are gridtrain's own checks.
-    made = [name for name in init if init[name].inputs & changed and not name.startswith("@")]
+    made = [name for name in init if init[name] & changed and not name.startswith("@")]
     derived = tuple(name for name in made if name in unchanged)
     # A rate that is stored and then decayed, say, as opposed to weights that it scales.
-    stored = [name for name in made if name not in derived and init[name].inputs <= traced]
+    stored = [name for name in made if name not in derived and init[name] <= traced]
 
     inert = {}
     for key in keys:
         setting = _Setting(key)
         for name in stored:
-            if setting in init[name].inputs and step[name].inputs & {name, setting} == {name}:
+            if setting in init[name] and step[name] & {name, setting} == {name}:
                 inert[key] = (
                     f"init copies it into the state as {name}, so later changes have no effect"
                 )
-        if key in lifted and any(setting in init[name].inputs for name in adjusted):
+        if key in lifted and any(setting in init[name] for name in adjusted):
             inert[key] = "the optimizer adjusts its own copy of it, and needs its plain value"
         readers = [*step.values(), *(init[name] for name in derived)]
-        if not any(setting in each.inputs for each in readers):
+        if not any(setting in each for each in readers):
             inert.setdefault(key, "once the first state is made, training does not read it")
     return Effects(inert, derived)
 
@@ -86,12 +86,8 @@ def _sources(
     settings = [None, *map(_Setting, sorted(hparams.values)), *constants]  # the seed comes first
 
     def by_name(found: list[Sources]) -> dict[str, Sources]:
-        inputs = (
-            frozenset().union(*(constants.get(x, [x]) for x in each.inputs)) for each in found
-        )
-        return {
-            n: each._replace(inputs=own) for n, each, own in zip(names, found, inputs, strict=False)
-        }
+        inputs = (Sources().union(*(constants.get(x, [x]) for x in each)) for each in found)
+        return dict(zip(names, inputs, strict=False))
 
     with x64_if(learner.x64):
         initial = jax.tree.map(lambda leaf: leaf[0], learner.initial_weights([seed]))

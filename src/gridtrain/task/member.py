@@ -102,4 +102,4 @@ def traced_keys_behind(jaxpr: Any, member: Member) -> list[set[str]]:
     hparams = member.settings.hparams
     unnamed = [None] * len(jax.tree.leaves((member.state, hparams.seed)))
     found = jaxprs.sources(jaxpr, [*unnamed, *sorted(hparams.values)])
-    return [set(each.inputs - {None}) for each in found]
+    return [set(each - {None}) for each in found]

@@ -29,9 +29,9 @@ class Copies(NamedTuple):
         fixed = {
             path
             for path, made, same in zip(paths, first, kept[count:], strict=True)
-            if same == path and "params" not in made.inputs
+            if same == path and "params" not in made
         }
-        read = {path for each in jaxprs.sources(update, labels) for path in each.inputs}
+        read = {path for each in jaxprs.sources(update, labels) for path in each}
         return cls(fixed, {*filter(is_copy, paths)} & (read - fixed))
 
 

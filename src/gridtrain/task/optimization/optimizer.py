@@ -193,7 +193,7 @@ class Optimizer:
         names = [*named_leaves(params)]
         before = [None] * (len(self._jaxpr.in_avals) - len(names) - 1)  # the loss comes last
         found = zip(names, jaxprs.sources(self._jaxpr, [*before, *names]), strict=False)
-        return {name for name, sources in found if sources.inputs - {None, name}}
+        return {name for name, sources in found if sources - {None, name}}
 
     def _update_alone(self, grads: Any, state: Any, params: Any, loss: jax.Array) -> Any:
         def loss_of(params: optax.Params) -> jax.Array:

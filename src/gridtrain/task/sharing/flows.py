@@ -26,8 +26,7 @@ def steers(key: str, program: BoundProgram, function: str, jaxpr: Any) -> bool:
     results = jaxprs.sources(jaxpr, labels)
     is_state = function != "evaluate"
     return any(
-        (key,) in each.inputs
-        and not (is_state and at < len(names) and names[at].startswith(_INJECTED))
+        (key,) in each and not (is_state and at < len(names) and names[at].startswith(_INJECTED))
         for at, each in enumerate(results)
     )
 
@@ -49,10 +48,10 @@ def seed_reaches_scores(variant: Variant, seeds: list[int]) -> bool:
         count = 0 if call.function == "evaluate" else len(names)
         states += zip(names[:count], results, strict=False)
         scores += results[count:]
-    while more := {name for name, each in states if each.inputs & reached} - reached:
+    while more := {name for name, each in states if each & reached} - reached:
         reached |= more
     curves = program.evaluation(None).curves
-    return not reached.isdisjoint(curves) or any(each.inputs & reached for each in scores)
+    return not reached.isdisjoint(curves) or any(each & reached for each in scores)
 
 
 def _batches_take_seed(program: BoundProgram) -> bool:
@@ -63,7 +62,7 @@ def _batches_take_seed(program: BoundProgram) -> bool:
 
     with x64_if(program.x64):
         jaxpr = jax.make_jaxpr(take)(np.uint32(0), source.resident, source.example_feed())
-    return any(_SEED in each.inputs for each in jaxprs.sources(jaxpr, [_SEED]))
+    return any(_SEED in each for each in jaxprs.sources(jaxpr, [_SEED]))
 
 
 def _names(program: BoundProgram) -> list[str]:

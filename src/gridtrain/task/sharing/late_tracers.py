@@ -30,10 +30,11 @@ def checking_tracers(variants: Variants, values: Values) -> BoundProgram:
     """One variant's program, which checks its tracers when a loader brings a new shape."""
     variant = variants.variant(values)
     program = variant.program
-    with x64_if(program.x64):
-        streams = program.source.ragged or program.evaluation(None).streamed is not None
-    if not (streams and variants.binding.reaches_user_code(variants.traced)):
+    if not variants.binding.reaches_user_code(variants.traced):
         return program
+    with x64_if(program.x64):
+        if not (program.source.ragged or program.evaluation(None).streamed):
+            return program
 
     def check(call: Call) -> None:
         if call not in variant.traces:
